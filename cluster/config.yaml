@@ -1,0 +1,14 @@
+# Slurm. Put your partition, account and polling into a second profile: see docs/cluster.md.
+executor: slurm
+jobs: 200
+scheduler: greedy
+retries: 2
+keep-going: true
+rerun-incomplete: true
+latency-wait: 60
+max-status-checks-per-second: 1
+# sacct needs an accounting database, and hangs on a cancelled job. squeue needs MinJobAge above 180 s.
+slurm-status-command: squeue
+slurm-status-attempts: 600
+# Snakemake retries a job whose node died, so Slurm must not start it again as well.
+slurm-no-requeue: true

@@ -1,0 +1,39 @@
+# In: the plan. Out: shards in the store, and then a published version.
+
+
+# Read some iterations' rows, shuffle them together and write their shards.
+use rule digest as mix with:
+    output:
+        receipt=RUN + "/{kind,mix}/{job}.json",
+
+
+# Under shuffle: global, deal the rows of some files into a pile on scratch.
+use rule digest as deal with:
+    output:
+        receipt=RUN + "/{kind,deal}/{job}.json",
+
+
+rule dealt:
+    """Wait for all piles, so that each gather job has one input instead of hundreds."""
+    input:
+        bridge.receipts("deal"),
+    output:
+        touch(RUN + "/dealt"),
+    localrule: True
+
+
+# Collect some shards from all piles, shuffle and write them.
+use rule digest as gather with:
+    input:
+        bridge.dealt,
+    output:
+        receipt=RUN + "/{kind,gather}/{job}.json",
+
+
+# Check the shards against the plan, and switch `current` to them.
+use rule digest as publish with:
+    input:
+        bridge.receipts("mix", "gather", "digest"),
+    output:
+        receipt=RUN + "/{kind,publish}/{job}.json",
+    localrule: True

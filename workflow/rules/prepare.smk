@@ -1,0 +1,42 @@
+# In: the sources. Out: cached results that the plan needs, and a receipt for each job.
+#
+# Every job runs the same script on its own spec, so the other rules inherit from the first.
+
+
+rule digest:
+    """Hash sources, to tell a changed one from one that was only touched."""
+    output:
+        receipt=RUN + "/{kind,digest}/{job}.json",
+    log:
+        RUN + "/{kind}/{job}.log",
+    conda:
+        bridge.environment
+    threads: bridge.threads
+    resources:
+        mem_mb=bridge.megabytes,
+        runtime=bridge.minutes,
+    params:
+        command=bridge.command,
+    shell:
+        "{params.command:q} {output.receipt:q} {threads} {resources.mem_mb} >{log:q} 2>&1"
+
+
+# Label the rows: selected or not, split and stratum.
+use rule digest as scan with:
+    output:
+        receipt=RUN + "/{kind,scan}/{job}.json",
+
+
+# Check that no key is in two splits.
+use rule digest as keys with:
+    output:
+        receipt=RUN + "/{kind,keys}/{job}.json",
+
+
+checkpoint stage:
+    """Wait for a stage's jobs. The next stage is planned from their results."""
+    input:
+        bridge.stage_receipts,
+    output:
+        touch(RUN + "/stage-{stage}"),
+    localrule: True

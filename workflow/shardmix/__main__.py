@@ -1,0 +1,3 @@
+from shardmix.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Arrow types and arrays, as every stage sees them."""

@@ -1,0 +1,114 @@
+"""Walking Arrow types, and the form that each takes between reading and writing."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+from pyarrow import types as is_
+
+FieldPath = tuple[str, ...]
+_EXACT_IN_POLARS = {pa.bool_(), pa.float32(), pa.float64(), pa.date32()} | {
+    pa.timestamp(unit, zone) for unit in ("ms", "us", "ns") for zone in (None, "UTC")
+}
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(is_.is_string(kind) or is_.is_large_string(kind) or is_.is_string_view(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return bool(is_.is_binary(kind) or is_.is_large_binary(kind) or is_.is_binary_view(kind))
+
+
+def is_jagged(kind: pa.DataType) -> bool:
+    return bool(is_.is_list(kind) or is_.is_large_list(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(
+        is_jagged(kind) or is_.is_fixed_size_list(kind) or is_.is_list_view(kind) or is_.is_large_list_view(kind)
+    )
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(is_.is_integer(kind) or is_.is_floating(kind))
+
+
+def is_extension(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.BaseExtensionType)
+
+
+def storage(kind: pa.DataType) -> pa.DataType:
+    return kind.storage_type if is_extension(kind) else kind
+
+
+def children(kind: pa.DataType) -> list[pa.Field]:
+    kind = storage(kind)
+    if is_.is_map(kind):
+        return [kind.key_field, kind.item_field]
+    return [kind.field(index) for index in range(kind.num_fields)]
+
+
+def with_children(kind: pa.DataType, fields: Sequence[pa.Field]) -> pa.DataType:
+    """The same kind of container around other fields."""
+    if is_.is_struct(kind):
+        return pa.struct(fields)
+    if is_.is_map(kind):
+        return pa.map_(fields[0], fields[1], keys_sorted=kind.keys_sorted)
+    if is_.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    if is_.is_list_view(kind) or is_.is_large_list_view(kind):
+        return (pa.list_view if is_.is_list_view(kind) else pa.large_list_view)(fields[0])
+    return (pa.list_ if is_.is_list(kind) else pa.large_list)(fields[0]) if fields else kind
+
+
+def step(kind: pa.DataType, index: int) -> str:
+    """A child's name in a path. Writers disagree about the names inside lists and maps, so those are numbered."""
+    return str(kind.field(index).name) if is_.is_struct(kind) else str(index)
+
+
+def leaves(kind: pa.DataType, path: FieldPath = ()) -> Iterator[tuple[FieldPath, pa.DataType]]:
+    """The types that hold values, in the order of Parquet's columns."""
+    kind = storage(kind)
+    if not kind.num_fields:
+        yield path, kind
+    for index, child in enumerate(children(kind)):
+        yield from leaves(child.type, (*path, step(kind, index)))
+
+
+def is_plain(field: pa.Field) -> bool:
+    """Whether polars is known to read and write this field unchanged. It silently alters some other types."""
+    kind = field.type
+    if is_.is_struct(kind):
+        masks_required = field.nullable and not all(child.nullable for child in kind)
+        return bool(kind.num_fields) and not masks_required and all(map(is_plain, kind))
+    if is_jagged(kind):
+        return is_plain(kind.value_field)
+    return not is_extension(kind) and (
+        is_.is_integer(kind) or is_text(kind) or is_bytes(kind) or kind in _EXACT_IN_POLARS
+    )
+
+
+def roomy(field: pa.Field, loose: bool = False) -> pa.Field:
+    """The field with 64-bit offsets and no dictionaries, extensions or metadata. `loose` makes all nullable."""
+    kind = storage(field.type)
+    if is_.is_dictionary(kind):
+        kind = kind.value_type
+    inner = [roomy(child, loose) for child in children(kind)]
+    if is_text(kind):
+        kind = pa.large_string()
+    elif is_bytes(kind):
+        kind = pa.large_binary()
+    elif is_list(kind) and not is_.is_fixed_size_list(kind):
+        kind = pa.large_list(inner[0])
+    else:
+        kind = with_children(kind, inner)
+    return pa.field(field.name, kind, loose or field.nullable)
+
+
+def in_transit(schema: pa.Schema) -> pa.Schema:
+    """The schema of rows on their way to a shard. Plain columns pass to polars and back without a copy."""
+    return pa.schema([roomy(field, loose=is_plain(field)).with_nullable(True) for field in schema])
+
+
+def describe(schema: pa.Schema) -> list[dict[str, object]]:
+    return [{"name": field.name, "type": str(field.type), "nullable": field.nullable} for field in schema]

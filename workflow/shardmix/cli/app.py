@@ -1,0 +1,235 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` is quick."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardmix import __version__, units, versions
+from shardmix.cli.launch import HOME, Layers, Snakemake
+from shardmix.errors import InputError, ShardmixError
+from shardmix.publish import locks, tidy
+from shardmix.publish.state import State
+from shardmix.run.bridge import as_user_error
+from shardmix.workspace import Workspace
+
+if TYPE_CHECKING:
+    from shardmix.run.pipeline import Pipeline
+    from shardmix.schedule.site import Site
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+_FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True}
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")]
+Output = Annotated[Path, typer.Argument(metavar="OUTPUT", help="The folder that the config calls output.")]
+Version = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="A version's id. By default the current one.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"shardmix {__version__}")
+        raise typer.Exit
+
+
+@app.callback(
+    epilog="Exit codes: 0 done, 1 the run or a check failed, 2 bad config or input, 75 another run is active."
+)
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Turn groups of files into balanced, shuffle-mixed Parquet shards. Start with `shardmix demo`."""
+
+
+def _pipeline(layers: Layers, site: "Site", plan_only: bool = False) -> "Pipeline":
+    from shardmix.config import loading
+    from shardmix.run.pipeline import Pipeline
+
+    return Pipeline(loading.validate(loading.merge(layers)), site, plan_only)
+
+
+def _read(config: Path) -> dict[str, Any]:
+    from shardmix.config import loading
+
+    if str(config).startswith("-"):
+        raise InputError(f"Give the config file first, and options such as {config} after it.")
+    return loading.read_yaml(config)
+
+
+def _run(settings: dict[str, Any], arguments: list[str], last: dict[str, Any] | None = None) -> None:
+    for line in Snakemake(arguments).run(lambda layers, site: _pipeline([settings, *layers, last or {}], site)):
+        print(line)
+
+
+@app.command(context_settings=_FORWARDING)
+def demo(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(help="Where to put data, config and shards.")] = Path("shardmix-demo"),
+) -> None:
+    """Make small jet-like data and mix it."""
+    from shardmix import demo as data
+
+    if str(folder).startswith("-"):
+        folder, context.args = Path("shardmix-demo"), [str(folder), *context.args]
+    data.write_missing(folder / "data")
+    if not (config := folder / "config.yaml").exists():
+        config.write_text(data.config_for(folder.absolute(), (HOME / "config/config.yaml").read_text()))
+    _run(_read(config), context.args)
+    print(f"Its config is {config}. Try: shardmix verify {folder / 'output'} --deep")
+
+
+@app.command()
+def init(
+    groups: Annotated[list[str], typer.Argument(metavar="NAME:GLOB...", help="Such as QCD:'data/QCD_*.parquet'.")],
+    file: Annotated[Path, typer.Option("--file", "-f", help="The config to write.")] = Path("shardmix.yaml"),
+    output: Annotated[str, typer.Option("--output", "-o", help="The folder for the shards.")] = "results/shards",
+) -> None:
+    """Write a commented config. Groups are given as in weaver."""
+    from shardmix.cli.starter import config_text
+
+    if file.exists():
+        raise InputError(f"{file} exists. Remove it, or name another with --file.")
+    file.write_text(config_text(groups, output, str(file)), encoding="utf-8")
+    print(f"Wrote {file}. Next: shardmix plan {file}")
+
+
+@app.command(context_settings=_FORWARDING)
+def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) -> None:
+    """Show shards, shares, read cost, memory and disk, and write no shard.
+
+    It runs any scan that the plan needs. Further options go to Snakemake, as for `run`.
+    """
+    from shardmix.cli import plan_view
+    from shardmix.schedule import documents
+    from shardmix.schedule.site import Site
+
+    settings = _read(config)
+    snakemake = Snakemake(context.args) if context.args else None
+    site = Site(snakemake.cluster, snakemake.cores or Site().cores) if snakemake else Site()
+    tried = [_pipeline([settings, *(snakemake.layers() if snakemake else ())], site, plan_only=True)]
+    if next(tried[0].stages(), None):
+
+        def with_jobs(layers: Layers, site: Site) -> "Pipeline":
+            tried.append(_pipeline([settings, *layers], site, plan_only=True))
+            return tried[-1]
+
+        (snakemake or Snakemake([])).run(with_jobs)
+    pipeline = tried[-1]
+    if pipeline.batches is None:
+        raise ShardmixError(" ".join(pipeline.notes) or "There is no plan until its jobs have run.")
+    if as_json:
+        print(
+            json.dumps(
+                documents.plan_json(pipeline.batches.plan) | {"batches": documents.batches_json(pipeline.batches)}
+            )
+        )
+    else:
+        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.found.bad[:10]]
+        plan_view.show(
+            pipeline.batches, [*pipeline.notes, *skipped, *(f"Warning: {w}" for w in pipeline.found.warnings)]
+        )
+
+
+@app.command(context_settings=_FORWARDING)
+def run(
+    context: typer.Context,
+    config: ConfigFile,
+    allow_shrink: Annotated[
+        bool, typer.Option("--allow-shrink", help="Accept that published sources are gone.")
+    ] = False,
+) -> None:
+    """Mix the shards and publish them as a version. It redoes nothing that is finished.
+
+    Further options go to Snakemake, such as --profile cluster (Slurm), --cores 4, --config seed=3 or --dry-run.
+    """
+    _run(_read(config), context.args, {"allow_shrink": True} if allow_shrink else None)
+
+
+@app.command(context_settings=_FORWARDING)
+def verify(
+    context: typer.Context,
+    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="An output folder, or a version's folder.")],
+    deep: Annotated[bool, typer.Option("--deep", help="Also compare every row with the sources, in jobs.")] = False,
+) -> None:
+    """Check the shards' checksums. The next run repairs what this finds damaged.
+
+    With --deep, further options go to Snakemake, such as --profile cluster.
+    """
+    version = versions.resolve(output)
+    if deep:
+        from shardmix.config import loading
+        from shardmix.verify.deep import DeepCheck
+
+        snakemake = Snakemake(context.args)
+        lines = snakemake.run(lambda layers, site: DeepCheck(version, loading.merge(layers).get("execution", {}), site))
+    elif context.args:
+        raise InputError(f"'{context.args[0]}' is not an option of verify. Options for Snakemake need --deep.")
+    else:
+        from shardmix.verify import checksums
+
+        checksums.check(version)
+        lines = [f"OK: {units.count(len(version.shards), 'shard')} of {version.path} match their checksums."]
+    print("\n".join(lines))
+
+
+def _workspace(output: Path) -> Workspace:
+    workspace = Workspace(output.expanduser().absolute())
+    if not workspace.work.is_dir():
+        raise InputError(f"{output} is not an output of shardmix. Give the folder that the config calls output.")
+    return workspace
+
+
+@app.command()
+def status(output: Output, as_json: AsJson = False) -> None:
+    """Show the versions, the progress of a run, and files that wait."""
+    from shardmix.cli import status as view
+
+    found = view.collect(_workspace(output))
+    print(json.dumps(found, indent=1) if as_json else "\n".join(view.lines(found)))
+
+
+@app.command()
+def gc(output: Output) -> None:
+    """Delete versions beyond keep_versions, and unused work files. It is safe during a run."""
+    workspace, removed = _workspace(output), tidy.Removed()
+    with locks.exclusive(workspace):
+        if settings := State.load(workspace).config:
+            tidy.old_versions(workspace, settings["keep_versions"], removed)
+        if not (busy := locks.active_run(workspace) is not None):
+            tidy.work_files(workspace, removed)
+    print(f"Removed {units.count(len(removed.versions), 'version')} and freed {units.size(removed.bytes)}.")
+    if busy:
+        print("A run is active, so its work files were left alone.")
+
+
+def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
+    workspace = _workspace(output)
+    with locks.exclusive(workspace):
+        path = versions.resolve(output, version and os.path.basename(version.rstrip("/"))).path
+        tidy.set_pin(workspace, path.name, pinned)
+    return path
+
+
+@app.command()
+def pin(output: Output, version: Version = None) -> None:
+    """Keep a version from deletion while a training uses it, and print its folder."""
+    print(_set_pin(output, version, True))
+
+
+@app.command()
+def unpin(output: Output, version: Version = None) -> None:
+    """Let a pinned version be deleted again."""
+    print(f"Unpinned {_set_pin(output, version, False).name}.")
+
+
+def main() -> None:
+    try:
+        try:
+            app(prog_name="shardmix")
+        except OSError as error:
+            raise as_user_error(error) from None
+    except ShardmixError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,91 @@
+"""Starting the shipped Snakefile in this process."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shardmix.errors import InputError, ShardmixError
+from shardmix.run import bridge
+
+if TYPE_CHECKING:
+    from shardmix.run.session import Task
+    from shardmix.schedule.site import Site
+
+Layers = list[dict[str, Any]]
+_PACKAGE = Path(__file__).resolve().parent.parent
+HOME = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent.parent
+
+
+def _with_shipped_profile(arguments: Sequence[str]) -> Iterator[str]:
+    own = any(Path("cluster").glob("config*.yaml"))
+    previous = ""
+    for argument in arguments:
+        for word in argument.split("=", 1) if argument.startswith("--profile=") else [argument]:
+            yield str(HOME / "cluster") if (previous, word) == ("--profile", "cluster") and not own else word
+            previous = word
+
+
+class Snakemake:
+    def __init__(self, arguments: Sequence[str]) -> None:
+        from snakemake import cli
+
+        fixed = [
+            "--snakefile",
+            str(HOME / "workflow/Snakefile"),
+            "--workflow-profile",
+            "none",
+            "--nolock",
+            "--drop-metadata",
+        ]
+        try:
+            self._parser, self._options = cli.parse_args(
+                [*fixed, "--scheduler", "greedy", *_with_shipped_profile(arguments)]
+            )
+        except SystemExit:
+            raise InputError("Snakemake, which gets the options that shardmix does not know, refused them.") from None
+        options = self._options
+        if options.targets:
+            raise InputError(
+                f"Unexpected argument '{options.targets[0]}'. Settings go after --config, as in --config seed=3."
+            )
+        self.cluster = options.executor not in (None, "local", "dryrun", "touch")
+        if not self.cluster and options.cores is None and options.jobs is None:
+            options.cores = cli.parse_cores("all")
+        if options.quiet is None and not (options.verbose or options.dryrun or options.printshellcmds):
+            from snakemake.settings.enums import Quietness
+
+            options.quiet = {Quietness.ALL}
+
+    @property
+    def cores(self) -> int | None:
+        return None if self.cluster else self._options.cores
+
+    def layers(self) -> Layers:
+        """The settings of `--configfile` and `--config`."""
+        from snakemake import cli
+
+        from shardmix.config import loading
+
+        try:
+            return [
+                *(loading.read_yaml(Path(p)) for p in self._options.configfile or ()),
+                cli.parse_config(self._options.config),
+            ]
+        except ValueError as error:
+            raise InputError(f"--config: {error}") from None
+
+    def run(self, make_task: "Callable[[Layers, Site], Task]") -> list[str]:
+        """Carry the task out, and give its summary."""
+        from snakemake import cli
+
+        self.layers()
+        launch = bridge.launch = bridge.Launch(make_task)
+        start = Path.cwd()
+        succeeded = cli.args_to_api(self._options, self._parser)
+        with contextlib.chdir(start / (self._options.directory or os.curdir)):
+            lines = [line for each in launch.bridges for line in each.conclude() or ()]
+        if not succeeded:
+            raise ShardmixError("Snakemake failed. Run again with --verbose to see why.")
+        return lines

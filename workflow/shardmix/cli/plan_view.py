@@ -1,0 +1,98 @@
+"""`shardmix plan` for people."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from shardmix import memory, units
+from shardmix.plan import packing
+from shardmix.schedule import documents
+from shardmix.schedule.batches import Batches
+from shardmix.versions import Json
+
+
+def _table(headers: Sequence[str], names: int, rows: Sequence[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="left" if index < names else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _group_rows(name: str, split: Json) -> Iterator[list[str]]:
+    shards = split["shards"]
+    for group, counts in split["groups"].items():
+        own = [shard["groups"][group] for shard in shards]
+        change = f"{counts['repeats'] - counts['unused']:+,}" if counts["repeats"] or counts["unused"] else ""
+        share = f"{counts['rows'] / split['rows']:.1%}"
+        yield [name, group, f"{counts['rows']:,}", share, units.between(min(own), max(own)), change]
+    totals = [shard["rows"] for shard in shards]
+    yield [
+        name,
+        f"all {units.count(len(shards), 'shard')}",
+        f"{split['rows']:,}",
+        "",
+        units.between(min(totals), max(totals)),
+        "",
+    ]
+
+
+def _imbalance(splits: Json) -> float:
+    """The most rows by which a shard misses a group's equal share of its generation."""
+    worst = 0.0
+    for split in splits.values():
+        for generation in {shard["generation"] for shard in split["shards"]}:
+            for group in split["groups"]:
+                own = [shard["groups"][group] for shard in split["shards"] if shard["generation"] == generation]
+                worst = max(worst, max(own) - sum(own) / len(own), sum(own) / len(own) - min(own))
+    return worst
+
+
+def _loads(batches: Batches, nodes: int) -> Table:
+    sources = batches.plan.sources
+    sizes = [batches.plan.sizes.reads.memory(source) for source in sources]
+    stages = {"mix": batches.mix, "deal": batches.deal, "gather": batches.gather}
+    columns: dict[str, list[float]] = {name: [job.cost for job in jobs] for name, jobs in stages.items() if jobs}
+    columns["files dealt by count"] = packing.by_count(sizes, nodes)
+    shares = [[load / sum(loads) for load in loads] for loads in columns.values()]
+    shown = min(max(map(len, shares)), 16)
+    rows = [[str(node), *(f"{own[node]:.1%}" if node < len(own) else "" for own in shares)] for node in range(shown)]
+    rows += [["…"]] if shown < max(map(len, shares)) else []
+    rows.append(["heaviest / mean", *(f"{max(own) * len(own):.2f}" for own in shares)])
+    return _table(["Load of node", *columns], 1, rows)
+
+
+def show(batches: Batches, notes: Sequence[str]) -> None:
+    console = Console(
+        highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if Console().is_terminal else 160
+    )
+    plan, costs, sizing = batches.plan, batches.costs, batches.sizing
+    splits = documents.splits_json(plan)
+    size = units.size(sum(source.size for source in plan.sources))
+    console.print(
+        f"{units.count(len(plan.sources), 'file')}, {size}, {units.count(len(plan.layout.output), 'column')} kept"
+    )
+    headers = ["Split", "Group", "Rows", "Share", "Rows in a shard", "Repeats (+), unused (-)"]
+    rows = [row for name, split in splits.items() for row in _group_rows(name, split)]
+    width = len(headers) - (not any(row[-1] for row in rows))
+    console.print(_table(headers[:width], 2, [row[:width] for row in rows]), soft_wrap=False)
+    stages = {"mix": batches.mix, "deal": batches.deal, "gather": batches.gather}
+    imbalance = _imbalance(splits)
+    facts = {
+        "Balance": "each shard has each group's share to within "
+        + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),
+        "Jobs": ", ".join(f"{len(jobs):,} {name}" for name, jobs in stages.items() if jobs),
+        "Reading": f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least",
+        "Memory": f"{units.size(memory.limit_for(costs.held.max()))} at least for a job, of the {units.size(sizing.limit)} allowed",
+        "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(batches.scratch)} of scratch",
+    }
+    for name, fact in facts.items():
+        console.print(f"{name + ':':9}{fact}")
+    if sizing.nodes:
+        console.print(_loads(batches, sizing.nodes), soft_wrap=False)
+    for note in notes:
+        console.print(note)

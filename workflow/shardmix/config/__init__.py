@@ -1,0 +1,1 @@
+"""The config: reading it, checking it and describing it."""

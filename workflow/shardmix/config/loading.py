@@ -1,0 +1,118 @@
+"""From YAML files and overrides to a checked `Config`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from shardmix.config.model import Config
+from shardmix.errors import InputError, listing
+
+MAX_VALUES = 3_000_000
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a config file. Keys and numbers stay as written, so `no`, `2018` and `010` mean what they say."""
+    try:
+        root = yaml.compose(_decode(path.read_bytes()), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{path} should hold keys such as groups and output. `shardmix init` writes an example.")
+        if _count(root, {}) > MAX_VALUES:
+            raise InputError(f"{path} expands to more than {MAX_VALUES:,} values, which is the limit. Use globs.")
+        return _mapping(root, path)
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply, or an alias in it contains itself.") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise InputError(
+            f"{path}{place} is not valid YAML: {getattr(error, 'problem', error)}. Indent with spaces, and put quotes "
+            "around a value that starts with * or {, or that holds ': ', or a glob with { or [ inside brackets."
+        ) from None
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _count(node: yaml.Node, known: dict[int, int]) -> int:
+    """The number of values once aliases are expanded, found without expanding them."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if id(node) not in known:
+        children = [value for _, value in node.value] if isinstance(node, yaml.MappingNode) else node.value
+        known[id(node)] = 1 + sum(_count(child, known) for child in children)
+    return known[id(node)]
+
+
+def _value(node: yaml.Node, path: Path) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return _mapping(node, path)
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, path) for item in node.value]
+    if isinstance(node, yaml.ScalarNode) and node.style:
+        return node.value
+    if re.fullmatch(r"0|-?[1-9]\d{0,30}", node.value):
+        return int(node.value)
+    return _WORDS.get(node.value.lower(), node.value)
+
+
+def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
+    inherited: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key, child in node.value:
+        place, value = f"{path}, line {key.start_mark.line + 1}", _value(child, path)
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"{place}: a key must be a name. Put quotes around text with braces or brackets.")
+        if key.value in own:
+            raise InputError(f"{place}: the key '{key.value}' is repeated. Keep one of the two.")
+        parents = value if isinstance(value, list) else [value]
+        if key.value == "<<" and all(isinstance(parent, dict) for parent in parents):
+            for parent in parents:
+                inherited = parent | inherited
+        else:
+            own[key.value] = value
+    return inherited | own
+
+
+def merge(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Lay settings over each other, key by key at every depth, as Snakemake does."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+            merged[key] = merge([merged[key], value]) if nested else value
+    return merged
+
+
+def validate(settings: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(dict(settings))
+    except ValidationError as error:
+        problems = [_explain(dict(problem)) for problem in error.errors()]
+        raise InputError(f"The config is not valid:{listing(problems)}") from None
+
+
+def _explain(problem: dict[str, Any]) -> str:
+    place = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    given = problem["input"]
+    if "[key]" in problem["loc"]:
+        message = "is not a name. Put it in quotes"
+    elif problem["type"] == "missing":
+        message = "is required"
+    elif problem["type"] in ("model_type", "dict_type"):
+        example = "such as {count: 200}" if problem["loc"][-1] == "shards" else "as {key: value}"
+        message = f"should hold keys, {example}"
+    elif not isinstance(given, dict):
+        message += f", not {'empty' if given is None else repr(given)[:80]}"
+    return f"{place}: {message}" if place else message

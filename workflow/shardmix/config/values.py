@@ -1,0 +1,105 @@
+"""Types of config values that take a number in any of the ways people write it."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base ** (power + 1)
+    for power, prefix in enumerate("kmgt")
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _exact(value: object) -> Fraction:
+    """The number that was written: 0.1 is one tenth."""
+    if isinstance(value, Fraction):
+        return value
+    if isinstance(value, int | float | str) and not isinstance(value, bool):
+        top, slash, bottom = str(value).partition("/")
+        try:
+            parts = Decimal(top), Decimal(bottom if slash else 1)
+            if all(part.is_finite() and abs(part.adjusted()) < 40 for part in parts):
+                return Fraction(parts[0]) / Fraction(parts[1])
+        except (InvalidOperation, ZeroDivisionError):
+            pass
+    raise ValueError("should be a number")
+
+
+def _plain(value: Fraction) -> int | float | str:
+    if value.denominator == 1:
+        return int(value)
+    return float(value) if _exact(float(value)) == value else str(value)
+
+
+def _whole(value: object) -> int:
+    number = _exact(value)
+    if number.denominator != 1:
+        raise ValueError("should be a whole number")
+    return int(number)
+
+
+def _with_unit(value: object, units: dict[str, int], wanted: str) -> int:
+    match = re.fullmatch(r"\s*([\d_.]+(?:e[+-]?\d+)?)\s*([a-z]*)\s*", str(value).lower())
+    if match is None or match[2] not in units:
+        raise ValueError(f"should be {wanted}")
+    return int(_exact(match[1]) * units[match[2]])
+
+
+def _count_or_auto(value: object) -> int | str:
+    if value == "auto":
+        return "auto"
+    try:
+        if (number := _whole(value)) >= 1:
+            return number
+    except ValueError:
+        pass
+    raise ValueError("should be 'auto' or a whole number of at least 1")
+
+
+def _interval(value: tuple[Fraction, Fraction]) -> tuple[Fraction, Fraction]:
+    if not 0 <= value[0] < value[1] <= 1:
+        raise ValueError("should be [from, to] with 0 <= from < to <= 1")
+    return value
+
+
+def _positive(value: Fraction) -> Fraction:
+    if value <= 0:
+        raise ValueError("should be greater than 0")
+    return value
+
+
+def _text(value: object) -> object:
+    """Let `2018` name a column or a folder."""
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_NUMBER = WithJsonSchema({"type": ["number", "string"]})
+
+Exact = Annotated[Fraction, PlainValidator(_exact), PlainSerializer(_plain), _NUMBER]
+Share = Annotated[Exact, AfterValidator(_positive)]
+Interval = Annotated[tuple[Exact, Exact], AfterValidator(_interval)]
+Whole = Annotated[int, BeforeValidator(_whole), _NUMBER]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole), _NUMBER]
+CountOrAuto = Annotated[Any, PlainValidator(_count_or_auto), _NUMBER]
+Size = Annotated[
+    int, Field(ge=1), BeforeValidator(lambda v: _with_unit(v, _BYTES, "a size such as 512MB or 2GiB")), _NUMBER
+]
+Duration = Annotated[
+    int, BeforeValidator(lambda v: _with_unit(v, _SECONDS, "a duration such as 30s, 10m, 2h or 1d")), _NUMBER
+]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Texts = Annotated[
+    list[Text],
+    Field(min_length=1),
+    BeforeValidator(_listed),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
+]

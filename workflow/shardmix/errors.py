@@ -1,0 +1,47 @@
+"""Errors that a user can act on. Each is shown without a traceback and has an exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ShardmixError(Exception):
+    """A run or a check failed."""
+
+    exit_code = 1
+
+
+class InputError(ShardmixError):
+    """The config or a source is at fault, so trying again cannot help."""
+
+    exit_code = 2
+
+
+class BadFileError(InputError):
+    """A source cannot be read. `on_bad_file: skip` passes over it."""
+
+
+class LockedError(ShardmixError):
+    """Another run is working on the same output."""
+
+    exit_code = 75
+
+
+def listing(items: Iterable[str], most: int = 10) -> str:
+    """Indented lines for a message, cut off after `most`."""
+    lines = list(items)
+    rest = [f"… and {len(lines) - most:,} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in lines[:most] + rest)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else the first few."""
+    known = list(choices)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(known[:30])}{' …' if len(known) > 30 else ''}."
+
+
+def first_line(error: BaseException) -> str:
+    """What a library said, without its debugging details."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,120 @@
+"""Reading Parquet: with polars where a chunk fits and its types are plain, else with pyarrow in small steps."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmix.arrow import types
+from shardmix.formats import Room
+from shardmix.formats.parquet_footer import column_sizes, describe, leaf_layout, open_file
+from shardmix.model import Source
+from shardmix.units import MB
+
+__all__ = ["describe", "read"]
+
+_STORED_AT_ONCE = 32 * MB
+_STEP_BYTES = 4 * MB
+# Spark stores a time beyond the year 287,000 with a negative day and time, which Arrow reads as unsigned.
+_INT96_ERROR = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
+_JULIAN_DAY_ZERO = -2_440_588 * 86_400_000_000
+
+
+@dataclass(frozen=True)
+class _File:
+    metadata: Any
+    edges: list[int]
+    leaves: dict[str, list[Any]]
+    int96: set[str]
+    plain: set[str]  # the columns that polars may read
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    source: Source
+
+    def __hash__(self) -> int:
+        return hash(self.source.fingerprint)
+
+
+@lru_cache(maxsize=4)
+def _inspect(keyed: _Keyed) -> _File:
+    with open_file(keyed.source) as file:
+        metadata, schema = file.metadata, file.schema_arrow
+    edges = list(accumulate((metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)), initial=0))
+    leaves = dict(zip(schema.names, leaf_layout(schema), strict=True))
+    stored = metadata.schema
+    times = [field.name for field in schema if "timestamp" in str(field.type)]
+    int96 = {name for name in times if any(stored.column(leaf[0]).physical_type == "INT96" for leaf in leaves[name])}
+    plain = {field.name for field in schema if types.is_plain(field)} - int96
+    return _File(metadata, edges, leaves, int96, plain if metadata.num_rows == edges[-1] else set())
+
+
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[pa.Table]:
+    file = _inspect(_Keyed(source))
+    edges = source.footer.edges
+    for chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+        low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])
+        groups = range(bisect_right(file.edges, low) - 1, bisect_left(file.edges, high))
+        whole = _with_polars(source, file, groups, columns, low, high, room) if file.plain.issuperset(columns) else []
+        if whole:
+            yield whole.pop()
+        else:
+            yield from _with_pyarrow(source, file, groups, columns, low, high)
+
+
+def _with_polars(
+    source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int, room: Room
+) -> list[pa.Table]:
+    """The rows, or nothing if they do not fit or polars cannot decode them."""
+    memory, disk = column_sizes(file.metadata, groups, [file.leaves[name] for name in columns])
+    # Columns are read a few at a time, so that the stored bytes of only those few are in memory.
+    if not room(sum(memory) + max(memory) + max(_STORED_AT_ONCE, *disk)):
+        return []
+    import polars as pl
+
+    batches: dict[int, list[str]] = {}
+    for name, before in zip(columns, accumulate(disk, initial=0), strict=False):
+        batches.setdefault(before // _STORED_AT_ONCE, []).append(name)
+    arrays = []
+    try:
+        for names in batches.values():
+            scan = pl.scan_parquet(source.path, glob=False, hive_partitioning=False)
+            frame = scan.select(pl.nth([list(file.leaves).index(name) for name in names])).slice(start, stop - start)
+            arrays += frame.collect().to_arrow(compat_level=pl.CompatLevel.newest()).columns
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return []
+    return [pa.Table.from_arrays(arrays, names=list(columns))]
+
+
+def _with_pyarrow(
+    source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int
+) -> Iterator[pa.Table]:
+    indices = [leaf[0] for name in columns for leaf in file.leaves[name]]
+    with open_file(source, file.metadata) as opened:
+        for group in groups:
+            position, step = file.edges[group], 16
+            for batch in opened.reader.iter_batches(step, [group], indices, use_threads=False):
+                low, high = max(start - position, 0), min(stop - position, len(batch))
+                position += len(batch)
+                if low < high:
+                    yield _mend_int96(pa.Table.from_batches([batch[low:high]]), file.int96)
+                if position >= stop:
+                    return
+                # Footers can understate sizes by far, so the step follows the rows that really came.
+                step = max(1, min(8 * step, 1 << 15, _STEP_BYTES * len(batch) // max(batch.nbytes, 1)))
+                opened.reader.set_batch_size(step)
+
+
+def _mend_int96(table: pa.Table, names: set[str]) -> pa.Table:
+    for index, field in enumerate(table.schema if names else ()):
+        if field.name in names and field.type == pa.timestamp("us"):
+            micros = table.column(index).cast(pa.int64())
+            mended = pc.if_else(pc.less(micros, _JULIAN_DAY_ZERO), pc.subtract(micros, _INT96_ERROR), micros)
+            table = table.set_column(index, field, mended.cast(field.type))
+    return table

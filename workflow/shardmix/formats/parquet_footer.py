@@ -1,0 +1,150 @@
+"""What a Parquet footer says about rows, sizes and categories."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types as is_
+
+from shardmix.arrow import types
+from shardmix.arrow.convert import unnest
+from shardmix.arrow.sizes import STRING_OVERHEAD
+from shardmix.errors import BadFileError, first_line
+from shardmix.model import Footer, Source
+from shardmix.units import MB
+
+CHUNK_BYTES = 16 * MB
+_SAMPLED_GROUPS = 8
+_MOST_CATEGORIES = 1 << 16
+
+
+def open_file(source: Source, metadata: Any = None) -> pq.ParquetFile:
+    # Spark's INT96 times overflow nanoseconds. Where Arrow wrote the file, they came from nanoseconds.
+    metadata = metadata or pq.read_metadata(source.path)
+    unit = "ns" if b"ARROW:schema" in (metadata.metadata or {}) else "us"
+    return pq.ParquetFile(
+        source.path, metadata=metadata, buffer_size=1 << 18, pre_buffer=False,
+        coerce_int96_timestamp_unit=unit, page_checksum_verification=True,
+    )  # fmt: skip
+
+
+def leaf_layout(schema: pa.Schema) -> list[list[tuple[int, int | None, int]]]:
+    """For each field, its Parquet columns as (index, bits of a value or None for strings, list depth)."""
+    return _leaf_layout(schema.serialize().to_pybytes())
+
+
+@lru_cache(maxsize=32)
+def _leaf_layout(serialized: bytes) -> list[list[tuple[int, int | None, int]]]:
+    layout: list[list[tuple[int, int | None, int]]] = []
+    index = 0
+    for field in pa.ipc.read_schema(pa.py_buffer(serialized)):
+        layout.append([])
+        for path, kind in types.leaves(field.type):
+            strings = types.is_text(kind) or types.is_bytes(kind) or is_.is_dictionary(kind)
+            layout[-1].append((index, None if strings else 0 if is_.is_null(kind) else kind.bit_width, len(path)))
+            index += 1
+    return layout
+
+
+def column_sizes(metadata: Any, groups: Sequence[int], layout: Sequence[Any]) -> tuple[list[int], list[int]]:
+    """Bytes of each field in these row groups, decoded and stored. Repeated strings count only once."""
+    memory, disk = [0] * len(layout), [0] * len(layout)
+    for group in map(metadata.row_group, groups):
+        rows = group.num_rows
+        for position, leaves in enumerate(layout):
+            for index, bits, depth in leaves:
+                column = group.column(index)
+                values = column.num_values
+                size = column.total_uncompressed_size + STRING_OVERHEAD * values if bits is None else values * bits // 8
+                memory[position] += size + 8 * rows * depth
+                disk[position] += column.total_compressed_size
+    return memory, disk
+
+
+def describe(source: Source) -> Footer:
+    try:
+        with open_file(source) as file:
+            return _describe(file)
+    except (OSError, pa.ArrowException) as error:
+        raise BadFileError(_diagnose(source, error)) from None
+
+
+def _describe(file: pq.ParquetFile) -> Footer:
+    metadata, schema = file.metadata, file.schema_arrow
+    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise BadFileError(f"has two columns called '{repeated[0]}'")
+    # Some writers leave the file's own row count at 0, so the row groups are counted.
+    groups = [(group.num_rows, group.total_byte_size) for group in map(metadata.row_group, range(file.num_row_groups))]
+    filled = [index for index, (rows, _) in enumerate(groups) if rows]
+    sample = filled[:: -(-len(filled) // _SAMPLED_GROUPS) or 1]
+    memory, disk = column_sizes(metadata, sample, leaf_layout(schema))
+    weights = [max(size, rows) for rows, size in groups]
+    scale = sum(weights[index] for index in filled) / max(1, sum(weights[index] for index in sample))
+    expansion = sum(memory) * scale / max(1, sum(weights))
+    chunk_rows: list[int] = []
+    chunk_bytes: list[int] = []
+    for index in filled:
+        size = round(weights[index] * expansion) + 1
+        if not chunk_rows or chunk_bytes[-1] + size > CHUNK_BYTES:
+            chunk_rows.append(0)
+            chunk_bytes.append(0)
+        chunk_rows[-1] += groups[index][0]
+        chunk_bytes[-1] += size
+    scaled = [[round(size * scale) for size in sizes] for sizes in (memory, disk)]
+    return Footer(schema, chunk_rows, chunk_bytes, scaled[0], scaled[1], _categories(file, filled))
+
+
+def _categories(file: pq.ParquetFile, groups: list[int]) -> dict[tuple[str, ...], list[Any] | None]:
+    """Read the dictionaries where their size or order is part of the type. The first row brings them along."""
+    found: dict[tuple[str, ...], dict[Any, None]] = {}
+    for field in file.schema_arrow if "dictionary<" in str(file.schema_arrow.types) else ():
+        for path, kind in types.leaves(field.type, (field.name,)):
+            if is_.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32):
+                found[path] = {}
+    for name in {path[0] for path in found}:
+        for group in groups:
+            for batch in file.iter_batches(4096, [group], [name], use_threads=False):
+                seen = dict(_dictionaries(batch[name], (name,)))
+                for path, values in seen.items():
+                    if path in found and len(found[path]) <= _MOST_CATEGORIES:
+                        found[path].update(dict.fromkeys(values.to_pylist()))
+                if all(map(len, seen.values())) and _all_dictionary_pages(file, group, name):
+                    break
+    return {path: list(values) if len(values) <= _MOST_CATEGORIES else None for path, values in found.items()}
+
+
+def _all_dictionary_pages(file: pq.ParquetFile, group: int, name: str) -> bool:
+    """Whether the column is small enough to be sure that its writer never gave up on the dictionary."""
+    leaves = leaf_layout(file.schema_arrow)[file.schema_arrow.names.index(name)]
+    columns = [file.metadata.row_group(group).column(index) for index, _, _ in leaves]
+    return all(c.has_dictionary_page and c.total_uncompressed_size < MB // 2 + 2 * c.num_values for c in columns)
+
+
+def _dictionaries(array: pa.Array, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.Array]]:
+    kind = array.type
+    if is_.is_dictionary(kind):
+        yield path, array.dictionary
+    elif kind.num_fields:
+        inner = array if is_.is_struct(kind) else unnest(array)[1]
+        for index in range(len(types.children(kind))):
+            yield from _dictionaries(
+                inner if types.is_list(kind) else inner.field(index), (*path, types.step(kind, index))
+            )
+
+
+def _diagnose(source: Source, error: Exception) -> str:
+    try:
+        with open(source.path, "rb") as file:
+            start = file.read(64)
+    except OSError as problem:
+        return f"cannot be opened: {problem.strerror}"
+    if not start:
+        return "is empty"
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer: fetch the data with `git lfs pull`"
+    if not start.startswith(b"PAR"):
+        return "is not a Parquet file"
+    return "is truncated" if "magic bytes" in str(error) else f"is truncated or damaged: {first_line(error)}"

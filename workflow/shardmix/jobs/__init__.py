@@ -1,0 +1,1 @@
+"""The process of one job: its start, its guard and its receipt."""

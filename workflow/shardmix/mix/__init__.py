@@ -1,0 +1,1 @@
+"""The jobs that read rows, shuffle them together and write shards."""

@@ -1,0 +1,182 @@
+"""The three jobs: mix makes shards in one pass, deal and gather make them in two."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from shardmix import disk, formats, memory, rows
+from shardmix.arrow import types
+from shardmix.arrow.convert import conform
+from shardmix.mix import ordering, piles
+from shardmix.mix.encoding import encode
+from shardmix.mix.gathering import Picker
+from shardmix.mix.holding import SPILLING, Holding
+from shardmix.mix.piles import Block, Piled, PileWriter
+from shardmix.mix.route import Router, Routes
+from shardmix.model import Layout, Source
+from shardmix.sources.digests import Digests
+from shardmix.specs import Context, DealWork, Encoding, GatherWork, MixWork, Reading, Shard
+from shardmix.units import MB
+
+_STEP = 3 * rows.PORTION  # room for the next portion of rows and its routes
+
+
+def mix(work: MixWork, context: Context) -> None:
+    shards = {shard.index: shard for shard in _still_missing(work.shards, context)}
+    reading, layout = work.reading, work.reading.layout
+    reading.takes = reading.takes[np.isin(reading.takes["shard"], list(shards))]
+    turns = {index: turn for turn, index in enumerate(shards)}
+    holding = Holding(layout.output, turns, context.gauge, context.workspace.scratch)
+    reader = _Reader(reading, Router(reading), context)
+    touched: set[int] = set()
+    for source, start, stop in _reads(reading, turns):
+        for blocks, last in reader.blocks(source, start, stop, holding.room):
+            if blocks:
+                touched.update(holding.add(blocks.pop()))
+            for index in sorted(touched, key=turns.__getitem__) if last else ():
+                touched.remove(index)
+                if holding.arrived[index] >= shards[index].rows:
+                    _write(shards.pop(index), holding, layout, work.encoding, context)
+            holding.room(_STEP)
+    for shard in shards.values():  # none is left unless rows went missing, which this reports
+        _write(shard, holding, layout, work.encoding, context)
+    reader.finish()
+    context.measured["spilled"] = holding.spilled
+
+
+def deal(work: DealWork, context: Context) -> None:
+    note = work.pile.with_suffix(".json")
+    if note.exists() and work.pile.exists():
+        return
+    output = work.reading.layout.output
+    wanted = np.zeros(context.shared.shards, bool)
+    for start, stop in work.wanted:
+        wanted[start:stop] = True
+    enough = max(64 * MB, int(wanted.sum()) * MB // 2)  # so that the parts are not tiny
+    reader = _Reader(work.reading, Router(work.reading, context.shared.laps), context, wanted)
+    finder = Router(work.reading)
+    held: list[Block] = []
+    size = 0
+    work.pile.parent.mkdir(parents=True, exist_ok=True)
+    with disk.replacing(work.pile) as partial, partial.open("wb") as file:
+        writer = PileWriter(file, types.in_transit(output), output)
+
+        def room(needed: int) -> bool:
+            nonlocal size
+            sorting = memory.ORDER_BYTES * sum(len(block.routes) for block in held) if size > MB else 0
+            if held and (size >= enough or not context.gauge.fits(needed + SPILLING + sorting)):
+                writer.write(held)
+                held.clear()
+                size = 0
+            return context.gauge.fits(needed + SPILLING)
+
+        for source, chunk in work.chunks:
+            if extent := finder.extent(source.identity, *source.footer.edges[chunk : chunk + 2]):
+                for blocks, _ in reader.blocks(source, extent[0], extent[1], room):
+                    size += sum(block.table.nbytes for block in blocks)
+                    held += [blocks.pop()] if blocks else []
+                    room(_STEP)
+            context.advance()
+        room(context.gauge.limit)
+        writer.finish()
+        reader.finish()
+    disk.write_json(
+        note, {"chunks": [[*source.identity, chunk] for source, chunk in work.chunks], "wanted": work.wanted}
+    )
+
+
+def gather(work: GatherWork, context: Context) -> None:
+    shards = _still_missing(work.shards, context)
+    holding = Holding(work.layout.output, {}, context.gauge, context.workspace.scratch)
+    step = max(1, 200_000 // len(work.piles))  # bounds the index entries in memory
+    for some in (shards[start : start + step] for start in range(0, len(shards), step)):
+        found = piles.parts_for(work.piles, [shard.index for shard in some])
+        for shard in some:
+            holding.adopt(shard.index, [Piled(work.piles[pile], *place) for pile, *place in found.pop(shard.index)])
+            _write(shard, holding, work.layout, work.encoding, context)
+    context.measured["spilled"] = holding.spilled
+
+
+def _still_missing(shards: list[Shard], context: Context) -> list[Shard]:
+    """An earlier attempt at this job may have finished some."""
+    missing = [shard for shard in shards if not context.workspace.receipt(shard.key).exists()]
+    for _ in range(len(shards) - len(missing)):
+        context.advance()
+    return missing
+
+
+def _reads(reading: Reading, turns: dict[int, int]) -> list[tuple[Source, int, int]]:
+    """The needed rows of each chunk, in the order in which shards need them. Each chunk is decoded once."""
+    router = Router(reading)
+    chunks: dict[tuple[tuple[str, str], int], Source] = {}
+    for number in np.unique(reading.takes["span"]).tolist():
+        span = reading.spans[number]
+        edges = span.source.footer.edges
+        for chunk in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
+            chunks[span.source.identity, chunk] = span.source
+    reads = []
+    for (identity, chunk), source in chunks.items():
+        if extent := router.extent(identity, *source.footer.edges[chunk : chunk + 2]):
+            needed = [turns[shard] for shard in extent[2]]
+            reads.append((min(needed), -max(needed), len(reads), (source, extent[0], extent[1])))
+    return [read for *_, read in sorted(reads)]
+
+
+class _Reader:
+    """Reads rows, adds the config's columns and routes them."""
+
+    def __init__(self, reading: Reading, router: Router, context: Context, wanted: np.ndarray | None = None) -> None:
+        self._layout, self._router, self._context, self._wanted = reading.layout, router, context, wanted
+        self._inputs = rows.schema_of(reading.layout, reading.layout.reads)
+        self._output = types.in_transit(reading.layout.output)
+        self._digests = Digests(reading.unhashed, context.workspace)
+        context.measured["decoded"] = 0
+
+    def blocks(self, source: Source, start: int, stop: int, room: formats.Room) -> Iterator[tuple[list[Block], bool]]:
+        """Each block comes in a list, so that the caller can take the only reference to it."""
+        footer, names = source.footer, set(self._layout.reads)
+        first, last = bisect_right(footer.edges, start) - 1, bisect_left(footer.edges, stop)
+        stored = sum(size for name, size in zip(footer.schema.names, footer.memory, strict=True) if name in names)
+        self._context.measured["decoded"] += stored * sum(footer.chunk_bytes[first:last]) // sum(footer.chunk_bytes)
+        self._digests.take(source)  # the file is then in the page cache
+        yield from map(lambda p: (self._route(source, p), p.last), rows.read(source, self._inputs, start, stop, room))  # noqa: C417
+
+    def _route(self, source: Source, portion: rows.Portion) -> list[Block]:
+        table = portion.table
+        routes = self._router.route(source.identity, portion.start, portion.start + len(table))
+        if self._wanted is not None and not (keep := self._wanted[routes.shards]).all():
+            routes = routes[keep]
+        if not len(routes):
+            return []
+        numbers = np.arange(len(table))
+        if self._layout.derive[source.group]:
+            # An expression may fail on rows that were not selected, so it never sees them.
+            numbers, places = np.unique(routes.rows, return_inverse=True)
+            if len(numbers) < len(table):
+                kept = pa.schema([self._layout.inputs.field(name) for name in self._inputs.names])
+                table = Picker(table, kept).take(numbers) if len(kept) else table[: len(numbers)]
+                routes = Routes(places.astype(np.uint32), routes.shards, routes.slots)
+        table = rows.with_added(table, self._layout, source, numbers + portion.start)
+        return [Block(conform(table, self._output), routes.by_shard())]
+
+    def finish(self) -> None:
+        self._digests.finish()
+
+
+def _write(shard: Shard, holding: Holding, layout: Layout, encoding: Encoding, context: Context) -> None:
+    fixed = encoding.row_group_rows
+    group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else memory.ROW_GROUP
+    working = memory.ORDER_BYTES * shard.rows + memory.writer_needs(group, context.threads)
+    if holding.room_for(shard.index, working):
+        groups = ordering.in_memory(holding, shard, layout.output, fixed)
+    else:
+        groups = ordering.in_windows(holding, shard, layout.output, fixed, context.threads)
+    with disk.replacing(context.workspace.shard(shard.key)) as partial:
+        statistics = encode(partial, groups, layout, encoding)
+        receipt = {"rows": shard.rows, "bytes": partial.stat().st_size, "sha256": disk.sha256(partial)}
+    libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
+    disk.write_json(context.workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
+    context.advance()

@@ -1,0 +1,132 @@
+"""Rows on scratch, as plain Arrow messages. One file serves many shards, and an index says whose each is."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from shardmix.arrow.sizes import portions, row_bytes
+from shardmix.errors import ShardmixError
+from shardmix.memory import ROW_GROUP
+from shardmix.mix.gathering import Part, Picker, join
+from shardmix.mix.route import Routes
+
+_ENTRY = np.dtype([(name, "<i8") for name in ("shard", "offset", "length")])
+_SLOT = pa.field("slot", pa.uint32())
+
+
+@dataclass
+class Block:
+    """Decoded rows with their routes, which are in order of shard."""
+
+    table: pa.Table
+    routes: Routes
+
+
+@dataclass(frozen=True)
+class Piled:
+    """A part that is on disk."""
+
+    file: IO[bytes] | Path
+    offset: int
+    length: int
+
+    def load(self, schema: pa.Schema) -> Part:
+        buffer = np.empty(self.length, np.uint8)
+        if isinstance(self.file, Path):
+            with self.file.open("rb", buffering=0) as file:
+                _fill(buffer, file, self.offset)
+        else:
+            _fill(buffer, self.file, self.offset)
+        batch = pa.ipc.read_record_batch(pa.py_buffer(buffer), schema.append(_SLOT))
+        table = pa.Table.from_batches([batch.remove_column(len(schema))])
+        return Part(table, None, batch.column(len(schema)).to_numpy().copy())
+
+
+def _fill(buffer: np.ndarray, file: IO[bytes], offset: int) -> None:
+    done = 0
+    while done < len(buffer):
+        if not (count := os.preadv(file.fileno(), [buffer[done:].data], offset + done)):
+            raise ShardmixError(f"The scratch file {file.name} is cut short. Delete it and run again.")
+        done += count
+
+
+class PileWriter:
+    def __init__(self, file: IO[bytes], schema: pa.Schema, output: pa.Schema) -> None:
+        self.file = file
+        self._output = output
+        self._sink = pa.BufferedOutputStream(pa.PythonFile(_KeptOpen(file), "w"), 1 << 18)
+        self._writer = pa.ipc.new_stream(self._sink, schema.append(_SLOT))
+        self._writer.write_batch(pa.RecordBatch.from_pylist([], schema.append(_SLOT)))  # puts the schema out of the way
+        self._entries: list[np.ndarray] = []
+
+    @property
+    def size(self) -> int:
+        return int(self._sink.tell())
+
+    def write(self, blocks: Sequence[Block]) -> list[tuple[int, Piled]]:
+        """Write the routed rows, grouped by shard. Gives each part's shard and place."""
+        entries = []
+        for table, routes in _in_shard_order(blocks, self._output):
+            batch = table.append_column(_SLOT, pa.array(routes.slots, _SLOT.type)).combine_chunks().to_batches()[0]
+            for shard, start, stop in routes.runs():
+                offset = self.size
+                self._writer.write_batch(batch[start:stop])
+                entries.append((shard, offset, self.size - offset))
+        self._sink.flush()
+        self._entries.append(np.array(entries, _ENTRY))
+        return [(shard, Piled(self.file, offset, length)) for shard, offset, length in entries]
+
+    def finish(self) -> None:
+        """End the file with its index, sorted by shard, and the number of entries."""
+        entries = np.concatenate([np.zeros(0, _ENTRY), *self._entries])
+        self._sink.write(entries[entries["shard"].argsort(kind="stable")].tobytes())
+        self._sink.write(len(entries).to_bytes(8, "little"))
+        self._sink.flush()
+
+
+class _KeptOpen:
+    """Lets the parts of a file outlive its writer."""
+
+    closed = False
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.write, self.flush = file.write, file.flush
+
+    def close(self) -> None:
+        """Leave the file open."""
+
+
+def _in_shard_order(blocks: Sequence[Block], output: pa.Schema) -> Iterator[tuple[pa.Table, Routes]]:
+    before, parts = 0, []
+    for block in blocks:
+        parts.append(Routes(block.routes.rows + np.uint32(before), block.routes.shards, block.routes.slots))
+        before += len(block.table)
+    routes = Routes.joined(parts).by_shard()
+    table = join(block.table for block in blocks)
+    if table.column(0).num_chunks == 1 and (np.diff(routes.rows) == 1).all():
+        yield table.slice(routes.rows[0], len(routes)), routes
+        return
+    picker, sizes = Picker(table, output), row_bytes(table)
+    for start, stop in portions(
+        np.broadcast_to(sizes[0], len(routes)) if sizes.strides == (0,) else sizes[routes.rows], ROW_GROUP
+    ):
+        yield picker.take(routes.rows[start:stop]), routes[start:stop]
+
+
+def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[tuple[int, int, int]]]:
+    """For each shard, its parts as (pile, offset, length)."""
+    found: dict[int, list[tuple[int, int, int]]] = {shard: [] for shard in shards}
+    for number, path in enumerate(piles):
+        with path.open("rb") as file:
+            file.seek(-8, os.SEEK_END)
+            size = int.from_bytes(file.read(8), "little") * _ENTRY.itemsize
+            file.seek(-8 - size, os.SEEK_END)
+            entries = np.frombuffer(file.read(size), _ENTRY)
+        for shard, offset, length in entries[np.isin(entries["shard"], shards)].tolist():
+            found[shard].append((number, offset, length))
+    return found

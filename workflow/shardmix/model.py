@@ -1,0 +1,113 @@
+"""What the stages hand to each other."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from shardmix import disk
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardmix.arrow.convert import Dictionaries
+
+# Part of every stored result's key. Raise it when the same plan would give other rows or another order.
+ALGORITHM = 1
+PROVENANCE = ("_group", "_file", "_row")
+WEIGHT = "_weight"
+
+
+@dataclass(frozen=True)
+class Footer:
+    """What is known about a file without reading its rows."""
+
+    schema: "pa.Schema"
+    chunk_rows: list[int]  # a chunk is the least that is worth decoding: one row group, or several small ones
+    chunk_bytes: list[int]  # their sizes, in any unit
+    memory: list[int]  # bytes of each column, decoded
+    disk: list[int]  # bytes of each column, stored
+    # The categories of dictionary columns, or None where there are too many to list.
+    categories: dict[tuple[str, ...], list[Any] | None] = field(default_factory=dict)
+
+    @cached_property
+    def edges(self) -> list[int]:
+        return list(accumulate(self.chunk_rows, initial=0))
+
+    @property
+    def rows(self) -> int:
+        return self.edges[-1]
+
+
+@dataclass
+class Source:
+    """One input file. Its group and name are its identity, which may seed randomness. Nothing else may."""
+
+    group: str
+    name: str  # the path below the pattern's fixed prefix
+    path: str
+    size: int
+    modified: float
+    fingerprint: str
+    format: str = "parquet"
+    options: dict[str, Any] = field(default_factory=dict)
+    partitions: dict[str, str | None] = field(default_factory=dict)  # from Hive folders
+    token: str = ""  # stands for the content, and outlives a fingerprint that changed for no reason
+    generation: int = 0
+    footer: Footer = field(init=False, repr=False)
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.group, self.name
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where a small array lies within a file."""
+
+    path: str
+    offset: int
+    count: int
+    dtype: Any
+
+
+@dataclass(frozen=True)
+class Span:
+    """Rows [start, stop) of a source, with a scan's label for each. Without a scan all have label 0."""
+
+    source: Source
+    start: int
+    stop: int
+    key: str = ""  # names all that decided the labels
+    labels: Stored | None = None
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The result of `reweight`: a weight for each class and bin."""
+
+    classes: dict[str, str | None]  # a condition, or None for the group of that name
+    bins: dict[str, list[float]]
+    table: list[list[float]] | None = None  # None until the histograms are known
+
+    @cached_property
+    def digest(self) -> str:
+        return disk.digest(list(self.classes.items()), list(self.bins.items()), self.table)
+
+    def looks_at(self) -> tuple[list[str], list[str]]:
+        """The conditions and the columns that decide a row's class and bin."""
+        return [text for text in self.classes.values() if text], list(self.bins)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a source's rows become a shard's rows."""
+
+    inputs: "pa.Schema"  # the settled types of all source columns that are kept or used
+    output: "pa.Schema"
+    derived: "pa.Schema"
+    derive: dict[str, dict[str, str]]  # by group
+    reads: list[str]  # the source columns that the output needs
+    dictionaries: "Dictionaries"
+    provenance: bool = False
+    weights: Weights | None = None  # set when `_weight` is added

@@ -1,0 +1,60 @@
+"""Statistics of numeric columns that can be gathered piece by piece and merged stably."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BLOCK = 1 << 16
+
+
+@dataclass
+class Moments:
+    count: int = 0  # finite values. The other fields that follow `infinities` describe only these
+    nulls: int = 0
+    nans: int = 0
+    infinities: int = 0
+    min: float | None = None
+    max: float | None = None
+    mean: float = 0.0
+    squares: float = 0.0  # the sum of squared distances from the mean
+
+    def merge(self, other: "Moments") -> None:
+        self.nulls += other.nulls
+        self.nans += other.nans
+        self.infinities += other.infinities
+        if other.min is None or other.max is None:
+            return
+        total, gap = self.count + other.count, other.mean - self.mean
+        self.squares += other.squares + (gap * gap * (self.count * other.count / total) if self.count else 0)
+        self.mean += gap * (other.count / total)
+        self.count = total
+        self.min = other.min if self.min is None else min(self.min, other.min)
+        self.max = other.max if self.max is None else max(self.max, other.max)
+
+    def add(self, values: NDArray[Any]) -> None:
+        for start in range(0, len(values), _BLOCK):
+            block = values[start : start + _BLOCK]
+            low, high = block.min(), block.max()
+            if not (np.isfinite(low) and np.isfinite(high)):
+                self.nans += int(np.isnan(block).sum())
+                self.infinities += int(np.isinf(block).sum())
+                self.add(block[np.isfinite(block)])
+                continue
+            with np.errstate(over="ignore", invalid="ignore"):
+                wide = block.astype(np.float64)
+                mean = float(wide.mean())
+                wide -= mean
+                self.merge(Moments(len(block), 0, 0, 0, low.item(), high.item(), mean, float(wide @ wide)))
+
+    def as_list(self) -> list[Any]:
+        """For JSON, which has no infinity: sums that overflowed become null."""
+        sums = [value if np.isfinite(value) else None for value in (self.mean, self.squares)]
+        return [self.count, self.nulls, self.nans, self.infinities, self.min, self.max, *sums]
+
+    @classmethod
+    def from_list(cls, values: list[Any]) -> "Moments":
+        moments = cls(*values[:6])
+        moments.mean, moments.squares = (float("nan") if value is None else value for value in values[6:])
+        return moments

@@ -1,0 +1,1 @@
+"""Pure integer arithmetic: which rows go where. Nothing here opens a file."""

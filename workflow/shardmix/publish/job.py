@@ -1,0 +1,151 @@
+"""The last job of a run: it checks the stored shards against the plan and switches `current` to them."""
+
+import json
+import os
+import platform
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shardmix import __version__, disk, packs, storage, versions
+from shardmix.config.shaping import shaping
+from shardmix.errors import ShardmixError
+from shardmix.moments import Moments
+from shardmix.publish import findings, locks, tidy
+from shardmix.publish.state import State
+from shardmix.sources import digests
+from shardmix.specs import Context
+from shardmix.versions import MANIFEST, Json
+from shardmix.workspace import Workspace
+
+
+@dataclass
+class Draft:
+    manifest: Json
+    plan: Json
+    recipe: str
+    extras: Json = field(default_factory=dict)  # for the report
+
+
+def publish(draft: Draft, context: Context) -> None:
+    workspace, manifest = context.workspace, draft.manifest
+    statistics = _verify(manifest, workspace)
+    checksums = packs.records(workspace.cache(digests.CACHE))
+    for source in manifest["sources"]:
+        storage.check_unchanged(source["path"], source["fingerprint"])
+        source["sha256"] = source["sha256"] or checksums.get(source["fingerprint"], {}).get("sha256")
+    measured = findings.drifts(manifest, statistics)
+    manifest["warnings"] += findings.warnings(manifest, measured)
+    texts = {"plan.json": json.dumps(draft.plan) + "\n"}
+    name = _version_id(manifest)
+    manifest = {"version": name, "created": locks.now(), **manifest, "files": [MANIFEST, *texts]}
+    texts[MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False) + "\n"
+    with locks.exclusive(workspace):
+        if not context.run.exists():
+            raise ShardmixError("A newer run has taken over this output.")
+        disk.write_json(workspace.work / digests.LEDGER, manifest["sources"])
+        disk.write_json(workspace.work / MANIFEST, manifest)
+        _assemble(workspace, manifest, texts)
+        _repair_others(workspace, manifest)
+        _switch(workspace, name)
+        state = State.load(workspace)
+        state.version, state.recipe = name, draft.recipe
+        state.history = [old for old in state.history if old != name and (workspace.versions / old).exists()] + [name]
+        state.save(workspace)
+        removed = tidy.Removed()
+        tidy.old_versions(workspace, manifest["config"]["keep_versions"], removed)
+        tidy.work_files(workspace, removed)
+    context.advance()
+
+
+def _verify(manifest: Json, workspace: Workspace) -> findings.Statistics:
+    """Complete the manifest from the shards' receipts, and check the footers of new shards."""
+    import pyarrow.parquet as pq
+
+    previous = versions.current(workspace)
+    checked = {shard["sha256"] for shard in previous.shards} if previous else set()
+    columns = [column["name"] for column in manifest["schema"]]
+    libraries = manifest["libraries"] = {"shardmix": __version__, "python": platform.python_version()}
+    statistics: findings.Statistics = {}
+    for name, split in manifest["splits"].items():
+        own = statistics[name] = {}
+        for shard in split["shards"]:
+            path, receipt = workspace.shard(shard["key"]), disk.read_json(workspace.receipt(shard["key"]))
+            good = receipt and versions.has_size(path, receipt["bytes"])
+            if good and receipt["sha256"] not in checked:
+                with pq.ParquetFile(path) as file:
+                    good = file.metadata.num_rows == shard["rows"] and file.schema_arrow.names == columns
+            if not good:
+                workspace.receipt(shard["key"]).unlink(missing_ok=True)
+                raise ShardmixError(f"{shard['path']} is missing or does not match the plan. Run again to rebuild it.")
+            shard.update(bytes=receipt["bytes"], sha256=receipt["sha256"])
+            libraries.update(receipt["libraries"])
+            for column, values in receipt["statistics"].items():
+                own.setdefault(column, []).append(Moments.from_list(values))
+    return statistics
+
+
+def _version_id(manifest: Json) -> str:
+    """A hash of the shards and of what made them, but of no path, time or `execution` setting."""
+    settings = shaping(manifest["config"])
+    groups = {name: group | {"files": None} for name, group in settings["groups"].items()}
+    splits = {name: split | {"files": None} for name, split in (settings["splits"] or {}).items()}
+    return disk.digest(
+        [(shard["path"], shard["sha256"]) for shard in versions.shards_of(manifest)],
+        [(source["group"], source["name"], source["rows"], source["generation"]) for source in manifest["sources"]],
+        [(skipped["group"], skipped["name"]) for skipped in manifest["skipped"]],
+        settings | {"groups": groups, "splits": splits},
+    )[:12]
+
+
+def _link(source: Path, target: Path) -> None:
+    """Share the file where the file system can, and else copy it."""
+    target.parent.mkdir(exist_ok=True)
+    with disk.replacing(target) as partial:
+        try:
+            os.link(source, partial)
+        except OSError:
+            shutil.copyfile(source, partial)
+
+
+def _needs_link(workspace: Workspace, folder: Path, shard: Json) -> bool:
+    return (workspace.corrupt / shard["sha256"]).exists() or not versions.has_size(
+        folder / shard["path"], shard["bytes"]
+    )
+
+
+def _assemble(workspace: Workspace, manifest: Json, texts: dict[str, str]) -> None:
+    """Build the version under a hidden name, or complete it if it was published before."""
+    final = workspace.versions / manifest["version"]
+    folder = final if final.exists() else disk.partial_name(final)
+    folder.mkdir(parents=True, exist_ok=True)
+    for shard in versions.shards_of(manifest):
+        if _needs_link(workspace, folder, shard):
+            _link(workspace.shard(shard["key"]), folder / shard["path"])
+    for name, text in texts.items():
+        if not (folder / name).exists() or (name.endswith(".json") and disk.read_json(folder / name) is None):
+            with disk.replacing(folder / name) as partial:
+                partial.write_text(text, encoding="utf-8")
+    for path in [*(folder / split for split in manifest["splits"]), folder]:
+        disk.sync(path)
+    folder.rename(final)
+    disk.sync(workspace.versions)
+
+
+def _repair_others(workspace: Workspace, manifest: Json) -> None:
+    """Older versions share their shards with this one, and so their damage."""
+    keys = {shard["sha256"]: shard["key"] for shard in versions.shards_of(manifest)}
+    for version in tidy.published(workspace):
+        for shard in version.shards if version.path.name != manifest["version"] else ():
+            if shard["sha256"] in keys and _needs_link(workspace, version.path, shard):
+                _link(workspace.shard(keys[shard["sha256"]]), version.path / shard["path"])
+    for mark in workspace.corrupt.glob("*"):
+        if mark.name in keys:
+            mark.unlink()
+
+
+def _switch(workspace: Workspace, name: str) -> None:
+    link = disk.partial_name(workspace.work / "current")
+    link.symlink_to(f"versions/{name}")
+    link.replace(workspace.current)
+    disk.sync(workspace.output)

@@ -1,0 +1,87 @@
+"""Deleting old versions and unused work files, and pinning versions against that. Callers hold the short lock."""
+
+import contextlib
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shardmix import disk, packs
+from shardmix.errors import ShardmixError
+from shardmix.publish.state import State
+from shardmix.versions import MANIFEST, Published
+from shardmix.workspace import Workspace
+
+
+@dataclass
+class Removed:
+    versions: list[str] = field(default_factory=list)
+    bytes: int = 0
+
+    def files(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                info = path.lstat()
+                path.unlink()
+                self.bytes += info.st_size if info.st_nlink == 1 else 0
+
+    def folder(self, path: Path) -> None:
+        self.files(file for file in path.rglob("*") if not file.is_dir())
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def published(workspace: Workspace) -> list[Published]:
+    """The versions that shardmix wrote here, from the oldest to the latest."""
+    found = []
+    for path in workspace.versions.glob("[!.]*"):
+        with contextlib.suppress(ShardmixError):
+            version = Published.at(path)
+            found += [version] if version.manifest["version"] == path.name and not path.is_symlink() else []
+    turns = {name: turn for turn, name in enumerate([*State.load(workspace).history, workspace.current_version()])}
+    return sorted(found, key=lambda version: (turns.get(version.path.name, -1), version.manifest["created"]))
+
+
+def is_pinned(workspace: Workspace, version: str) -> bool:
+    return (workspace.pins / version).exists()
+
+
+def set_pin(workspace: Workspace, version: str, pinned: bool) -> None:
+    workspace.pins.mkdir(exist_ok=True)
+    if pinned:
+        (workspace.pins / version).touch()
+    else:
+        (workspace.pins / version).unlink(missing_ok=True)
+
+
+def old_versions(workspace: Workspace, keep: int, removed: Removed) -> None:
+    if len(list(workspace.versions.glob("[!.]*"))) <= keep:
+        return
+    for version in published(workspace)[:-keep]:
+        if not is_pinned(workspace, version.path.name):
+            # The manifest goes last, so that a later call finishes what a crash interrupts.
+            names = [
+                *(shard["path"] for shard in version.shards),
+                *set(version.manifest["files"]) - {MANIFEST},
+                MANIFEST,
+            ]
+            removed.files(version.path / name for name in names)
+            for folder in [*(version.path / split for split in version.manifest["splits"]), version.path]:
+                with contextlib.suppress(OSError):  # a user's own files stay, and so does their folder
+                    folder.rmdir()
+            removed.versions.append(version.path.name)
+
+
+def work_files(workspace: Workspace, removed: Removed) -> None:
+    """Delete what neither a version nor the last plan needs. No job may be running."""
+    state = State.load(workspace)
+    keys = {*state.keys, *(shard["key"] for version in published(workspace) for shard in version.shards)}
+    removed.files(path for path in workspace.store.glob("*") if path.name.partition(".")[0] not in keys)
+    for cache in workspace.work.glob("cache/*"):
+        removed.files(packs.unused(cache, keys))
+    removed.files(workspace.work.glob(f".*{disk.PARTIAL}"))
+    for folder in workspace.versions.glob(f".*{disk.PARTIAL}"):
+        removed.folder(folder)
+    scratch = Path(state.scratch) if state.scratch else workspace.scratch
+    removed.folder(scratch / "piles")
+    with contextlib.suppress(OSError):
+        scratch.rmdir()

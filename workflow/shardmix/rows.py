@@ -1,0 +1,141 @@
+"""A source's rows in their settled types, with the columns that the config adds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from shardmix import formats, sql, storage
+from shardmix.arrow import types
+from shardmix.arrow.convert import conform
+from shardmix.arrow.sizes import portions, row_bytes
+from shardmix.errors import InputError, first_line
+from shardmix.model import PROVENANCE, WEIGHT, Layout, Source, Weights
+from shardmix.plan.keyed import Ints
+from shardmix.units import MB
+
+PORTION = 16 * MB
+WINDOW = 1 << 19  # rows: bounds the arrays that are computed for each row
+
+
+@dataclass
+class Portion:
+    start: int
+    table: pa.Table
+    last: bool  # the reader holds no more decoded rows
+
+
+def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats.Room) -> Iterator[Portion]:
+    """Rows [start, stop) under a transit schema. A source that changes meanwhile is an error."""
+    stored = set(source.footer.schema.names)
+    columns = [name for name in schema.names if name in stored]
+    folders = {name: value for name, value in source.partitions.items() if name in schema.names and name not in stored}
+    storage.check_source(source)
+    tables = formats.reader(source).read(source, columns, start, stop, room) if columns else _blank(stop - start)
+    try:
+        for waiting in map(_cut, tables):
+            while waiting:
+                first, start = start, start + len(waiting[-1])
+                yield Portion(first, _settled(waiting.pop(), schema, folders), not waiting)
+    except (OSError, pa.ArrowException) as error:
+        storage.check_source(source)
+        raise unreadable(source, first_line(error)) from None
+    storage.check_source(source)
+    if start != stop:
+        raise unreadable(source, "it has fewer rows than its footer says")
+
+
+def unreadable(source: Source, reason: str) -> InputError:
+    return InputError(
+        f"The rows of {source.path} cannot be read: {reason}. Replace the file, or take it out of the group."
+    )
+
+
+def _blank(rows: int) -> Iterator[pa.Table]:
+    return (pa.table({"": pa.nulls(min(WINDOW, rows - start))}) for start in range(0, rows, WINDOW))
+
+
+def _cut(table: pa.Table) -> list[pa.Table]:
+    """Slices, the last first. Strings that share their bytes grow when converted, so they go in small slices."""
+    windows = [table.slice(start, WINDOW) for start in range(0, len(table), WINDOW)]
+    if "_view" in str(table.schema.types):
+        windows = [window[low:high] for window in windows for low, high in portions(row_bytes(window), PORTION)]
+    return windows[::-1]
+
+
+def _settled(table: pa.Table, schema: pa.Schema, folders: dict[str, str | None]) -> pa.Table:
+    for name, value in folders.items():
+        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.large_string()), len(table)))
+    return conform(table, schema) if len(schema) else table
+
+
+def schema_of(layout: Layout, names: Sequence[str]) -> pa.Schema:
+    return types.in_transit(pa.schema([field for field in layout.inputs if field.name in names]))
+
+
+def frame_of(
+    table: pa.Table, source: Source, derive: dict[str, str], texts: Sequence[str], names: Sequence[str]
+) -> pl.DataFrame:
+    """A frame with the derived columns, those that `texts` use, and `names`."""
+    used = {*names, *(name for text in (*texts, *derive.values()) for name in sql.columns(text, ""))}
+    chosen = table.select([name for name in table.column_names if name in used])
+    frame = pl.DataFrame(chosen) if chosen.num_columns else pl.DataFrame({"": pl.repeat(None, len(table), eager=True)})
+    return with_derived(frame, source, derive)
+
+
+def with_derived(frame: pl.DataFrame, source: Source, derive: dict[str, str]) -> pl.DataFrame:
+    for name, text in derive.items():
+        frame = frame.with_columns(evaluate(frame, sql.parse(text), text, source).alias(name))
+    return frame
+
+
+def evaluate(frame: pl.DataFrame, expression: pl.Expr, text: str, source: Source) -> pl.Series:
+    try:
+        return frame.with_columns(expression.alias("\0result"))["\0result"]
+    except sql.FAILURES as error:
+        raise InputError(f"`{text}` fails on rows of {source.path}: {first_line(error)}") from None
+
+
+def meets(frame: pl.DataFrame, text: str, source: Source) -> np.ndarray:
+    return evaluate(frame, sql.condition(text, frame.schema), text, source).to_numpy()
+
+
+def cells(frame: pl.DataFrame, weights: Weights, source: Source) -> tuple[Ints, Ints]:
+    """Each row's class, or -1 for none, and its bin, or -1 for a NaN or a null and -2 for outside."""
+    classes = np.full(len(frame), -1)
+    for index, (name, text) in reversed(list(enumerate(weights.classes.items()))):
+        classes[meets(frame, text, source) if text else np.full(len(frame), name == source.group)] = index
+    bins = np.zeros(len(frame), np.int64)
+    outside, unknown = np.zeros(len(frame), bool), np.zeros(len(frame), bool)
+    for name, edges in weights.bins.items():
+        values = frame[name].cast(pl.Float64).to_numpy()
+        bins = bins * (len(edges) - 1) + np.searchsorted(edges[1:-1], values, "right")
+        outside |= (values < edges[0]) | (values > edges[-1])
+        unknown |= np.isnan(values)
+    return classes, np.where(unknown, -1, np.where(outside, -2, bins))
+
+
+def row_weights(classes: Ints, bins: Ints, weights: Weights) -> np.ndarray:
+    table = np.array(weights.table, np.float32)
+    return np.where((classes >= 0) & (bins >= 0), table[classes, bins.clip(0)], np.float32(0))
+
+
+def with_added(table: pa.Table, layout: Layout, source: Source, numbers: Ints) -> pa.Table:
+    """Append the derived columns, the weight and the provenance. `numbers` are the rows' places in the source."""
+    derive = layout.derive[source.group]
+    if derive or layout.weights:
+        frame = frame_of(table, source, derive, *(layout.weights.looks_at() if layout.weights else ([], [])))
+        for name in derive:
+            table = table.append_column(name, frame[name].to_arrow(compat_level=pl.CompatLevel.oldest()))
+        if layout.weights:
+            weights = row_weights(*cells(frame, layout.weights, source), layout.weights)
+            table = table.select([name for name in table.column_names if name != WEIGHT])
+            table = table.append_column(WEIGHT, pa.array(weights))
+    if layout.provenance:
+        texts = [pa.repeat(pa.scalar(text, pa.large_string()), len(table)) for text in source.identity]
+        table = table.select([name for name in table.column_names if name not in PROVENANCE])
+        for name, values in zip(PROVENANCE, [*texts, pa.array(numbers, pa.int64())], strict=True):
+            table = table.append_column(name, values)
+    return table

@@ -1,0 +1,104 @@
+"""Comparing the sources of this run with those that are published."""
+
+import time
+from collections.abc import Sequence
+
+from shardmix.config.loading import validate
+from shardmix.config.model import Config
+from shardmix.config.shaping import shaping
+from shardmix.errors import InputError, listing
+from shardmix.model import Layout, Source
+from shardmix.sources.digests import Ledger
+from shardmix.sources.discover import Skipped
+from shardmix.versions import Json
+
+_REBUILD = "or mix everything again by running once with --config update=rebuild."
+
+
+def settled(config: Config, sources: list[Source]) -> tuple[list[Source], list[Source]]:
+    """The sources that are old enough, and the others."""
+    limit = time.time() - config.settle if config.settle else float("inf")
+    return [s for s in sources if s.modified <= limit], [s for s in sources if s.modified > limit]
+
+
+def reason_to_wait(config: Config, ready: list[Source], young: list[Source], published: Sequence[Json]) -> str | None:
+    known = {(source["group"], source["name"]) for source in published}
+    filled = {source.group for source in ready}
+    for source in young:
+        if source.identity in known or source.group not in filled:
+            role = (
+                "is published"
+                if source.identity in known
+                else f"is all that group '{source.group}' has, with any others"
+            )
+            return f"Postponed: {source.path} {role} and changed less than {config.settle:,} s ago (settle)."
+    return None
+
+
+def refuse_bad(config: Config, bad: list[Skipped]) -> None:
+    if bad and config.on_bad_file == "fail":
+        files = listing((f"{file.path} {file.reason}" for file in bad), most=200)
+        raise InputError(
+            f"Some sources cannot be read:{files}\nReplace them, or pass over them with on_bad_file: skip."
+        )
+
+
+def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: list[Skipped], previous: Json) -> None:
+    """`earlier` is the config of the last run that was published or found nothing to do."""
+    present = {source.identity for source in sources if source.footer.rows}
+    reasons = {(file.group, file.name): file.reason for file in bad} | {s.identity: "has no rows" for s in sources}
+    lost = [
+        f"{source['path']} {reasons.get((source['group'], source['name']), 'has vanished')}"
+        for source in previous["sources"]
+        if source["rows"] and (source["group"], source["name"]) not in present
+    ]
+    if lost and config.update == "append":
+        raise InputError(
+            f"update: append cannot take rows out of shards:{listing(lost)}\nRestore the files, {_REBUILD}"
+        )
+    same = {name: group["files"] for name, group in earlier["groups"].items()} == {
+        n: g.files for n, g in config.groups.items()
+    }
+    if lost and same and not config.allow_shrink:
+        raise InputError(
+            f"The data would shrink, because of sources of the current version:{listing(lost)}\n"
+            "Restore them, or accept the loss with --allow-shrink (in the config: allow_shrink: true)."
+        )
+
+
+def refuse_other_settings(config: Config, previous: Json) -> None:
+    now, then = shaping(config.as_json()), shaping(validate(previous["config"]).as_json())
+    if changed := [key for key in now if repr(now[key]) != repr(then[key])]:
+        raise InputError(
+            f"update: append needs the settings of the published shards, but these changed: {', '.join(changed)}. "
+            f"Change them back, {_REBUILD}"
+        )
+
+
+def assign_generations(sources: list[Source], previous: Json, ledger: Ledger) -> list[Source]:
+    """Published sources keep their generation and new ones get the next. Gives them in order of generation."""
+    known = {(source["group"], source["name"]): source for source in previous["sources"]}
+    following = 1 + max(source["generation"] for source in known.values())
+    changed = []
+    for source in sources:
+        entry = known.get(source.identity)
+        if entry is None or (not entry["rows"] and source.footer.rows):
+            source.generation = following
+            continue
+        source.generation = entry["generation"]
+        if entry["token"] != source.token and not (entry["sha256"] and entry["sha256"] == ledger.checksum(source)):
+            changed.append(source.path)
+    if changed:
+        raise InputError(
+            f"update: append cannot follow sources that changed:{listing(changed)}\nRestore them, {_REBUILD}"
+        )
+    return sorted(sources, key=lambda source: source.generation)
+
+
+def refuse_wider(first: Layout, latest: Layout, new: Sequence[Source]) -> None:
+    then, now = ({field.name: field.remove_metadata() for field in layout.output} for layout in (first, latest))
+    if differing := [name for name in then | now if name not in then or name not in now or then[name] != now[name]]:
+        raise InputError(
+            f"New files, such as {new[-1].path}, would change the schema in {', '.join(differing[:10])}, and update: append "
+            f"keeps the published one. Rewrite the new files with it, {_REBUILD}"
+        )

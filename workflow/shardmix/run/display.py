@@ -1,0 +1,54 @@
+"""Progress: bars on a terminal, plain lines in a log."""
+
+import sys
+import threading
+import time
+from pathlib import Path
+
+from shardmix.run.session import progress
+
+_NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks", "compare": "parts"}
+_LINE_SECONDS = 10
+
+
+class Display:
+    def __init__(self, folder: Path, bars: bool) -> None:
+        self._folder = folder
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._bars if bars else self._lines, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join()
+
+    def _state(self) -> dict[str, tuple[int, int]]:
+        return {kind: state for kind, state in progress(self._folder).items() if kind not in ("publish", "keys")}
+
+    def _lines(self) -> None:
+        shown: dict[str, tuple[int, int]] = {}
+        started, ending = time.monotonic(), False
+        while not ending:
+            ending = self._stop.wait(min(_LINE_SECONDS * 6, max(1.0, time.monotonic() - started)))
+            for kind, (done, total) in self._state().items():
+                if done and shown.get(kind) != (done, total):
+                    shown[kind] = done, total
+                    print(f"{kind}: {done:,} of {total:,} {_NOUNS.get(kind, 'files')}", file=sys.stderr, flush=True)
+
+    def _bars(self) -> None:
+        from rich import progress as bars
+        from rich.console import Console
+
+        columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn(), "{task.fields[noun]}"
+        with bars.Progress(
+            *columns, bars.TimeElapsedColumn(), console=Console(stderr=True), auto_refresh=False
+        ) as view:
+            tasks: dict[str, bars.TaskID] = {}
+            ending = False
+            while not ending:
+                ending = self._stop.wait(0.5)
+                for kind, (done, total) in self._state().items():
+                    if kind not in tasks:
+                        tasks[kind] = view.add_task(kind, noun=_NOUNS.get(kind, "files"))
+                    view.update(tasks[kind], completed=done, total=total)
+                view.refresh()

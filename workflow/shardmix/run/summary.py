@@ -1,0 +1,31 @@
+"""The last lines of a run."""
+
+from shardmix import units
+from shardmix.publish.state import State
+from shardmix.versions import Json, Published
+
+
+def _split_line(name: str, split: Json) -> str:
+    size = units.size(sum(shard["bytes"] for shard in split["shards"]))
+    line = f"  {name}: {units.count(split['rows'], 'row')} in {units.count(len(split['shards']), 'shard')}, {size}"
+    for word in ("repeats", "unused"):
+        if total := sum(group[word] for group in split["groups"].values()):
+            line += f"; {total:,} {word}"
+    return line
+
+
+def lines(version: Published | None, written: int | None, seconds: float, state: State) -> list[str]:
+    """`written` is None when the run published nothing."""
+    if version is None:
+        return []
+    manifest = version.manifest
+    if written is None:
+        text = ["Nothing new to publish."]
+    else:
+        reused = len(version.shards) - written
+        text = [f"Done in {units.duration(seconds)}: wrote {units.count(written, 'shard')}, reused {reused:,}."]
+    text += [_split_line(name, split) for name, split in manifest["splits"].items()]
+    if state.waiting:
+        text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
+    text += [f"Warning: {warning}" for warning in manifest["warnings"]]
+    return [*text, f"Shards: {version.path}"]

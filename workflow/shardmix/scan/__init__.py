@@ -1,0 +1,1 @@
+"""Looking at rows before planning: selection, splits, keys, strata and histograms."""

@@ -1,0 +1,103 @@
+"""What the config asks of each source's rows, in a form that a job can carry."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmix.errors import InputError
+from shardmix.model import Layout, Source, Stored, Weights
+
+CACHE = "scans"
+LABEL = np.dtype("<u2")
+RUN = np.dtype([("entity", "<u8"), ("row", "<i8"), ("rows", "<i8"), ("split", "<i2")])
+KEY = np.dtype([("key", "<u8"), ("row", "<i8"), ("split", "<i2")])
+HASH_RANGE = 1 << 53
+MAX_STRATA = 10_000
+
+
+@dataclass(frozen=True)
+class SplitRule:
+    """A row is in the split if its hash is in `hashes`, if it meets `where`, or if it is among `rows`."""
+
+    name: str
+    hashes: tuple[int, int] | None = None
+    where: str | None = None
+    rows: tuple[int, int] | None = None
+    stratified: bool = False
+    resampled: bool = False
+
+
+@dataclass(frozen=True)
+class Rules:
+    rows: tuple[int, int]  # the load_range
+    conditions: dict[str, str]  # by the name of their setting
+    derive: dict[str, str]
+    splits: list[SplitRule]
+    split_key: str | None = None
+    check_keys: bool = False
+    entity_key: str | None = None
+    stratify: str | None = None
+    weights: Weights | None = None
+    seed: int | None = None  # set only for resampling, so that a new seed needs no other scan
+
+    @property
+    def needs_scan(self) -> bool:
+        by_value = any(split.rows is None for split in self.splits)
+        return bool(by_value or self.conditions or self.check_keys or self.entity_key or self.stratify or self.weights)
+
+    def looks_at(self) -> tuple[list[str], list[str]]:
+        """The conditions and the named columns that decide a row's fate."""
+        texts, names = self.weights.looks_at() if self.weights else ([], [])
+        texts += [*self.conditions.values(), *(split.where for split in self.splits if split.where)]
+        return texts, names + [name for name in (self.split_key, self.entity_key, self.stratify) if name]
+
+    def columns_for(self, texts: list[str], names: list[str]) -> set[str]:
+        """The columns that these use, also by way of derived ones."""
+        from shardmix import sql
+
+        used = {*names, *(name for text in texts for name in sql.columns(text, ""))}
+        for name, text in reversed(self.derive.items()):
+            used.update(sql.columns(text, "") if name in used else ())
+        return used
+
+    def derived_for(self, texts: list[str], names: list[str]) -> dict[str, str]:
+        used = self.columns_for(texts, names)
+        return {name: text for name, text in self.derive.items() if name in used}
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Rows that are scanned together. Their bounds never depend on `execution`."""
+
+    key: str
+    source: Source
+    start: int
+    stop: int
+    rules: Rules
+    columns: list[str]
+
+
+@dataclass
+class ScanWork:
+    layout: Layout
+    units: list[Unit]
+
+
+@dataclass
+class KeyWork:
+    """Look for a key that is in two splits, in as many passes as the memory demands."""
+
+    key: str
+    layout: Layout
+    arrays: list[tuple[Unit, Stored]]
+    shares: int
+
+
+def in_two_splits(source: Source, row: int, first: str, second: str) -> InputError:
+    return InputError(
+        f"Row {row:,} of {source.path} matches the splits '{first}' and '{second}'. Make their rules exclusive."
+    )
+
+
+def too_many_strata(column: str) -> InputError:
+    return InputError(f"stratify: '{column}' has too many values: the limit is {MAX_STRATA:,}. Bin it with derive.")

@@ -1,0 +1,186 @@
+"""The jobs that make a plan's missing shards."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from shardmix import disk, memory
+from shardmix.model import Layout, Source
+from shardmix.plan import packing, streams
+from shardmix.plan.streams import Pieces
+from shardmix.schedule import per_file
+from shardmix.schedule.blueprint import Blueprint, Placed
+from shardmix.schedule.costs import Chunks, Costs
+from shardmix.schedule.site import Sizing
+from shardmix.schedule.sizes import FILE_COST
+from shardmix.specs import Dealing, DealWork, Deck, GatherWork, Job, MixWork, Reading
+from shardmix.units import MB
+
+Iteration = tuple[Placed, int]
+_WORKING = 100 * MB  # portions, routes and spilling
+
+
+@dataclass
+class Batches:
+    """Mix and deal jobs can start at once. Gather jobs wait for all deal jobs."""
+
+    plan: Blueprint
+    sizing: Sizing
+    missing: Collection[int]
+    unhashed: dict[tuple[str, str], Source]  # each is left to the first job that reads it
+    piles: Path
+    mix: list[Job] = field(default_factory=list)
+    deal: list[Job] = field(default_factory=list)
+    gather: list[Job] = field(default_factory=list)
+    decoded: int = 0
+    needed: int = 0  # what decoding each chunk once would cost
+    scratch: int = 0
+
+    def __post_init__(self) -> None:
+        self.costs = Costs(self.plan)
+        self.costs.refuse_oversized(self.missing, self.sizing.limit)
+        kinds: dict[tuple[int, bool], list[Iteration]] = {}
+        for placed in self.plan.placed:
+            if own := [(placed, index) for index in placed.indices if index in self.missing]:
+                kinds.setdefault((placed.generation, placed.two_pass), []).extend(own)
+        for (_, two_pass), iterations in kinds.items():
+            (self._two_passes if two_pass else self._one_pass)(iterations)
+        spare = memory.usable(self.sizing.limit) - max((self.costs.held[i] for i in self.missing), default=0)
+        self.sizing.give_threads(self.mix + self.deal, spare / 2)
+        self.sizing.give_threads(self.gather, spare / 2)
+
+    def _runs(self, iterations: list[Iteration], costs: Sequence[float], overlap: float) -> list[list[Iteration]]:
+        if step := self.sizing.iterations_per_job:
+            return [iterations[start : start + step] for start in range(0, len(iterations), step)]
+        runs = packing.runs(costs, self.sizing.batches(sum(costs), len(costs), overlap))
+        return [iterations[run.start : run.stop] for run in runs]
+
+    def _reading(self, layout: Layout, takes: Pieces, chunks: Chunks) -> Reading:
+        spans = {number: self.plan.spans[number] for number in np.unique(takes["span"]).tolist()}
+        own = [self.unhashed.pop(identity) for identity, _ in chunks if identity in self.unhashed]
+        return Reading(layout, self.plan.config.seed, spans, takes, own)
+
+    def _one_pass(self, iterations: list[Iteration]) -> None:
+        # Iterations at the same fraction of their splits read the same files, so they become neighbours.
+        iterations.sort(key=lambda it: (it[1] - it[0].first + 0.5) / it[0].section.shards)
+        costs = self.costs.reading + self.costs.writing
+        everything = self.costs.chunks_of(_takes(iterations))
+        largest: dict[str, int] = {}
+        for ((group, _), _), size in zip(everything, sizes := self.costs.chunk_bytes(everything), strict=True):
+            largest[group] = max(size, largest.get(group, 0))
+        self.needed += sum(sizes)
+        overlap = sum(largest.values())
+        for batch in self._runs(iterations, [costs[index] for _, index in iterations], overlap):
+            takes, indices = _takes(batch), [index for _, index in batch]
+            chunks = self.costs.chunks_of(takes)
+            self.decoded += sum(self.costs.chunk_bytes(chunks))
+            shards = [placed.shard(index) for placed, index in batch]
+            work = MixWork(self._reading(batch[0][0].layout, takes, chunks), shards, self.plan.encoding)
+            held = self.costs.held[indices].max() + overlap + max(largest.values()) + _WORKING
+            self.mix.append(Job("mix", work, int(costs[indices].sum()), memory.limit_for(held), len(batch)))
+
+    def _two_passes(self, iterations: list[Iteration]) -> None:
+        sections = list({id(placed): placed for placed, _ in iterations}.values())
+        indices = [index for _, index in iterations]
+        folder = self.piles / disk.digest([(placed.first, placed.keys) for placed in sections])
+        piles = self._deal(sections, indices, folder)
+        for batch in self._runs(iterations, self.costs.writing[indices].tolist(), 0):
+            own = [index for _, index in batch]
+            shards = [placed.shard(index) for placed, index in batch]
+            work = GatherWork(sections[0].layout, piles, shards, self.plan.encoding)
+            needs = memory.limit_for(1.1 * self.costs.held[own].max() + _WORKING)
+            self.gather.append(Job("gather", work, int(self.costs.writing[own].sum()), needs, len(batch)))
+
+    def _deal(self, sections: list[Placed], indices: list[int], folder: Path) -> list[Path]:
+        """Add the deal jobs that are still needed, and give all piles."""
+        deck, takes = _deck(sections, len(self.plan.keys))
+        whole = takes[np.unique(takes["span"], return_index=True)[1]]
+        whole["lo"], whole["hi"] = 0, whole["b"] - whole["a"]
+        chunks = self.costs.chunks_of(whole)
+        total = sum(self.costs.chunk_bytes(chunks))
+        piles = _finished_piles(folder, indices, chunks)
+        sizes = dict(zip(chunks, self.costs.chunk_bytes(chunks), strict=True))
+        todo = sum(sizes.values())
+        self.decoded, self.needed = self.decoded + todo, self.needed + todo
+        self.scratch += int((self.costs.memory[indices] + 4 * self.costs.rows[indices]).sum() * todo / max(total, 1))
+        count = self.sizing.batches(2 * todo + FILE_COST * len(chunks), len(chunks))
+        if not self.sizing.site.cluster and not self.sizing.nodes:
+            count *= 1 + todo // (count * 20_000 * MB)  # a crash costs at most the piles in hand
+        items = _cut_files(sizes, todo / count / 20)
+        costs = [2 * sum(map(sizes.__getitem__, item)) + FILE_COST for item in items]
+        spans_of: dict[tuple[str, str], list[int]] = {}
+        for number in whole["span"].tolist():
+            spans_of.setdefault(self.plan.spans[number].source.identity, []).append(number)
+        for batch in packing.largest_first(costs, count):
+            own = {name: chunks[name] for item in batch for name in items[item]}
+            spans = [number for identity, _ in own for number in spans_of[identity]]
+            reading = self._reading(sections[0].layout, takes[np.isin(takes["span"], spans)], own)
+            piles.append(folder / f"{disk.digest(list(own), _as_runs(indices))}.arrows")
+            work = DealWork(
+                reading, [(source, chunk) for (_, chunk), source in own.items()], piles[-1], _as_runs(indices)
+            )
+            held = 2 * max(map(sizes.__getitem__, own)) + min(len(indices) * MB // 2, todo) + 2 * _WORKING
+            self.deal.append(
+                Job("deal", work, sum(costs[item] for item in batch), memory.limit_for(held), len(own), deck)
+            )
+        return piles
+
+    def digests(self) -> list[Job]:
+        """Jobs for the checksums that no other job will take."""
+        return per_file.digest_jobs(list(self.unhashed.values()), self.sizing)
+
+
+def _takes(iterations: list[Iteration]) -> Pieces:
+    parts = [placed.section.takes_of(index - placed.first) for placed, index in iterations]
+    takes = streams.joined(parts)
+    takes["shard"] = np.repeat([index for _, index in iterations], [len(part) for part in parts])
+    return takes
+
+
+def _deck(sections: list[Placed], shards: int) -> tuple[Deck, Pieces]:
+    """The laps of several sections, and their takes with the plan's numbers for shards and laps."""
+    laps: list[Dealing] = []
+    parts = []
+    for placed in sections:
+        section, takes = placed.section, placed.section.takes.copy()
+        takes["lap" if section.laps else "shard"] += len(laps) if section.laps else placed.first
+        parts.append(takes)
+        rows = list(zip(section.cuts, section.slots, strict=True))  # shared by the laps of a stream
+        laps += [Dealing(lap.start, lap.size, lap.salt, *rows[lap.stream], placed.first) for lap in section.laps]
+    return Deck(laps, shards), streams.joined(parts)
+
+
+def _as_runs(indices: list[int]) -> list[tuple[int, int]]:
+    runs = (list(run) for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0]))
+    return [(run[0][1], run[-1][1] + 1) for run in runs]
+
+
+def _finished_piles(folder: Path, indices: list[int], chunks: Chunks) -> list[Path]:
+    """Piles of an earlier run that serve all these shards and do not overlap. Their chunks leave `chunks`."""
+    piles = []
+    for note in sorted(folder.glob("*.json")):
+        contents = disk.read_json(note, {"chunks": [], "wanted": []})
+        own = [((group, name), chunk) for group, name, chunk in contents["chunks"]]
+        served = {index for start, stop in contents["wanted"] for index in range(start, stop)}
+        pile = note.with_suffix(".arrows")
+        if served.issuperset(indices) and all(name in chunks for name in own) and pile.exists():
+            piles.append(pile)
+            for name in own:
+                del chunks[name]
+    return piles
+
+
+def _cut_files(sizes: dict[tuple[tuple[str, str], int], int], most: float) -> list[list[tuple[tuple[str, str], int]]]:
+    """Each file's chunks, with large files cut into runs of about `most` bytes."""
+    items: list[list[tuple[tuple[str, str], int]]] = []
+    size = 0
+    for name, chunk_bytes in sizes.items():
+        if not items or items[-1][0][0] != name[0] or size + chunk_bytes > most:
+            items.append([])
+            size = 0
+        items[-1].append(name)
+        size += chunk_bytes
+    return items

@@ -1,0 +1,76 @@
+"""Where the jobs will run, and so how many there should be."""
+
+import os
+from dataclasses import dataclass, field
+
+from shardmix import memory
+from shardmix.config.model import Execution
+from shardmix.specs import Job
+from shardmix.units import MB
+
+MAX_JOBS = 1000
+_WORTH_A_JOB = 100 * MB  # below this, starting a process costs more than it saves
+_WORTH_A_CLUSTER_JOB = 4_000 * MB
+_PER_CLUSTER_THREAD = 16_000 * MB
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Site:
+    cluster: bool = False
+    cores: int = field(default_factory=_cores)
+    memory: int = field(default_factory=memory.of_machine)
+
+    @property
+    def for_jobs(self) -> int:
+        """The memory that local jobs may use together. Snakemake itself needs the rest."""
+        return max(self.memory - 300 * MB, self.memory // 2)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """The site together with the config's `execution`."""
+
+    site: Site
+    limit: int
+    nodes: int | None = None
+    threads: int | None = None
+    iterations_per_job: int | None = None
+
+    @classmethod
+    def of(cls, execution: Execution, site: Site) -> "Sizing":
+        counts = [
+            None if n == "auto" else n for n in (execution.nodes, execution.threads, execution.iterations_per_job)
+        ]
+        return cls(site, execution.memory if site.cluster else min(execution.memory, site.for_jobs), *counts)
+
+    @property
+    def slots(self) -> int:
+        """How many local jobs run at once."""
+        return max(1, min(self.site.cores // (self.threads or 1), self.site.for_jobs // self.limit))
+
+    def batches(self, cost: float, items: int, overlap: float = 0) -> int:
+        """How many jobs to make. `overlap` is what each further job decodes a second time."""
+        if self.nodes:
+            wanted = self.nodes
+        elif self.site.cluster:
+            wanted = min(MAX_JOBS, int(cost // max(_WORTH_A_CLUSTER_JOB, 12 * overlap)))
+        else:
+            wanted = min(self.slots, int(cost // _WORTH_A_JOB))
+        return max(1, min(wanted, items))
+
+    def give_threads(self, jobs: list[Job], spare: float | None = None) -> list[Job]:
+        """`spare` is the memory that is left for the row groups of further threads."""
+        spare = memory.usable(self.limit) / 2 if spare is None else spare
+        most = 1 + max(0, int(spare // (2 * memory.ROW_GROUP)))
+        for job in jobs:
+            if self.site.cluster:
+                automatic = min(4, 1 + job.cost // _PER_CLUSTER_THREAD)
+            else:
+                automatic = max(1, self.site.cores // min(len(jobs), self.slots))
+            job.threads = min(self.threads or automatic, most)
+            job.needs = min(self.limit, job.needs + 2 * memory.ROW_GROUP * job.threads)
+        return jobs

@@ -1,0 +1,1 @@
+"""Finding the source files, reading their footers and settling one schema."""

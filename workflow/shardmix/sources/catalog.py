@@ -1,0 +1,83 @@
+"""Footers of all sources, read in parallel and cached by fingerprint."""
+
+import base64
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from shardmix import disk, formats
+from shardmix.errors import BadFileError
+from shardmix.model import Footer, Source
+from shardmix.sources.discover import Skipped
+
+_FORMAT = 1
+_THREADS = 8
+
+
+class Catalog:
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        stored = disk.read_json(path, {}) if path else {}
+        stored = stored if stored.get("format") == _FORMAT else {}
+        self._entries: dict[str, list[Any]] = stored.get("files", {})
+        self._encoded: dict[str, str] = stored.get("schemas", {})
+        self._schemas: dict[str, pa.Schema] = {}  # files with equal schemas share one object
+        self._used: set[str] = set()
+        self._changed = False
+
+    def describe(self, sources: list[Source]) -> tuple[list[Source], list[Skipped]]:
+        """Give each source its footer. Returns the good sources and the bad ones."""
+        keys = [disk.digest(source.path, source.fingerprint, source.format, source.options) for source in sources]
+        unknown = [(key, source) for key, source in zip(keys, sources, strict=True) if key not in self._entries]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            shares = pool.map(self._learn, (unknown[start::_THREADS] for start in range(_THREADS)))
+            reasons = {key: reason for share in shares for key, reason in share.items()}
+        good, bad = [], []
+        for key, source in zip(keys, sources, strict=True):
+            if key in reasons:
+                bad.append(Skipped(source.group, source.name, source.path, reasons[key]))
+            else:
+                source.footer = self._footer(key)
+                good.append(source)
+        return good, bad
+
+    def save(self) -> None:
+        if self._path and (self._changed or len(self._used) != len(self._entries)):
+            files = {key: self._entries[key] for key in self._used}
+            schemas = {name: self._encoded[name] for name in self._schemas}
+            disk.write_json(self._path, {"format": _FORMAT, "files": files, "schemas": schemas})
+            self._entries, self._changed = files, False
+
+    def _learn(self, sources: list[tuple[str, Source]]) -> dict[str, str]:
+        reasons = {}
+        for key, source in sources:
+            try:
+                footer = formats.reader(source).describe(source)
+            except BadFileError as error:
+                reasons[key] = str(error)
+                continue
+            encoded = base64.b64encode(footer.schema.serialize()).decode()
+            name = disk.digest(encoded)
+            self._encoded[name] = encoded
+            categories = [[path, values and list(map(_to_json, values))] for path, values in footer.categories.items()]
+            self._entries[key] = [name, footer.chunk_rows, footer.chunk_bytes, footer.memory, footer.disk, categories]
+            self._changed = True
+        return reasons
+
+    def _footer(self, key: str) -> Footer:
+        self._used.add(key)
+        name, chunk_rows, chunk_bytes, memory, stored, listed = self._entries[key]
+        if name not in self._schemas:
+            self._schemas[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self._encoded[name])))
+        categories = {tuple(path): values and list(map(_from_json, values)) for path, values in listed}
+        return Footer(self._schemas[name], chunk_rows, chunk_bytes, memory, stored, categories)
+
+
+def _to_json(value: str | bytes) -> str | list[str]:
+    return value if isinstance(value, str) else [value.hex()]
+
+
+def _from_json(value: str | list[str]) -> str | bytes:
+    return value if isinstance(value, str) else bytes.fromhex(value[0])

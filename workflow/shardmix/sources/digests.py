@@ -1,0 +1,96 @@
+"""Telling a source whose content changed from one that was only touched or copied."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shardmix import disk, packs, storage
+from shardmix.model import Source
+from shardmix.specs import Context
+from shardmix.workspace import Workspace
+
+CACHE = "digests"
+LEDGER = "ledger.json"
+
+
+class Digests:
+    """Records the checksums of sources, each as the job comes to it."""
+
+    def __init__(self, sources: Sequence[Source], workspace: Workspace) -> None:
+        self._waiting = {source.identity: source for source in sources}
+        self._writer = packs.PackWriter(workspace.cache(CACHE))
+
+    def take(self, source: Source) -> None:
+        if self._waiting.pop(source.identity, None):
+            storage.check_source(source)
+            checksum = disk.sha256(source.path)
+            storage.check_source(source)
+            self._writer.add(source.fingerprint, {"sha256": checksum})
+
+    def finish(self) -> None:
+        for source in list(self._waiting.values()):
+            self.take(source)
+        self._writer.seal()
+
+
+def digest(sources: list[Source], context: Context) -> None:
+    digests = Digests(sources, context.workspace)
+    for source in sources:
+        digests.take(source)
+        context.advance()
+    digests.finish()
+
+
+def remembered(workspace: Workspace) -> list[dict[str, Any]]:
+    """The sources as the last run saw them."""
+    return list(disk.read_json(workspace.work / LEDGER, []))
+
+
+class Ledger:
+    """Gives each source its token: the hash of the first fingerprint that was seen with its present content."""
+
+    def __init__(self, workspace: Workspace, published: list[dict[str, Any]]) -> None:
+        self._workspace = workspace
+        self._path = workspace.work / LEDGER
+        self._stored = remembered(workspace)
+        self._known: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for entry in (*published, *self._stored):
+            self._known.setdefault((entry["group"], entry["name"]), []).append(entry)
+        self.reload()
+
+    def reload(self) -> None:
+        self._checksums = {e["fingerprint"]: e["sha256"] for es in self._known.values() for e in es if e["sha256"]}
+        self._checksums |= {key: r["sha256"] for key, r in packs.records(self._workspace.cache(CACHE)).items()}
+
+    def checksum(self, source: Source) -> str | None:
+        return self._checksums.get(source.fingerprint)
+
+    def assign(self, sources: Sequence[Source]) -> list[Source]:
+        """Set the tokens. Gives the sources whose content must be hashed first."""
+        unsure = []
+        for source in sources:
+            earlier = [entry for entry in self._known.get(source.identity, ()) if entry["bytes"] == source.size]
+            checksums = {self._checksums.get(entry["fingerprint"]): entry["token"] for entry in reversed(earlier)}
+            checksums.pop(None, None)
+            same = [entry["token"] for entry in earlier if entry["fingerprint"] == source.fingerprint]
+            if not same and checksums and not self.checksum(source):
+                unsure.append(source)
+            source.token = same[0] if same else checksums.get(self.checksum(source), disk.digest(source.fingerprint))
+        return unsure
+
+    def entry(self, source: Source) -> dict[str, Any]:
+        return {
+            "path": source.path,
+            "group": source.group,
+            "name": source.name,
+            "rows": source.footer.rows,
+            "generation": source.generation,
+            "bytes": source.size,
+            "sha256": self.checksum(source),
+            "fingerprint": source.fingerprint,
+            "token": source.token,
+        }
+
+    def save(self, sources: Sequence[Source]) -> None:
+        if (entries := [self.entry(source) for source in sources]) != self._stored:
+            disk.write_json(self._path, entries)
+            self._stored = entries

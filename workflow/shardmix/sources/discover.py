@@ -1,0 +1,108 @@
+"""From the config's groups to naturally sorted files, each with its identity and fingerprint."""
+
+import os
+from dataclasses import dataclass, field
+from itertools import islice
+from urllib.parse import unquote
+
+from shardmix import formats, storage
+from shardmix.config.model import MAX_FILES, Config
+from shardmix.errors import InputError
+from shardmix.model import Source
+from shardmix.sources.patterns import Pattern, natural, too_many
+
+
+@dataclass(frozen=True)
+class Skipped:
+    group: str
+    name: str
+    path: str
+    reason: str
+
+
+@dataclass
+class Found:
+    sources: list[Source] = field(default_factory=list)
+    bad: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def discover(config: Config, written: list[str]) -> Found:
+    """Find the sources. None may lie in the `written` folders."""
+    found = Found()
+    owners: dict[object, Source] = {}
+    for group, settings in config.groups.items():
+        names: set[str] = set()
+        sources = []
+        for text in settings.files:
+            pattern = Pattern.parse(text)
+            for path in _paths(group, pattern, written, found):
+                name = path.removeprefix(pattern.prefix).lstrip("/")
+                try:
+                    status = storage.status(path)
+                except OSError as error:
+                    found.bad.append(Skipped(group, name, path, f"cannot be opened: {error.strerror}"))
+                    continue
+                if owner := owners.get(status.inode):
+                    _refuse_across_groups(owner, group, path)
+                    continue
+                owners[status.inode] = source(config, group, _unique(name, path, names), path, status)
+                sources.append(owners[status.inode])
+            if len(owners) > MAX_FILES:
+                raise too_many("groups")
+        found.sources += sorted(sources, key=lambda each: natural(each.name))
+    return found
+
+
+def source(config: Config, group: str, name: str, path: str, status: storage.Status) -> Source:
+    kind = formats.by_extension(path) or "parquet"
+    return Source(group, name, path, status.size, status.modified, status.fingerprint, kind, {}, _partitions(name))
+
+
+def _paths(group: str, pattern: Pattern, written: list[str], found: Found) -> list[str]:
+    for folder in written:
+        inside = os.path.realpath(pattern.prefix).startswith(os.path.realpath(folder) + "/versions")
+        if inside or pattern.reaches(folder):
+            raise InputError(
+                f"The output {folder} overlaps '{pattern.text}', the input of group '{group}', so shards would be "
+                "taken for sources. Choose a folder outside the input."
+            )
+    try:
+        paths = list(islice(pattern.files(), MAX_FILES + 1))
+    except OSError as error:
+        raise InputError(f"Cannot list {error.filename} for group '{group}': {error.strerror}.") from None
+    if len(paths) > MAX_FILES:
+        raise too_many(pattern.text)
+    if not paths:
+        raise InputError(
+            f"'{pattern.text}' in group '{group}' matches no data file. The deepest folder of it that exists is "
+            f"{pattern.prefix}. Check the path: a relative one starts at the working directory."
+        )
+    if missing := pattern.missing():
+        found.warnings.append(
+            f"{len(missing):,} of the files that '{pattern.text}' spells out do not exist, such as {missing[0]}."
+        )
+    return sorted(paths, key=lambda path: (os.path.islink(path), path))
+
+
+def _refuse_across_groups(owner: Source, group: str, path: str) -> None:
+    if owner.group != group:
+        alias = "" if path == owner.path else f" (as {path})"
+        raise InputError(
+            f"{owner.path} is in group '{owner.group}' and in group '{group}'{alias}, so its rows would be used "
+            "twice. Narrow one of the patterns."
+        )
+
+
+def _unique(name: str, path: str, taken: set[str]) -> str:
+    """Where two patterns of a group give the same name, the later one takes on its parent folders."""
+    parts = path.split("/")
+    while name in taken:
+        name = "/".join(parts[-name.count("/") - 2 :])
+    taken.add(name)
+    return name
+
+
+def _partitions(name: str) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder[1:])
+    return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}

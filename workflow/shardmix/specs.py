@@ -1,0 +1,116 @@
+"""What a job is told. The head writes a spec once, and the job never sees the live config."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shardmix.memory import Gauge
+from shardmix.workspace import Workspace
+
+if TYPE_CHECKING:
+    from shardmix.model import Layout, Source, Span
+    from shardmix.plan.keyed import Ints
+    from shardmix.plan.streams import Pieces
+
+
+@dataclass
+class Job:
+    kind: str  # the rule
+    work: Any
+    cost: int  # bytes decoded and encoded
+    needs: int  # the resident memory with which it runs at full speed
+    steps: int = 1  # how often it reports progress
+    shared: Any = None  # a large part of the spec that several jobs have in common
+    threads: int = 1
+
+
+@dataclass
+class Stage:
+    """Jobs that can be planned together. The next stage is planned when they are all done."""
+
+    jobs: list[Job]
+    last: bool = False
+
+
+@dataclass
+class Context:
+    """What a running job has to hand."""
+
+    workspace: Workspace
+    run: Path
+    gauge: Gauge
+    threads: int = 1
+    shared: Any = None
+    advance: Callable[[], object] = lambda: None
+    measured: dict[str, int] = field(default_factory=dict)  # goes into the job's receipt
+
+
+@dataclass(frozen=True)
+class Encoding:
+    compression: str
+    level: int | None
+    row_group_rows: int | None
+    list_stats: bool = False
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int  # in the plan
+    key: str
+    rows: int
+    salt: int | None  # shuffles the slots
+
+
+@dataclass(frozen=True)
+class Dealing:
+    """Sends a position in a permuted lap to its shard and slot."""
+
+    start: int
+    size: int
+    salt: int
+    cuts: "Ints"
+    slots: "Ints"
+    first: int  # the plan's index of the first shard
+
+
+@dataclass
+class Deck:
+    """What all deal jobs share."""
+
+    laps: list[Dealing]
+    shards: int  # in the whole plan
+
+
+@dataclass
+class Reading:
+    """Rows to read, and where they go."""
+
+    layout: "Layout"
+    seed: int
+    spans: "dict[int, Span]"
+    takes: "Pieces"
+    unhashed: "list[Source]"  # this job also records their checksums
+
+
+@dataclass
+class MixWork:
+    reading: Reading
+    shards: list[Shard]  # in the order in which to finish them
+    encoding: Encoding
+
+
+@dataclass
+class DealWork:
+    reading: Reading
+    chunks: "list[tuple[Source, int]]"
+    pile: Path
+    wanted: list[tuple[int, int]]  # runs of the shards that are still missing
+
+
+@dataclass
+class GatherWork:
+    layout: "Layout"
+    piles: list[Path]
+    shards: list[Shard]
+    encoding: Encoding

@@ -1,0 +1,195 @@
+"""The stages of a deep check: hash all rows of the sources and the shards, then compare the two as multisets."""
+
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from shardmix import disk, memory, storage, units
+from shardmix.config import loading
+from shardmix.errors import ShardmixError, listing
+from shardmix.model import Source
+from shardmix.plan import packing
+from shardmix.publish.state import State
+from shardmix.scan import reweight
+from shardmix.scan.survey import Survey
+from shardmix.schedule import per_file
+from shardmix.schedule.costs import refuse_without_space
+from shardmix.schedule.site import Site, Sizing
+from shardmix.sources import digests, discover
+from shardmix.sources.catalog import Catalog
+from shardmix.sources.layout import settle_layout
+from shardmix.specs import Job, Stage
+from shardmix.verify import checksums
+from shardmix.verify.work import RECORD, Allowance, CompareWork, HashWork, ShardRows, SourceRows
+from shardmix.versions import Json, Published
+from shardmix.workspace import Workspace
+
+Ranges = dict[tuple[str, str], list[tuple[int, int, int]]]  # by split and source path
+
+
+class DeepCheck:
+    def __init__(self, version: Published, execution: Json, site: Site) -> None:
+        """`execution` overrides that of the run."""
+        self._version, manifest = version, version.manifest
+        self.workspace = version.workspace or Workspace(version.path)
+        latest = State.load(self.workspace).config or manifest["config"]
+        self._config = loading.validate(
+            manifest["config"] | {"execution": loading.merge([latest["execution"], execution])}
+        )
+        self.sizing = Sizing.of(self._config.execution, site)
+        self._folder = self._run = Path()
+        self._problems = checksums.strays(version)
+
+    def begin(self, run: str) -> Path:
+        """Work on the output's scratch where that can be written, and else below the working directory."""
+        remembered = State.load(self.workspace).scratch if self._version.workspace else None
+        self._run = Path(".snakemake").absolute() / f"verify-{run}"
+        if remembered and not (self._config.execution.scratch is None and Path(remembered) != self.workspace.scratch):
+            try:
+                (Path(remembered) / self._run.name).mkdir(parents=True)
+                self._run = Path(remembered) / self._run.name
+            except OSError:
+                pass
+        self._folder = self._run / "hashes"
+        self._folder.mkdir(parents=True)
+        return self._run / run
+
+    def end(self) -> None:
+        if self._run.name:
+            shutil.rmtree(self._run, ignore_errors=True)
+
+    def stages(self) -> Iterator[Stage]:
+        self._sources = self._find_sources()
+        self._allowances = list(self._allow())
+        size = RECORD.itemsize * sum(
+            entry["rows"] for entry in (*self._version.manifest["sources"], *self._version.shards)
+        )
+        refuse_without_space({self._folder: size})
+        yield Stage(self._hash_jobs())
+        if any(found["problems"] for found in self._findings("hash")):
+            return
+        shares = 1 + 8 * size // memory.usable(self.sizing.limit)
+        groups = [list(self._config.groups).index(source.group) for source in self._sources]
+        runs = packing.runs([1] * shares, self.sizing.batches(4 * size, shares))
+        works = [CompareWork(self._folder, self._allowances, groups, run, shares) for run in runs]
+        needs = memory.limit_for(8 * size / shares)
+        jobs = [Job("compare", work, 4 * size // len(runs), needs, len(work.shares)) for work in works]
+        yield Stage(self.sizing.give_threads(jobs), last=True)
+
+    def _find_sources(self) -> list[Source]:
+        """Where the last run found a source with the same content, it may have moved there."""
+        moved = {(e["group"], e["name"], e["token"]): e["path"] for e in digests.remembered(self.workspace)}
+        sources, problems = [], []
+        self._planned_paths = {}
+        for entry in (entry for entry in self._version.manifest["sources"] if entry["rows"]):
+            path = moved.get((entry["group"], entry["name"], entry["token"]), entry["path"])
+            try:
+                source = discover.source(self._config, entry["group"], entry["name"], path, storage.status(path))
+            except OSError as error:
+                problems.append(f"{path}: {error.strerror}")
+                continue
+            source.generation = entry["generation"]
+            self._planned_paths[source.identity] = entry["path"], entry["rows"]
+            sources.append(source)
+        sources, bad = Catalog().describe(sources)
+        problems += [f"{file.path} {file.reason}" for file in bad]
+        problems += [f"{s.path} has changed" for s in sources if s.footer.rows != self._planned_paths[s.identity][1]]
+        if problems:
+            raise ShardmixError(
+                f"--deep needs the sources as they were:{listing(problems)}\nRestore them, or omit --deep."
+            )
+        return sources
+
+    def _allow(self) -> Iterator[Allowance]:
+        config = self._config
+        for name, split in self._version.manifest["splits"].items():
+            chosen = (config.weighted or config.total_rows != "auto") and not config.all_splits[name].natural
+            for group, counts in split["groups"].items():
+                rows, available = counts["rows"], max(1, counts["available"])
+                if chosen or config.update == "append":
+                    yield Allowance(name, group, rows // available, -(-rows // available))
+                else:
+                    yield Allowance(name, group, 1, 1)
+
+    def _ranges(self) -> tuple[set[str], Ranges]:
+        """The splits in which every iteration has ranges, and those ranges."""
+        iterations = disk.read_json(self._version.path / "plan.json", {}).get("iterations", [])
+        if len(iterations) != len(self._version.shards):
+            raise ShardmixError(f"{self._version.path / 'plan.json'} is missing or damaged. Run again to restore it.")
+        splits = set(self._version.manifest["splits"]) - {it["split"] for it in iterations if "ranges" not in it}
+        ranges: Ranges = defaultdict(list)
+        for shard, iteration in enumerate(iterations):
+            for part in iteration.get("ranges", ()):
+                ranges[iteration["split"], part["path"]].append((shard, part["start"], part["stop"]))
+        return splits, ranges
+
+    def _hash_jobs(self) -> list[Job]:
+        config, manifest = self._config, self._version.manifest
+        layout = settle_layout(config, self._sources)
+        survey = Survey(config, layout, self._sources, self.workspace)
+        if weights := reweight.outline(config):
+            survey.weights = replace(weights, table=[c["weights"] for c in manifest["reweight"]["classes"].values()])
+            if config.resamples:
+                survey.resample()
+            else:
+                layout = replace(layout, weights=survey.weights)
+        ranged, ranges = self._ranges()
+        units_of = {unit.source.identity: unit for unit in survey.units}
+        items: list[SourceRows | ShardRows] = []
+        costs: list[float] = []
+        most = sum(source.size for source in self._sources) / self.sizing.batches(float("1e18"), 10**6) / 10
+        for number, source in enumerate(self._sources):
+            if (unit := units_of.get(source.identity)) is None:
+                continue
+            own = {split: ranges[split, self._planned_paths[source.identity][0]] for split in ranged}
+            edges = source.footer.edges
+            step = max(1, int(len(edges) * most / source.size))
+            for start, stop in pairwise([*edges[:-1:step], edges[-1]]):
+                items.append(SourceRows(number, source, start, stop, unit.rules, unit.columns, own))
+                costs.append(4 * source.size * (stop - start) / edges[-1])
+        names = [name for name, split in manifest["splits"].items() for _ in split["shards"]]
+        for number, (name, entry) in enumerate(zip(names, self._version.shards, strict=True)):
+            items.append(ShardRows(number, entry, list(config.all_splits).index(name), name in ranged))
+            costs.append(4 * entry["bytes"])
+
+        def work(some: list[SourceRows | ShardRows]) -> HashWork:
+            return HashWork(self._version.path, layout, self._allowances, some, self._folder)
+
+        return per_file.pack("hash", items, costs, work, 400 * units.MB, self.sizing)
+
+    def _findings(self, stage: str) -> list[Json]:
+        return [disk.read_json(path) for path in sorted(self._folder.glob(f"{stage}-*.json"))]
+
+    def conclusion(self, seconds: float) -> list[str]:
+        shards, hashed = self._version.shards, self._findings("hash")
+        problems = self._problems + [problem for found in hashed for problem in found["problems"]]
+        problems = problems or list(self._differences()) or list(self._miscounts(hashed))
+        checksums.conclude(self._version, [shards[n] for found in hashed for n in found["damaged"]], problems)
+        rows = units.count(sum(shard["rows"] for shard in shards), "row")
+        return [f"OK: all {rows} of {units.count(len(shards), 'shard')} match the sources ({units.duration(seconds)})."]
+
+    def _differences(self) -> Iterator[str]:
+        compared = self._findings("compare")
+        for name, meaning in (("lost", "missing from the shards"), ("surplus", "in the shards too often, or altered")):
+            if count := sum(found[name] for found in compared):
+                origin, row = min(tuple(place) for found in compared for place in found[f"{name}_at"])
+                path = self._sources[origin].path if origin >= 0 else self._version.shards[~origin]["path"]
+                yield f"{units.count(count, 'row')} {meaning}, such as row {row:,} of {path}"
+
+    def _miscounts(self, hashed: list[Json]) -> Iterator[str]:
+        """Where the manifest's numbers are not those of the rows."""
+        for kind, allowance in enumerate(self._allowances):
+            seen = sum(found["available"].get(str(kind), 0) for found in hashed)
+            stated = self._version.manifest["splits"][allowance.split]["groups"][allowance.group]["available"]
+            if seen != stated:
+                yield f"'{allowance.group}' has {seen:,} rows for '{allowance.split}', and the manifest says {stated:,}"
+        composition: Counter[tuple[int, int]] = Counter()
+        for found in self._findings("compare"):
+            composition.update({(shard, group): rows for shard, group, rows in found["groups"]})
+        shards, groups = self._version.shards, list(self._config.groups)
+        for (shard, group), rows in composition.items():
+            if rows > (stated := shards[shard]["groups"][groups[group]]):
+                yield f"{shards[shard]['path']} has {rows:,} rows of '{groups[group]}', and the manifest says {stated:,}"

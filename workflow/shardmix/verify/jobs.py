@@ -1,0 +1,231 @@
+"""The jobs of a deep check. Each leaves its findings as a JSON file beside the hashes."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardmix import disk, formats
+from shardmix.arrow.sizes import portions, row_bytes
+from shardmix.errors import BadFileError, first_line
+from shardmix.model import PROVENANCE, Source
+from shardmix.plan import keyed
+from shardmix.plan.keyed import Hashes, Ints
+from shardmix.specs import Context
+from shardmix.units import MB
+from shardmix.verify.checksums import damage
+from shardmix.verify.rowhash import row_hashes
+from shardmix.verify.work import RECORD, CompareWork, HashWork, ShardRows, SourceRows
+
+_RUN = 1 << 19  # records that are sorted and written at a time
+_AT_ONCE = 2 * MB
+_EXAMPLES = 5
+
+
+class _Output:
+    """Files of records, each sorted by hash. They count once the findings name them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: list[NDArray[Any]] = []
+        self._count = 0
+        self.files: list[str] = []
+        self.problems: list[str] = []
+        self.damaged: list[int] = []
+        self.available: Counter[int] = Counter()
+
+    def add(self, hashes: Hashes, salt: int, rows: Ints, origin: int, kind: int) -> None:
+        records = np.empty(len(hashes), RECORD)
+        records["hash"], records["row"], records["origin"], records["kind"] = (
+            keyed.hashed(hashes, salt),
+            rows,
+            origin,
+            kind,
+        )
+        self._held.append(records)
+        self._count += len(records)
+        if self._count >= _RUN:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._held:
+            records = np.concatenate(self._held)
+            self.files.append(f"{secrets.token_hex(12)}.npy")
+            np.save(self._folder / self.files[-1], records[records["hash"].argsort()])
+        self._held, self._count = [], 0
+
+
+def _tables(source: Source, names: list[str], start: int, stop: int) -> Iterator[tuple[Ints, pa.Table]]:
+    """Small tables from pyarrow, each with its rows' numbers."""
+    stored = source.footer.schema.names
+    columns = [name for name in stored if name in names] or stored[:1]
+    for table in formats.reader(source).read(source, columns, start, stop, formats.no_room):
+        for low, high in portions(row_bytes(table), 4 * _AT_ONCE):
+            yield np.arange(start + low, start + high), table[low:high]
+        start += len(table)
+
+
+def hash_rows(work: HashWork, context: Context) -> None:
+    output = _Output(work.folder)
+    for item in work.items:
+        try:
+            (_hash_shard if isinstance(item, ShardRows) else _hash_source)(item, work, output)  # type: ignore[operator]
+        except (pa.ArrowException, OSError, BadFileError) as error:
+            if getattr(error, "errno", None):
+                raise
+            name = item.entry["path"] if isinstance(item, ShardRows) else item.source.path
+            output.problems.append(f"{name} cannot be read: {first_line(error)}")
+        context.advance()
+    output.flush()
+    found = {name: getattr(output, name) for name in ("files", "problems", "damaged", "available")}
+    disk.write_json(work.folder / f"hash-{work.items[0].number}-{disk.digest(repr(work.items[0]))}.json", found)
+
+
+def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
+    if problem := damage(work.version, item.entry):
+        output.problems.append(problem)
+        output.damaged.append(item.number)
+        return
+    name = item.entry["path"]
+    shard = Source("", name, str(work.version / name), item.entry["bytes"], 0, item.entry["sha256"])
+    shard.footer = formats.reader(shard).describe(shard)
+    if shard.footer.rows != item.entry["rows"]:
+        output.problems.append(f"{name} has {shard.footer.rows:,} rows instead of {item.entry['rows']:,}")
+    if shard.footer.schema.names != work.layout.output.names or not _same_types(
+        shard.footer.schema, work.layout.output
+    ):
+        output.problems.append(f"{name} does not have the columns and types of the sources")
+        return
+    salt = keyed.key("shard", item.number) if item.by_range else keyed.key("split", item.split)
+    for numbers, table in _tables(shard, shard.footer.schema.names, 0, shard.footer.rows):
+        output.add(row_hashes(table, work.layout.output), salt, numbers, ~item.number, -1)
+
+
+def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
+    """Parquet has no form of its own for a few types, such as seconds, so those are compared after a trip through it."""
+    if stored.equals(wanted):
+        return True
+    import pyarrow.parquet as pq
+
+    sink = pa.BufferOutputStream()
+    pq.ParquetWriter(sink, wanted).close()
+    return bool(stored.equals(pq.read_schema(sink.getvalue())))
+
+
+def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
+    source, layout = item.source, work.layout
+    kinds = {a.split: (kind, a) for kind, a in enumerate(work.allowances) if a.group == source.group}
+    for numbers, table in _tables(source, [*layout.reads, *item.columns], item.start, item.stop):
+        for name in source.partitions.keys() - set(source.footer.schema.names):
+            table = table.append_column(name, pa.array([source.partitions[name]] * len(table), pa.string()))
+        splits = _splits(item, work, table, numbers)
+        chosen = np.flatnonzero(splits >= 0)
+        hashes = np.zeros(len(table), np.uint64)
+        if len(chosen):
+            hashes[chosen] = _hashes(table, chosen, source, numbers, work)
+        for split, rule in enumerate(item.rules.splits):
+            (kind, allowance), own = kinds[rule.name], splits == split
+            output.available[kind] += int(own.sum())
+            if rule.name not in item.ranges:
+                output.add(hashes[own], keyed.key("split", split), numbers[own], item.number, kind)
+                continue
+            times = np.zeros(len(table), np.int64)
+            for shard, start, stop in item.ranges[rule.name]:
+                if start <= numbers[-1] and stop > numbers[0]:
+                    within = slice(max(0, start - int(numbers[0])), stop - int(numbers[0]))
+                    times[within] += 1
+                    output.add(hashes[within], keyed.key("shard", shard), numbers[within], item.number, -1)
+            wrong = np.flatnonzero((times < own * allowance.least) | (times > own * allowance.most))
+            if len(wrong) and len(output.problems) < _EXAMPLES:
+                output.problems.append(
+                    f"the plan uses row {numbers[wrong[0]]:,} of {source.path} {times[wrong[0]]} times"
+                )
+
+
+def _splits(item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints) -> Ints:
+    """The split of each row, or -1, worked out afresh from the config."""
+    splits = np.full(len(table), -1)
+    if item.rules.needs_scan:
+        from shardmix.scan.judge import judge
+
+        verdict = judge(_for_sql(table, work, item.columns), item.source, int(numbers[0]), item.rules)
+        splits[verdict.selected] = verdict.splits
+    else:
+        for index, rule in enumerate(item.rules.splits):
+            start, stop = rule.rows or (0, 0)
+            splits[(numbers >= start) & (numbers < stop)] = index
+    return splits
+
+
+def _for_sql(table: pa.Table, work: HashWork, names: list[str]) -> pa.Table:
+    from shardmix import rows
+    from shardmix.arrow.convert import conform
+
+    return conform(table, rows.schema_of(work.layout, names)) if names else table
+
+
+def _hashes(table: pa.Table, chosen: Ints, source: Source, numbers: Ints, work: HashWork) -> Hashes:
+    layout = work.layout
+    if layout.derive[source.group] or layout.weights:
+        from shardmix import rows
+
+        table = rows.with_added(_for_sql(table, work, layout.reads).take(chosen), layout, source, numbers[chosen])
+        return row_hashes(table, layout.output)
+    if layout.provenance:
+        table = table.select([name for name in table.column_names if name not in PROVENANCE])
+        for name, values in zip(
+            PROVENANCE, ([source.group] * len(table), [source.name] * len(table), numbers), strict=True
+        ):
+            table = table.append_column(name, pa.array(values))
+    return row_hashes(table, layout.output)[chosen]
+
+
+def compare(work: CompareWork, context: Context) -> None:
+    files = [name for path in work.folder.glob("hash-*.json") for name in disk.read_json(path)["files"]]
+    least, most = (np.array([*(getattr(a, end) for a in work.allowances), 1]) for end in ("least", "most"))
+    found: dict[str, Any] = {"lost": 0, "surplus": 0, "lost_at": [], "surplus_at": [], "groups": []}
+    composition: Counter[tuple[int, int]] = Counter()
+    for share in work.shares:
+        records = np.concatenate([np.zeros(0, RECORD), *(_share(work.folder / name, share, work.of) for name in files)])
+        if len(records):
+            composition.update(_compare(records[records["hash"].argsort()], least, most, work.groups, found))
+        context.advance()
+    found["groups"] = [[*pair, count] for pair, count in composition.items()]
+    disk.write_json(work.folder / f"compare-{work.shares.start}.json", found)
+
+
+def _share(path: Path, share: int, shares: int) -> NDArray[Any]:
+    from bisect import bisect_left
+
+    records = np.load(path, mmap_mode="r")
+    low, high = (
+        bisect_left(records, (edge << 64) // shares, key=lambda r: int(r["hash"])) for edge in (share, share + 1)
+    )
+    return np.array(records[low:high])
+
+
+def _compare(
+    records: NDArray[Any], least: Ints, most: Ints, groups: list[int], found: dict[str, Any]
+) -> dict[Any, int]:
+    """Compare as multisets. Gives the rows of each (shard, group), where a row's values tell its group."""
+    new = np.append(True, records["hash"][1:] != records["hash"][:-1])
+    starts, which, stored = np.flatnonzero(new), new.cumsum() - 1, records["origin"] < 0
+    count = np.add.reduceat(stored, starts, dtype=np.int64)
+    low, high = (np.add.reduceat(bound[records["kind"]] * ~stored, starts) for bound in (least, most))
+    for name, excess, side in (("lost", low - count, ~stored), ("surplus", count - high, stored)):
+        found[name] += int(excess.clip(0).sum())
+        examples = records[side & (excess > 0)[which]][: _EXAMPLES - len(found[f"{name}_at"])]
+        found[f"{name}_at"] += examples[["origin", "row"]].tolist()
+    group = np.array(groups, np.int32)[records["origin"].clip(0)]
+    first = np.minimum.reduceat(np.where(stored, len(groups) + max(groups), group), starts)
+    sure = stored & (first == np.maximum.reduceat(np.where(stored, -1, group), starts))[which]
+    width = max(groups) + 1
+    pairs, counts = np.unique(
+        ~records["origin"][sure].astype(np.int64) * width + first[which[sure]], return_counts=True
+    )
+    return {divmod(pair, width): rows for pair, rows in zip(pairs.tolist(), counts.tolist(), strict=True)}

@@ -1,0 +1,62 @@
+"""Where things lie in an output folder."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardmix import disk
+
+
+@dataclass(frozen=True)
+class Workspace:
+    output: Path
+    scratch_root: Path | None = None
+
+    @property
+    def current(self) -> Path:
+        return self.output / "current"
+
+    @property
+    def versions(self) -> Path:
+        return self.output / "versions"
+
+    @property
+    def work(self) -> Path:
+        return self.output / ".work"
+
+    @property
+    def store(self) -> Path:
+        """Shards and their receipts, named by the hash of all that determines them."""
+        return self.work / "store"
+
+    @property
+    def runs(self) -> Path:
+        return self.work / "runs"
+
+    @property
+    def corrupt(self) -> Path:
+        """One empty file for each shard that `verify` found damaged."""
+        return self.work / "corrupt"
+
+    @property
+    def pins(self) -> Path:
+        return self.work / "pins"
+
+    @property
+    def scratch(self) -> Path:
+        """Several outputs may share one scratch folder, so each has its own below it."""
+        if self.scratch_root is None:
+            return self.work / "scratch"
+        return self.scratch_root / f"shardmix-{disk.digest(os.path.realpath(self.output))[:16]}"
+
+    def cache(self, name: str) -> Path:
+        return self.work / "cache" / name
+
+    def shard(self, key: str) -> Path:
+        return self.store / f"{key}.parquet"
+
+    def receipt(self, key: str) -> Path:
+        return self.store / f"{key}.json"
+
+    def current_version(self) -> str | None:
+        return Path(os.readlink(self.current)).name if self.current.is_symlink() else None
