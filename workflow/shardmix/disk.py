@@ -32,18 +32,25 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def boot() -> str | None:
+    """Names the machine's present start. Data that was not synced is safe for as long as this stays the same."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text() if path.exists() else None
+
+
 def partial_name(path: Path) -> Path:
     """A hidden name beside `path` that no other process will pick."""
     return path.with_name(f".{path.name}.{secrets.token_hex(6)}{PARTIAL}")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, synced: bool = True) -> Iterator[Path]:
     """Give a name to write to, which becomes `path` once the block has succeeded and the data is synced."""
     partial = partial_name(path)
     try:
         yield partial
-        sync(partial)
+        if synced:
+            sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ BASE = 140 * MB  # Python with its libraries
 ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
 _SAFE_SHARE = 0.9
+_USUAL_OTHER = 280 * MB  # outside the pool, once polars has read and written
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -38,21 +39,31 @@ def usable(limit: int) -> int:
 
 
 class Gauge:
-    """Says how much more the job may allocate, from its real resident size."""
+    """Says how much more a job may allocate, from its real resident size.
+
+    Rows live in Arrow's pool. It keeps freed pages, since fresh ones are slow to touch, and so those count as free.
+    """
 
     def __init__(self, limit: int) -> None:
+        import pyarrow as pa
+
         self.limit = limit
         self._ceiling = int(limit * _SAFE_SHARE)
+        self._pool = pa.default_memory_pool()
+        self._other = resident()
+
+    def purge(self) -> None:
+        """Give the pool's free pages back, and measure all that is not in it."""
+        self._pool.release_unused()
+        self._other = resident() - self._pool.bytes_allocated()
 
     def free(self) -> int:
-        return self._ceiling - resident()
+        self.purge()
+        return int(self._ceiling - self._other - self._pool.bytes_allocated())
 
     def fits(self, needed: int) -> bool:
-        if needed > self.free():
-            import pyarrow as pa
-
-            pa.default_memory_pool().release_unused()
-        return needed <= self.free()
+        expected = max(self._other, _USUAL_OTHER) + self._pool.bytes_allocated() + needed
+        return max(expected, resident()) <= self._ceiling or needed <= self.free()
 
 
 def of_machine() -> int:

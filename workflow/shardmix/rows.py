@@ -53,15 +53,16 @@ def unreadable(source: Source, reason: str) -> InputError:
     )
 
 
-def _blank(rows: int) -> Iterator[pa.Table]:
-    return (pa.table({"": pa.nulls(min(WINDOW, rows - start))}) for start in range(0, rows, WINDOW))
+def _blank(rows: int) -> Iterator[list[pa.Table]]:
+    return ([pa.table({"": pa.nulls(min(WINDOW, rows - start))})] for start in range(0, rows, WINDOW))
 
 
-def _cut(table: pa.Table) -> list[pa.Table]:
+def _cut(tables: list[pa.Table]) -> list[pa.Table]:
     """Slices, the last first. Strings that share their bytes grow when converted, so they go in small slices."""
-    windows = [table.slice(start, WINDOW) for start in range(0, len(table), WINDOW)]
-    if "_view" in str(table.schema.types):
+    windows = [table.slice(start, WINDOW) for table in tables for start in range(0, len(table), WINDOW)]
+    if "_view" in str(tables[0].schema.types):
         windows = [window[low:high] for window in windows for low, high in portions(row_bytes(window), PORTION)]
+    tables.clear()
     return windows[::-1]
 
 

@@ -106,6 +106,7 @@ class DealWork:
     chunks: "list[tuple[Source, int]]"
     pile: Path
     wanted: list[tuple[int, int]]  # runs of the shards that are still missing
+    cached_on: str | None  # the boot whose page cache holds the pile, or None if it must be synced
 
 
 @dataclass

@@ -45,8 +45,8 @@ def _bits(array: pa.Array) -> Any:
     )
 
 
-def row_bytes(table: pa.Table) -> Ints:
-    """The size of each row. Where all are alike the result is a read-only view of one number."""
+def row_bytes(table: pa.Table, rows: Ints | None = None) -> Ints:
+    """The size of these rows, or of all. Where all are alike the result is a read-only view of one number."""
     bits: Any = 0
     for column in table.columns:
         parts = [(_bits(chunk), len(chunk)) for chunk in column.chunks if len(chunk)]
@@ -54,7 +54,10 @@ def row_bytes(table: pa.Table) -> Ints:
             bits = bits + parts[0][0]
         elif parts:
             bits = bits + (parts[0][0] if len(parts) == 1 else np.concatenate([np.broadcast_to(*p) for p in parts]))
-    return np.broadcast_to((bits + 7) // 8, len(table))
+    sizes = (bits + 7) // 8
+    if isinstance(sizes, int):
+        return np.broadcast_to(sizes, len(table if rows is None else rows))
+    return np.asarray(sizes if rows is None else sizes[rows])
 
 
 def portions(sizes: Ints, most: int) -> Iterator[tuple[int, int]]:

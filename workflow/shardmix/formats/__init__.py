@@ -18,8 +18,11 @@ class Reader(Protocol):
     def describe(self, source: Source) -> Footer:
         """Look at the file's metadata. Raises `BadFileError`."""
 
-    def read(self, source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> "Iterator[pa.Table]":
-        """Consecutive tables that together are rows [start, stop) of these columns."""
+    def read(self, source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> "Iterator[list[pa.Table]]":
+        """Consecutive tables that together are rows [start, stop) of these columns.
+
+        Those that were decoded together come in one list, which the caller empties to free them.
+        """
 
 
 def by_extension(name: str) -> str | None:

@@ -18,7 +18,8 @@ from shardmix.units import MB
 
 __all__ = ["describe", "read"]
 
-_STORED_AT_ONCE = 32 * MB
+_COLUMN_BYTES = 16 * MB
+_SLICE_BYTES = 40 * MB
 _STEP_BYTES = 4 * MB
 # Spark stores a time beyond the year 287,000 with a negative day and time, which Arrow reads as unsigned.
 _INT96_ERROR = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
@@ -55,41 +56,49 @@ def _inspect(keyed: _Keyed) -> _File:
     return _File(metadata, edges, leaves, int96, plain if metadata.num_rows == edges[-1] else set())
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[pa.Table]:
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
     file = _inspect(_Keyed(source))
     edges = source.footer.edges
     for chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
         low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])
         groups = range(bisect_right(file.edges, low) - 1, bisect_left(file.edges, high))
-        whole = _with_polars(source, file, groups, columns, low, high, room) if file.plain.issuperset(columns) else []
-        if whole:
-            yield whole.pop()
+        tables = _with_polars(source, file, groups, columns, low, high, room) if file.plain.issuperset(columns) else []
+        if tables:
+            yield tables
         else:
-            yield from _with_pyarrow(source, file, groups, columns, low, high)
+            yield from ([table] for table in _with_pyarrow(source, file, groups, columns, low, high))
 
 
 def _with_polars(
     source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int, room: Room
 ) -> list[pa.Table]:
-    """The rows, or nothing if they do not fit or polars cannot decode them."""
+    """The rows, or nothing if they do not fit or polars cannot decode them.
+
+    Columns are decoded a few at a time and copied out in slices. polars' own buffers are half as large again as
+    their values, and a slice that owns its memory can be freed or spilled without the rest.
+    """
     memory, disk = column_sizes(file.metadata, groups, [file.leaves[name] for name in columns])
-    # Columns are read a few at a time, so that the stored bytes of only those few are in memory.
-    if not room(sum(memory) + max(memory) + max(_STORED_AT_ONCE, *disk)):
+    kept = sum(memory) * (stop - start) // (file.edges[groups.stop] - file.edges[groups.start])
+    if not room(kept + 2 * max(size + stored for size, stored in zip(memory, disk, strict=True))):
         return []
     import polars as pl
 
-    batches: dict[int, list[str]] = {}
-    for name, before in zip(columns, accumulate(disk, initial=0), strict=False):
-        batches.setdefault(before // _STORED_AT_ONCE, []).append(name)
-    arrays = []
+    batches: dict[int, list[int]] = {}
+    positions = {name: index for index, name in enumerate(file.leaves)}
+    for name, before in zip(columns, accumulate(memory, initial=0), strict=False):
+        batches.setdefault(before // _COLUMN_BYTES, []).append(positions[name])
+    step = -(-(stop - start) // (1 + kept // _SLICE_BYTES))
+    slices: list[list[pa.ChunkedArray]] = [[] for _ in range(start, stop, step)]
+    scan = pl.scan_parquet(source.path, glob=False, hive_partitioning=False).slice(start, stop - start)
     try:
-        for names in batches.values():
-            scan = pl.scan_parquet(source.path, glob=False, hive_partitioning=False)
-            frame = scan.select(pl.nth([list(file.leaves).index(name) for name in names])).slice(start, stop - start)
-            arrays += frame.collect().to_arrow(compat_level=pl.CompatLevel.newest()).columns
+        for batch in batches.values():
+            for column in scan.select(pl.nth(batch)).collect().to_arrow(compat_level=pl.CompatLevel.newest()).columns:
+                for index, own in enumerate(slices):
+                    own.append(pa.concat_arrays(column.slice(index * step, step).chunks))
+            del column
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return []
-    return [pa.Table.from_arrays(arrays, names=list(columns))]
+    return [pa.Table.from_arrays(own, names=list(columns)) for own in slices]
 
 
 def _with_pyarrow(

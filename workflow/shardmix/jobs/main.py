@@ -52,9 +52,12 @@ def full_disk(*folders: Path | None) -> ShardmixError:
 def _configure(threads: int) -> None:
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # Freed memory must go back at once, since the job steers by its resident size. Huge pages make that cheap.
-    os.environ.setdefault("POLARS_THP", "1")
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:0,muzzy_decay_ms:0")
+    # Touching fresh pages is a third of the time with the allocators' defaults, so both keep freed ones for reuse.
+    reuse = "muzzy_decay_ms:0,narenas:1,oversize_threshold:0"
+    os.environ["POLARS_THP"], os.environ["_RJEM_MALLOC_CONF"] = "1", f"dirty_decay_ms:1000,{reuse}"
+    if sys.platform == "linux":  # Arrow's default, mimalloc, often keeps pages when it is asked to give them back
+        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
+        os.environ["JE_ARROW_MALLOC_CONF"] = f"dirty_decay_ms:-1,thp:always,{reuse}"
 
 
 def _fail(stem: Path, error: ShardmixError) -> NoReturn:
@@ -66,10 +69,12 @@ def _fail(stem: Path, error: ShardmixError) -> NoReturn:
         os._exit(error.exit_code)
 
 
-def _guard(stem: Path, run: Path, limit: int) -> None:
+def _guard(stem: Path, run: Path, limit: int, gauge: memory.Gauge) -> None:
     """End the job just short of its memory limit, or when a newer run has removed this run's folder."""
     looked = time.monotonic()
-    while memory.resident() < limit - _LAST_MARGIN:
+    while (resident := memory.resident()) < limit - _LAST_MARGIN:
+        if resident > limit - 2 * _LAST_MARGIN:
+            gauge.purge()
         time.sleep(0.004)
         if time.monotonic() - looked > 1:
             looked = time.monotonic()
@@ -94,8 +99,8 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
         if earlier[2]:  # a retry cannot help
             sys.exit(earlier[1])
         stem.with_suffix(".error").unlink()
-    threading.Thread(target=_guard, args=(stem, run, limit), daemon=True).start()
     gauge = memory.Gauge(min(limit, max(int(megabytes) * units.MB - overhead, job.needs)))
+    threading.Thread(target=_guard, args=(stem, run, limit, gauge), daemon=True).start()
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
         context = Context(workspace, run, gauge, int(threads), advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None

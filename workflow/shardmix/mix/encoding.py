@@ -73,9 +73,9 @@ def _with_polars(path: Path, groups: RowGroups, schema: pa.Schema, encoding: Enc
 
     def frames(*_: object) -> Iterator[pl.DataFrame]:
         try:
-            for picker, rows in groups.picks:
-                frame = picker.frame(rows)
-                del picker
+            for ordered, start, stop in groups.runs:
+                frame = ordered.frame(start, stop)
+                del ordered
                 if varying:
                     frame = frame.with_columns(
                         pl.DataFrame(frame[varying].to_arrow(compat_level=pl.CompatLevel.oldest()))
@@ -105,6 +105,7 @@ def _is_text(data: bytes) -> bool:
 
 
 def _with_pyarrow(path: Path, groups: RowGroups, layout: Layout, encoding: Encoding, statistics: Statistics) -> None:
+    transit = types.in_transit(layout.output)
     flat = [field.name for field in layout.output if not types.children(field.type)]
     repeating = [name for name in flat if not pa.types.is_floating(layout.output.field(name).type)]
     nested_categories = "dictionary<" in str([field.type for field in layout.output if field.name not in flat])
@@ -117,9 +118,9 @@ def _with_pyarrow(path: Path, groups: RowGroups, layout: Layout, encoding: Encod
         use_dictionary=nested_categories or repeating,
         data_page_version="1.0",
     ) as writer:
-        for picker, rows in groups.picks:
-            table = picker.take(rows).combine_chunks()
-            del picker
+        for ordered, start, stop in groups.runs:
+            table = ordered.table(start, stop, transit).combine_chunks()
+            del ordered
             for index in statistics.columns:
                 statistics.add(index, table.column(index).chunk(0))
             writer.write_table(conform(table, layout.output, layout.dictionaries), row_group_size=groups.rows)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from shardmix.arrow import types
+from shardmix.formats import Room
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import edges_of
 from shardmix.units import MB
@@ -39,30 +41,64 @@ def join(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables([*done, pa.concat_tables(small).combine_chunks()] if small else done)
 
 
-class Picker:
-    """Takes plain columns with polars, which is faster, and the others with pyarrow."""
+class Ordered:
+    """Rows `order` of some columns, to be fetched run by run.
 
-    def __init__(self, table: pa.Table, output: pa.Schema) -> None:
-        self._table = table
-        self._plain = [index for index, field in enumerate(output) if types.is_plain(field)]
-        # polars reads patterns into some column names, so it gets numbers instead.
-        plain = table.select(self._plain).rename_columns([str(index) for index in self._plain])
-        self._frame = pl.DataFrame(plain) if self._plain else None
+    Lists of numbers are put in order at once, column by column, where there is room: a column that was just made
+    contiguous is still in the processor's cache, which is three times as fast. The list of columns is emptied on
+    the way, to free them. Other plain columns are picked by polars for each run, and the rest by pyarrow.
+    """
 
-    def frame(self, rows: Ints) -> pl.DataFrame:
-        assert self._frame is not None
-        return self._frame[pl.Series(rows.astype(np.uint32, copy=False))]
+    def __init__(self, columns: list[pa.ChunkedArray], order: Ints, output: pa.Schema, room: Room) -> None:
+        self._order, self._names = order.astype(np.uint32, copy=False), [str(index) for index in range(len(columns))]
+        self._others: dict[str, pa.ChunkedArray] = {}
+        ready, waiting = {}, {}
+        for name, field in zip(self._names, output, strict=True):  # polars would read patterns into real names
+            column = columns.pop(0)
+            shared = types.is_text(column.type) or types.is_bytes(column.type)
+            fits = not shared and not pa.types.is_map(column.type) and room(2 * column.nbytes * max(1, len(order) // len(column)))
+            if fits and column.num_chunks > 1:
+                column = pa.chunked_array([column.combine_chunks()])
+            if not types.is_plain(field):
+                self._others[name] = column
+            elif fits and _is_list_of_numbers(column.chunk(0)):
+                ready[name] = _series(name, _take_as_bytes(column.chunk(0), self._order))
+            else:
+                waiting[name] = _series(name, column)
+        self._ready, self._waiting = pl.DataFrame(ready), pl.DataFrame(waiting)
 
-    def take(self, rows: Ints) -> pa.Table:
-        taken = self.frame(rows).to_arrow(compat_level=pl.CompatLevel.oldest()).columns if self._plain else []
-        columns = dict(zip(self._plain, taken, strict=True))
-        return pa.Table.from_arrays(
-            [
-                columns[i] if i in columns else _take(self._table.column(i), rows)
-                for i in range(self._table.num_columns)
-            ],
-            schema=self._table.schema,
-        )
+    def frame(self, start: int, stop: int) -> pl.DataFrame:
+        """The plain columns, named by their positions."""
+        found = self._ready[start:stop].to_dict()
+        if self._waiting.width:
+            found |= self._waiting[pl.Series(self._order[start:stop])].to_dict()
+        return pl.DataFrame([found[name] for name in self._names if name in found])
+
+    def table(self, start: int, stop: int, schema: pa.Schema) -> pa.Table:
+        plain = self.frame(start, stop).to_arrow(compat_level=pl.CompatLevel.oldest())
+        found = dict(zip(plain.column_names, plain.columns, strict=True))
+        found |= {name: _take(column, self._order[start:stop]) for name, column in self._others.items()}
+        return pa.Table.from_arrays([found[name] for name in self._names], schema=schema)
+
+
+def _series(name: str, column: pa.Array | pa.ChunkedArray) -> pl.Series:
+    return cast(pl.DataFrame, pl.from_arrow(pa.table({name: column}), rechunk=False)).to_series()
+
+
+def _is_list_of_numbers(array: pa.Array) -> bool:
+    jagged = types.is_jagged(array.type) and types.is_number(array.type.value_type)
+    return jagged and not array.null_count and not array.values.null_count and len(array.values) > 0
+
+
+def _take_as_bytes(array: pa.Array, rows: Ints) -> pa.Array:
+    """pyarrow copies a string in one move, but a list value by value."""
+    values = array.values
+    width = values.type.bit_width // 8
+    offsets = pa.py_buffer((array.offsets.to_numpy() + values.offset) * width)
+    taken = pa.Array.from_buffers(pa.large_binary(), len(array), [None, offsets, values.buffers()[1]]).take(rows)
+    ends = np.frombuffer(taken.buffers()[1], np.int64, len(rows) + 1) // width
+    flat = pa.Array.from_buffers(values.type, int(ends[-1]), [None, taken.buffers()[2] or pa.py_buffer(b"")])
+    return pa.LargeListArray.from_arrays(ends, flat, type=array.type)
 
 
 def _take(column: pa.ChunkedArray, rows: Ints) -> pa.Array:

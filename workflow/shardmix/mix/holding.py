@@ -73,6 +73,7 @@ class Holding:
             live = np.concatenate([np.arange(run.start, run.stop) for run in runs.values()])
             chosen.append(Block(block.table, block.routes[live]))
             size += block.table.nbytes
+        del block
         self.spill(chosen)
 
     def spill(self, blocks: list[Block]) -> None:
@@ -81,7 +82,7 @@ class Holding:
             self.scratch.mkdir(parents=True, exist_ok=True)
             file = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
             self._writer = PileWriter(file, self.schema, self._output)
-        for shard, part in self._writer.write(blocks):
+        for shard, part in self._writer.write(blocks, lambda needed: self.gauge.fits(needed + SPILLING)):
             self._piled[shard].append(part)
             self.spilled += part.length
 

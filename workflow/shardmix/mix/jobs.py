@@ -12,7 +12,7 @@ from shardmix.arrow import types
 from shardmix.arrow.convert import conform
 from shardmix.mix import ordering, piles
 from shardmix.mix.encoding import encode
-from shardmix.mix.gathering import Picker
+from shardmix.mix.gathering import Ordered
 from shardmix.mix.holding import SPILLING, Holding
 from shardmix.mix.piles import Block, Piled, PileWriter
 from shardmix.mix.route import Router, Routes
@@ -61,15 +61,14 @@ def deal(work: DealWork, context: Context) -> None:
     held: list[Block] = []
     size = 0
     work.pile.parent.mkdir(parents=True, exist_ok=True)
-    with disk.replacing(work.pile) as partial, partial.open("wb") as file:
+    with disk.replacing(work.pile, synced=work.cached_on is None) as partial, partial.open("wb") as file:
         writer = PileWriter(file, types.in_transit(output), output)
 
         def room(needed: int) -> bool:
             nonlocal size
             sorting = memory.ORDER_BYTES * sum(len(block.routes) for block in held) if size > MB else 0
             if held and (size >= enough or not context.gauge.fits(needed + SPILLING + sorting)):
-                writer.write(held)
-                held.clear()
+                writer.write(held, lambda more: context.gauge.fits(more + SPILLING))
                 size = 0
             return context.gauge.fits(needed + SPILLING)
 
@@ -84,7 +83,7 @@ def deal(work: DealWork, context: Context) -> None:
         writer.finish()
         reader.finish()
     disk.write_json(
-        note, {"chunks": [[*source.identity, chunk] for source, chunk in work.chunks], "wanted": work.wanted}
+        note, {"chunks": [[*source.identity, chunk] for source, chunk in work.chunks], "wanted": work.wanted, "cached_on": work.cached_on}
     )
 
 
@@ -157,7 +156,7 @@ class _Reader:
             numbers, places = np.unique(routes.rows, return_inverse=True)
             if len(numbers) < len(table):
                 kept = pa.schema([self._layout.inputs.field(name) for name in self._inputs.names])
-                table = Picker(table, kept).take(numbers) if len(kept) else table[: len(numbers)]
+                table = (Ordered(table.columns, numbers, kept, formats.no_room).table(0, len(numbers), self._inputs) if len(kept) else table[: len(numbers)])
                 routes = Routes(places.astype(np.uint32), routes.shards, routes.slots)
         table = rows.with_added(table, self._layout, source, numbers + portion.start)
         return [Block(conform(table, self._output), routes.by_shard())]
@@ -169,9 +168,9 @@ class _Reader:
 def _write(shard: Shard, holding: Holding, layout: Layout, encoding: Encoding, context: Context) -> None:
     fixed = encoding.row_group_rows
     group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else memory.ROW_GROUP
-    working = memory.ORDER_BYTES * shard.rows + memory.writer_needs(group, context.threads)
-    if holding.room_for(shard.index, working):
-        groups = ordering.in_memory(holding, shard, layout.output, fixed)
+    writing = memory.writer_needs(group, context.threads)
+    if holding.room_for(shard.index, memory.ORDER_BYTES * shard.rows + writing):
+        groups = ordering.in_memory(holding, shard, layout.output, fixed, writing // 2)
     else:
         groups = ordering.in_windows(holding, shard, layout.output, fixed, context.threads)
     with disk.replacing(context.workspace.shard(shard.key)) as partial:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from shardmix import memory
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import ShardmixError
-from shardmix.mix.gathering import Part, Picker, join
+from shardmix.formats import no_room
+from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.holding import Holding
 from shardmix.mix.piles import Block, Piled
 from shardmix.mix.route import Routes
@@ -23,7 +24,7 @@ _EMPTY = np.iinfo(np.uint32).max
 @dataclass
 class RowGroups:
     rows: int  # in each but the last
-    picks: Iterator[tuple[Picker, Ints]]
+    runs: Iterator[tuple[Ordered, int, int]]
 
 
 def _assemble(parts: list[Part | Piled], rows: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
@@ -39,6 +40,7 @@ def _assemble(parts: list[Part | Piled], rows: int, schema: pa.Schema) -> tuple[
             filling[part.slots] = own + np.uint32(before)
             arrived, before = arrived + len(own), before + len(part.table)
             yield part.table
+            del part
 
     table = join(tables()) if parts else schema.empty_table()
     if arrived != rows or (filling == _EMPTY).any():
@@ -66,20 +68,19 @@ def _rows_per_group(sizes: Ints) -> int:
     return min(rows, 1 << 20)
 
 
-def _pick(table: pa.Table, order: Ints, rows: int, output: pa.Schema) -> Iterator[tuple[Picker, Ints]]:
-    picker = Picker(table, output)
-    return ((picker, order[start : start + rows]) for start in range(0, len(order), rows))
+def _runs(ordered: Ordered, count: int, rows: int) -> Iterator[tuple[Ordered, int, int]]:
+    return ((ordered, start, min(start + rows, count)) for start in range(0, count, rows))
 
 
-def in_memory(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | None) -> RowGroups:
+def in_memory(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | None, writing: int) -> RowGroups:
+    """`writing` bytes must stay free."""
     table, order = _assemble(holding.release(shard.index), shard.rows, holding.schema)
     if shard.salt is not None:
         order = order[keyed.shuffled(shard.rows, shard.salt)]
-    rows = fixed
-    if rows is None:
-        sizes = row_bytes(table)
-        rows = _rows_per_group(np.broadcast_to(sizes[0], shard.rows) if sizes.strides == (0,) else sizes[order])
-    return RowGroups(rows, _pick(table, order, rows, output))
+    rows, columns = fixed or _rows_per_group(row_bytes(table, order)), table.columns
+    del table
+    ordered = Ordered(columns, order, output, lambda needed: holding.gauge.fits(needed + writing))
+    return RowGroups(rows, _runs(ordered, shard.rows, rows))
 
 
 def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | None, threads: int) -> RowGroups:
@@ -90,7 +91,7 @@ def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | N
         positions[keyed.shuffled(shard.rows, shard.salt)] = positions.copy()
     sizes = np.zeros(shard.rows, np.int64)
     for part in (_loaded(part, holding.schema) for part in parts):
-        sizes[positions[part.slots]] = row_bytes(part.table)[slice(None) if part.rows is None else part.rows]
+        sizes[positions[part.slots]] = row_bytes(part.table, part.rows)
     rows = fixed or _rows_per_group(sizes)
     groups = _group_bytes(sizes, rows) + memory.ORDER_BYTES * rows
     del sizes
@@ -105,8 +106,10 @@ def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | N
         windows.spill([Block(part.table, Routes(own, window, placed - starts[window]).by_shard())])
     holding.spilled += windows.spilled
 
-    def picks() -> Iterator[tuple[Picker, Ints]]:
+    def runs() -> Iterator[tuple[Ordered, int, int]]:
         for window, count in enumerate(np.diff(starts).tolist()):
-            yield from _pick(*_assemble(windows.release(window), count, holding.schema), rows, output)
+            table, order = _assemble(windows.release(window), count, holding.schema)
+            yield from _runs(Ordered(table.columns, order, output, no_room), count, rows)
+            del table
 
-    return RowGroups(rows, picks())
+    return RowGroups(rows, runs())

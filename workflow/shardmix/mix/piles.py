@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import ShardmixError
+from shardmix.formats import Room
+from shardmix.plan.streams import edges_of
 from shardmix.memory import ROW_GROUP
-from shardmix.mix.gathering import Part, Picker, join
+from shardmix.mix.gathering import Part, Ordered, join
 from shardmix.mix.route import Routes
 
 _ENTRY = np.dtype([(name, "<i8") for name in ("shard", "offset", "length")])
@@ -36,21 +38,22 @@ class Piled:
     length: int
 
     def load(self, schema: pa.Schema) -> Part:
-        buffer = np.empty(self.length, np.uint8)
+        buffer = pa.allocate_buffer(self.length)
         if isinstance(self.file, Path):
             with self.file.open("rb", buffering=0) as file:
-                _fill(buffer, file, self.offset)
+                _fill(memoryview(buffer), file, self.offset)
         else:
-            _fill(buffer, self.file, self.offset)
-        batch = pa.ipc.read_record_batch(pa.py_buffer(buffer), schema.append(_SLOT))
-        table = pa.Table.from_batches([batch.remove_column(len(schema))])
+            _fill(memoryview(buffer), self.file, self.offset)
+        batch = pa.ipc.read_record_batch(buffer, schema.append(_SLOT))
+        # In a copy each column owns its memory, and can be freed without the others.
+        table = pa.Table.from_batches([pa.concat_batches([batch.remove_column(len(schema))])])
         return Part(table, None, batch.column(len(schema)).to_numpy().copy())
 
 
-def _fill(buffer: np.ndarray, file: IO[bytes], offset: int) -> None:
+def _fill(buffer: memoryview, file: IO[bytes], offset: int) -> None:
     done = 0
     while done < len(buffer):
-        if not (count := os.preadv(file.fileno(), [buffer[done:].data], offset + done)):
+        if not (count := os.preadv(file.fileno(), [buffer[done:]], offset + done)):
             raise ShardmixError(f"The scratch file {file.name} is cut short. Delete it and run again.")
         done += count
 
@@ -68,16 +71,17 @@ class PileWriter:
     def size(self) -> int:
         return int(self._sink.tell())
 
-    def write(self, blocks: Sequence[Block]) -> list[tuple[int, Piled]]:
-        """Write the routed rows, grouped by shard. Gives each part's shard and place."""
+    def write(self, blocks: list[Block], room: Room) -> list[tuple[int, Piled]]:
+        """Write the routed rows, grouped by shard, and empty `blocks`. Gives each part's shard and place."""
         entries = []
-        for table, routes in _in_shard_order(blocks, self._output):
+        for table, routes in _in_shard_order(blocks, self._output, room):
             batch = table.append_column(_SLOT, pa.array(routes.slots, _SLOT.type)).combine_chunks().to_batches()[0]
             for shard, start, stop in routes.runs():
                 offset = self.size
                 self._writer.write_batch(batch[start:stop])
                 entries.append((shard, offset, self.size - offset))
         self._sink.flush()
+        self.file.flush()
         self._entries.append(np.array(entries, _ENTRY))
         return [(shard, Piled(self.file, offset, length)) for shard, offset, length in entries]
 
@@ -101,21 +105,21 @@ class _KeptOpen:
         """Leave the file open."""
 
 
-def _in_shard_order(blocks: Sequence[Block], output: pa.Schema) -> Iterator[tuple[pa.Table, Routes]]:
-    before, parts = 0, []
-    for block in blocks:
-        parts.append(Routes(block.routes.rows + np.uint32(before), block.routes.shards, block.routes.slots))
-        before += len(block.table)
+def _in_shard_order(blocks: list[Block], output: pa.Schema, room: Room) -> Iterator[tuple[pa.Table, Routes]]:
+    """Empties `blocks`."""
+    starts = edges_of([len(block.table) for block in blocks]).astype(np.uint32)
+    parts = [replace(block.routes, rows=block.routes.rows + start) for block, start in zip(blocks, starts, strict=False)]
     routes = Routes.joined(parts).by_shard()
-    table = join(block.table for block in blocks)
+    table = join(blocks.pop(0).table for _ in parts)
+    del parts
     if table.column(0).num_chunks == 1 and (np.diff(routes.rows) == 1).all():
         yield table.slice(routes.rows[0], len(routes)), routes
         return
-    picker, sizes = Picker(table, output), row_bytes(table)
-    for start, stop in portions(
-        np.broadcast_to(sizes[0], len(routes)) if sizes.strides == (0,) else sizes[routes.rows], ROW_GROUP
-    ):
-        yield picker.take(routes.rows[start:stop]), routes[start:stop]
+    schema, columns, sizes = table.schema, table.columns, row_bytes(table, routes.rows)
+    del table
+    ordered = Ordered(columns, routes.rows, output, room)
+    for start, stop in portions(sizes, ROW_GROUP):
+        yield ordered.table(start, stop, schema), routes[start:stop]
 
 
 def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[tuple[int, int, int]]]:

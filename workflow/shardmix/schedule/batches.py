@@ -109,6 +109,8 @@ class Batches:
         count = self.sizing.batches(2 * todo + FILE_COST * len(chunks), len(chunks))
         if not self.sizing.site.cluster and not self.sizing.nodes:
             count *= 1 + todo // (count * 20_000 * MB)  # a crash costs at most the piles in hand
+        # Piles that are small enough to stay in this machine's page cache never need to reach the disk.
+        cached_on = disk.boot() if not self.sizing.site.cluster and todo < self.sizing.site.memory / 2 else None
         items = _cut_files(sizes, todo / count / 20)
         costs = [2 * sum(map(sizes.__getitem__, item)) + FILE_COST for item in items]
         spans_of: dict[tuple[str, str], list[int]] = {}
@@ -118,9 +120,9 @@ class Batches:
             own = {name: chunks[name] for item in batch for name in items[item]}
             spans = [number for identity, _ in own for number in spans_of[identity]]
             reading = self._reading(sections[0].layout, takes[np.isin(takes["span"], spans)], own)
-            piles.append(folder / f"{disk.digest(list(own), _as_runs(indices))}.arrows")
+            piles.append(folder / f"{disk.digest(list(own), _as_runs(indices), cached_on)}.arrows")
             work = DealWork(
-                reading, [(source, chunk) for (_, chunk), source in own.items()], piles[-1], _as_runs(indices)
+                reading, [(source, chunk) for (_, chunk), source in own.items()], piles[-1], _as_runs(indices), cached_on
             )
             held = 2 * max(map(sizes.__getitem__, own)) + min(len(indices) * MB // 2, todo) + 2 * _WORKING
             self.deal.append(
@@ -166,7 +168,8 @@ def _finished_piles(folder: Path, indices: list[int], chunks: Chunks) -> list[Pa
         own = [((group, name), chunk) for group, name, chunk in contents["chunks"]]
         served = {index for start, stop in contents["wanted"] for index in range(start, stop)}
         pile = note.with_suffix(".arrows")
-        if served.issuperset(indices) and all(name in chunks for name in own) and pile.exists():
+        whole = pile.exists() and contents.get("cached_on") in (None, disk.boot())
+        if whole and served.issuperset(indices) and all(name in chunks for name in own):
             piles.append(pile)
             for name in own:
                 del chunks[name]

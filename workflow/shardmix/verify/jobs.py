@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def _tables(source: Source, names: list[str], start: int, stop: int) -> Iterator
     """Small tables from pyarrow, each with its rows' numbers."""
     stored = source.footer.schema.names
     columns = [name for name in stored if name in names] or stored[:1]
-    for table in formats.reader(source).read(source, columns, start, stop, formats.no_room):
+    for table in chain.from_iterable(formats.reader(source).read(source, columns, start, stop, formats.no_room)):
         for low, high in portions(row_bytes(table), 4 * _AT_ONCE):
             yield np.arange(start + low, start + high), table[low:high]
         start += len(table)

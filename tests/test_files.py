@@ -1,0 +1,117 @@
+"""Finding sources, and sources that are not what they should be."""
+
+import os
+from pathlib import Path
+
+import kit
+import pyarrow as pa
+import pytest
+
+from shardmix.errors import ShardmixError
+
+
+def test_natural_order_braces_and_recursion():
+    for number in (10, 2, 1, 33):
+        kit.write(f"d/deep/er/f{number}.parquet", {"id": [number]})
+    assert kit.run({"a": "d/**/f*.parquet"}, shuffle="none").column() == [1, 2, 10, 33]
+    result = kit.run({"a": "d/deep/er/f{1..10}.parquet"}, shuffle="none")
+    assert result.column() == [1, 2, 10]
+    assert "7 of the files" in result.summary
+
+
+def test_clutter_is_ignored():
+    groups = kit.numbered({"a": [5]})
+    for name in ("_SUCCESS", ".f0.parquet.crc", "f0.parquet.crc", ".hidden.parquet", "_temporary/x.parquet"):
+        Path("data/a", name).parent.mkdir(exist_ok=True)
+        Path("data/a", name).write_text("x")
+    assert len(kit.run(groups).table()) == len(kit.run({"a": "data/a/*"}).table()) == 5
+
+
+def test_zero_rows_add_nothing():
+    groups = kit.numbered({"a": [4, 0], "b": [0]})
+    kit.write("data/a/other.parquet", {"unrelated": pa.array([], pa.string())})
+    result = kit.checked(groups, shards={"count": 2})
+    assert sorted(result.column()) == [0, 1, 2, 3]
+    assert [source["rows"] for source in result.manifest["sources"]] == [4, 0, 0, 0]
+
+
+def test_bad_files_are_named_at_once_or_skipped():
+    groups = kit.numbered({"a": [5]})
+    bad = {
+        "empty": (b"", "is empty"),
+        "cut": (Path("data/a/f0.parquet").read_bytes()[:-9], "is truncated"),
+        "text": (b"a,b\n1,2\n" * 9, "is not a Parquet file"),
+        "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "is a Git LFS pointer"),
+    }
+    for name, (content, _) in bad.items():
+        Path(f"data/a/{name}.parquet").write_bytes(content)
+    os.symlink("nowhere", "data/a/link.parquet")
+    message = kit.refusal(groups)
+    assert all(f"{name}.parquet {reason}" in message for name, (_, reason) in bad.items())
+    assert "link.parquet cannot be opened" in message
+    result = kit.checked(groups, on_bad_file="skip")
+    assert {Path(file["path"]).stem for file in result.manifest["skipped"]} == {*bad, "link"}
+    assert "5 bad file(s) were skipped" in result.summary
+
+
+def test_damaged_pages_are_named():
+    kit.write("a.parquet", {"x": range(50_000)}, compression="zstd", use_dictionary=False)
+    data = bytearray(Path("a.parquet").read_bytes())
+    data[4:400] = b"\xff" * 396
+    Path("a.parquet").write_bytes(data)
+    assert "a.parquet cannot be read" in kit.refusal({"a": "a.parquet"})
+
+
+def test_hive_folders():
+    kit.write("d/code=01001/p.parquet", {"id": [0]})
+    kit.write("d/code=2A001/p.parquet", {"id": [1]})
+    kit.write("d/code=a%2Fb/p.parquet", {"id": [2]})
+    kit.write("d/code=zzz/p.parquet", {"id": [3], "code": ["own"]})
+    assert kit.checked({"a": "d"}, shuffle="none").column("code") == ["2A001", "01001", "a/b", "own"]
+    assert sorted(kit.checked({"a": "d"}, columns=["code"], where="code < '3'").column("code")) == ["01001", "2A001"]
+
+
+@pytest.mark.parametrize("name", ["a b", "it's \"x\"", "$HOME", "run[1]", "{a,b}", "{x}", "é*"])
+def test_odd_paths(name):
+    kit.write(f"{name}/{name}.parquet", {"id": [1, 2]})
+    for pattern in (name, f"{name}/*.parquet", f"{name}/{name}.parquet"):
+        result = kit.checked({name: pattern}, provenance=True)
+        assert result.table().select(["_group", "_file"]).to_pylist()[0] == {"_group": name, "_file": f"{name}.parquet"}
+
+
+def test_a_file_matched_twice():
+    kit.numbered({"a": [5]})
+    os.symlink("data/a/f0.parquet", "soft.parquet")
+    os.link("data/a/f0.parquet", "hard.parquet")
+    assert len(kit.run({"a": ["data/a", "data/a/f*.parquet", "soft.parquet", "hard.parquet"]}).table()) == 5
+    assert "in group 'a' and in group 'b'" in kit.refusal({"a": "data/a", "b": "soft.parquet"})
+
+
+def test_equal_names_in_one_group():
+    kit.numbered({"a": [2], "b": [3]})
+    result = kit.checked({"all": ["data/a", "data/b"]}, provenance=True)
+    assert set(result.column("_file")) == {"f0.parquet", "b/f0.parquet"}
+
+
+def test_refusals():
+    groups = kit.numbered({"a": [5]})
+    assert "'data/b/*' in group 'b' matches no" in kit.refusal(groups | {"b": "data/b/*"})
+    assert "too few for 6 shards" in kit.refusal(groups, shards={"count": 6})
+    assert "overlaps" in kit.refusal(groups, output="data/a/out")
+    assert "overlaps" in kit.refusal({"a": "data/**/*.parquet"}, output="data/out")
+    assert not Path("data/out").exists()
+    assert len(kit.run({"a": "data/a/*.parquet"}, output="data/a/out").table()) == 5
+
+
+@pytest.mark.parametrize("rule", ["mix", "publish"])
+def test_a_source_that_changes_during_the_run(rule):
+    groups = kit.numbered({"a": [5, 5]})
+
+    def change(job):
+        if job.kind == rule:
+            kit.numbered({"a": [5]}, start=100)
+
+    with pytest.raises(ShardmixError, match=r"f0\.parquet changed during the run"):
+        kit.run(groups, before=change)
+    assert not Path("out/current").exists()
+    assert sorted(kit.checked(groups).column()) == [*range(5, 10), *range(100, 105)]
