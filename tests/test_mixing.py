@@ -108,8 +108,8 @@ def test_bytes_do_not_depend_on_execution(shuffle, extra, monkeypatch):
 
 def test_row_order_is_pinned():
     groups = kit.numbered({"a": [1500, 900], "b": [700]})
-    assert kit.run(groups, shards={"count": 3}).column()[:6] == [0]
-    assert kit.run(groups, shards={"count": 3}, shuffle="global").column()[:6] == [0]
+    assert kit.run(groups, shards={"count": 3}).column()[:6] == [2019, 1870, 1506, 1982, 2238, 1991]
+    assert kit.run(groups, shards={"count": 3}, shuffle="global").column()[:6] == [44, 1224, 1160, 2041, 1893, 1481]
 
 
 def chi_square_sigmas(first, second):

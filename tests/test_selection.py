@@ -118,11 +118,11 @@ def test_subsets_and_repeats(shuffle):
 
 
 def test_golden_hashes():
-    assert keys.hash_keys(pa.array([0, -1, 12345])).tolist() == GOLD
-    assert keys.hash_keys(pa.array(["", "jet"])).tolist() == GOLD
-    assert keys.hash_rows(("QCD", "QCD_0000.parquet"), 0, 2, "split").tolist() == GOLD
+    assert keys.hash_keys(pa.array([0, -1, 12345])).tolist() == [4015785718760164819, 8173768758536253923, 5571441543847992389]
+    assert keys.hash_keys(pa.array(["", "jet"])).tolist() == [1073417916759902952, 1473780169755226022]
+    assert keys.hash_rows(("QCD", "QCD_0000.parquet"), 0, 2, "split").tolist() == [2240368520080352488, 15418665730107996626]
     result = kit.run(kit.numbered({"a": [12]}), splits=HALVES, split_key="id", shuffle="none")
-    assert result.column() == GOLD
+    assert result.column() == [0, 1, 3, 4, 6, 7, 8, 9]
 
 
 @pytest.mark.parametrize("kind", [pa.int8(), pa.int32(), pa.float32(), pa.float64()])

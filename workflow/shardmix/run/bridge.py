@@ -57,12 +57,15 @@ class Bridge:
             return []
         number = 0
         while stage := self._guarded(lambda: self._open().stage(number)):  # noqa: B023
-            if stage.last:
+            if stage.last and not self._in_module:
                 receipts = self._open().receipts
                 return receipts(number, "publish") or receipts(number)
             checkpoint.get(run=self._run, stage=number)
             number += 1
-        return []
+        # Rules that follow the module get the manifest, so they run again exactly when the version changes.
+        workspace = self._open().task.workspace
+        version = workspace.current_version() if self._in_module else None
+        return [str(workspace.versions / version / "manifest.json")] if version else []
 
     def stage_receipts(self, wildcards: Any) -> list[str]:
         return self._open().receipts(int(wildcards.stage))

@@ -1,0 +1,108 @@
+"""The benchmarks: `run.py [--repeats N] [CASE ...]`. docs/performance.md has the method and the figures."""
+
+import argparse
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+import datasets_on_disk as data
+from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
+
+MODES = ("ranges", "global")
+
+
+def _floor_and_modes(source: Path, shards: int, row_group_rows: int = 3000) -> dict[str, object]:
+    modes = {f"shardmix, `{mode}`": partial(shardmix, source, shards, shuffle=mode) for mode in MODES}
+    return {"Copy floor": partial(peer, "floor", source, shards, row_group_rows), **modes}
+
+
+def standard(repeats: int) -> None:
+    source = data.standard()
+    peers = {"polars, all in memory": "polars", "DuckDB": "duckdb", "weaver's way": "weaver", "Daft": "daft"}
+    ways = _floor_and_modes(source, 14) | {name: partial(peer, method, source, 14) for name, method in peers.items()}
+    compare("Standard set", ways, repeats)
+
+
+def larger(repeats: int) -> None:
+    source = data.copies("larger", {group: 4 * count for group, count in data.GROUPS.items()})
+    compare("Four times the files and shards", _floor_and_modes(source, 56), repeats)
+
+
+def scaling(repeats: int) -> None:
+    sets = {3 * n: data.copies(f"scale{n}", dict.fromkeys(data.GROUPS, n)) for n in (1, 10)}
+    for mode in MODES:
+        ways = {f"{count} files": partial(shardmix, source, count, shuffle=mode) for count, source in sets.items()}
+        compare(f"Ten times the data, `{mode}`", ways, repeats)
+
+
+def decoding(_: int) -> None:
+    runs = {(mode, count): shardmix(data.standard(), count, shuffle=mode) for mode in MODES for count in (14, 140)}
+    decoded = {name: sum(job.get("decoded", 0) for job in run.jobs) for name, run in runs.items()}
+    from shardmix.formats.parquet import describe
+    from shardmix.model import Source
+
+    needed = sum(sum(describe(Source("", "", str(path), 0, 0, "")).memory) for path in data.standard().glob("*.parquet"))
+    rows: list[list[object]] = [[*name, f"{decoded[name] / needed:.2f}", f"{run.seconds:.1f}"] for name, run in runs.items()]
+    table("Bytes decoded over bytes needed", ["Shuffle", "Shards", "Ratio", "Seconds"], rows)
+
+
+def options(repeats: int) -> None:
+    job = partial(shardmix, data.standard(), 14)
+    splits = {"train": {"fraction": 0.9}, "val": {"fraction": 0.1, "shards": {"count": 2}}}
+    ways = {
+        "Standard job": job,
+        "Only `part_*` and `jet_*`": partial(job, columns=["part_*", "jet_*"]),
+        "Selection and hashed split": partial(job, where="jet_pt > 200 AND jet_sdmass < 500", splits=splits),
+    }
+    compare("Options", ways, repeats)
+
+
+def shapes(repeats: int) -> None:
+    compare("Narrow: 50M rows of 8 scalars", _floor_and_modes(data.narrow(), 20, 400_000), repeats)
+    compare("Text", _floor_and_modes(data.text(), 14, 8000), repeats)
+    compare("5,000 small files", _floor_and_modes(data.small_files(), 10, 400_000), repeats)
+
+
+def memory(_: int) -> None:
+    rows: list[list[object]] = []
+    for name, source, shards in (("5 GB in one row group", data.one_row_group(), 28), ("Dictionary strings", data.dictionary(), 2)):
+        for mode in MODES:
+            run = shardmix(source, shards, shuffle=mode)
+            rows.append([name, mode, f"{run.seconds:.0f}", gb(run.job_peak)])
+    table("Hard cases under `memory: 1GB`", ["Input", "Shuffle", "Seconds", "Largest job"], rows)
+
+
+def deep(_: int) -> None:
+    shardmix(data.standard(), 14)
+    compare("`verify --deep`", {"Standard job": partial(timed, BIN / "shardmix", "verify", OUTPUT, "--deep")}, 1)
+
+
+def planning(repeats: int) -> None:
+    ways = {"Planner alone, 100,000 files into 100,000 shards": partial(timed, sys.executable, HERE / "planner.py")}
+    for scale in (1, 10):
+        source = data.tiny_jets(f"tiny{scale}", {"Res34P": 1290 * scale, "Res2P": 300 * scale, "QCD": 420 * scale}, 4)
+
+        def dry_run(source: Path = source, shards: int = 2000 * scale) -> object:
+            shutil.rmtree(OUTPUT, ignore_errors=True)
+            config = write_config(source, shards={"count": shards}, execution={"nodes": 1000})
+            return timed(BIN / "shardmix", "run", config, "--profile", "cluster", "--dry-run")
+
+        ways[f"Cluster dry run, {2010 * scale:,} files, {2000 * scale:,} shards, 1,000 jobs"] = dry_run
+    runs = medians(ways, repeats)
+    shardmix(DATA / "tiny1", 2000)
+    runs |= medians({"Run with nothing changed, 2,010 files": partial(shardmix, DATA / "tiny1", 2000, False)}, repeats)
+    table("Planning", ["Case", "Seconds", "Memory"], [[name, f"{r.seconds:.1f}", gb(r.tree)] for name, r in runs.items()])
+
+
+CASES = {case.__name__: case for case in (standard, larger, scaling, decoding, options, shapes, memory, deep, planning)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"`all`, or some of: {', '.join(CASES)}")
+    arguments = parser.parse_args()
+    DATA.mkdir(parents=True, exist_ok=True)
+    for name in CASES if arguments.cases == ["all"] else arguments.cases or ["standard"]:
+        CASES[name](arguments.repeats)
+    shutil.rmtree(OUTPUT, ignore_errors=True)
