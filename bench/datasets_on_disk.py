@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import DATA
 
+from measure import DATA
 from shardmix import demo
 
 GROUPS = {"Res34P": 9, "Res2P": 2, "QCD": 3}
@@ -48,11 +48,15 @@ def _scalars(index: int, rows: int) -> pa.Table:
 
 
 def narrow() -> Path:
-    return _made("narrow", {"a": 7, "b": 3}, lambda _, n, path: pq.write_table(_scalars(n, 5_000_000), path, compression="zstd"))
+    return _made(
+        "narrow", {"a": 7, "b": 3}, lambda _, n, path: pq.write_table(_scalars(n, 5_000_000), path, compression="zstd")
+    )
 
 
 def small_files() -> Path:
-    return _made("small", {"a": 4000, "b": 1000}, lambda _, n, path: pq.write_table(_scalars(n, 2000), path, compression="zstd"))
+    return _made(
+        "small", {"a": 4000, "b": 1000}, lambda _, n, path: pq.write_table(_scalars(n, 2000), path, compression="zstd")
+    )
 
 
 def text() -> Path:

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -94,7 +93,12 @@ def medians(ways: dict[str, Any], repeats: int) -> dict[str, Run]:
             runs[name].append(way())
             print(f"  {name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr, flush=True)
     return {
-        name: Run(statistics.median(r.seconds for r in own), max(r.tree for r in own), [j for r in own for j in r.jobs], own[0].rows)
+        name: Run(
+            statistics.median(r.seconds for r in own),
+            max(r.tree for r in own),
+            [j for r in own for j in r.jobs],
+            own[0].rows,
+        )
         for name, own in runs.items()
     }
 
@@ -114,7 +118,8 @@ def compare(title: str, ways: dict[str, Any], repeats: int) -> dict[str, Run]:
     runs = medians(ways, repeats)
     base = next(iter(runs.values())).seconds
     rows: list[list[object]] = [
-        [name, f"{run.seconds:.1f}", f"{run.seconds / base:.2f}", gb(run.tree), gb(run.job_peak)] for name, run in runs.items()
+        [name, f"{run.seconds:.1f}", f"{run.seconds / base:.2f}", gb(run.tree), gb(run.job_peak)]
+        for name, run in runs.items()
     ]
     table(f"{title} (median of {repeats})", ["Method", "Seconds", "Ratio", "All processes", "Largest job"], rows)
     return runs

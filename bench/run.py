@@ -42,8 +42,12 @@ def decoding(_: int) -> None:
     from shardmix.formats.parquet import describe
     from shardmix.model import Source
 
-    needed = sum(sum(describe(Source("", "", str(path), 0, 0, "")).memory) for path in data.standard().glob("*.parquet"))
-    rows: list[list[object]] = [[*name, f"{decoded[name] / needed:.2f}", f"{run.seconds:.1f}"] for name, run in runs.items()]
+    needed = sum(
+        sum(describe(Source("", "", str(path), 0, 0, "")).memory) for path in data.standard().glob("*.parquet")
+    )
+    rows: list[list[object]] = [
+        [*name, f"{decoded[name] / needed:.2f}", f"{run.seconds:.1f}"] for name, run in runs.items()
+    ]
     table("Bytes decoded over bytes needed", ["Shuffle", "Shards", "Ratio", "Seconds"], rows)
 
 
@@ -66,7 +70,10 @@ def shapes(repeats: int) -> None:
 
 def memory(_: int) -> None:
     rows: list[list[object]] = []
-    for name, source, shards in (("5 GB in one row group", data.one_row_group(), 28), ("Dictionary strings", data.dictionary(), 2)):
+    for name, source, shards in (
+        ("5 GB in one row group", data.one_row_group(), 28),
+        ("Dictionary strings", data.dictionary(), 2),
+    ):
         for mode in MODES:
             run = shardmix(source, shards, shuffle=mode)
             rows.append([name, mode, f"{run.seconds:.0f}", gb(run.job_peak)])
@@ -92,7 +99,9 @@ def planning(repeats: int) -> None:
     runs = medians(ways, repeats)
     shardmix(DATA / "tiny1", 2000)
     runs |= medians({"Run with nothing changed, 2,010 files": partial(shardmix, DATA / "tiny1", 2000, False)}, repeats)
-    table("Planning", ["Case", "Seconds", "Memory"], [[name, f"{r.seconds:.1f}", gb(r.tree)] for name, r in runs.items()])
+    table(
+        "Planning", ["Case", "Seconds", "Memory"], [[name, f"{r.seconds:.1f}", gb(r.tree)] for name, r in runs.items()]
+    )
 
 
 CASES = {case.__name__: case for case in (standard, larger, scaling, decoding, options, shapes, memory, deep, planning)}

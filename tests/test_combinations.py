@@ -6,10 +6,10 @@ from collections import Counter
 from fractions import Fraction
 from itertools import groupby
 
-import kit
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+import kit
 from shardmix.errors import InputError
 
 SPLITS = {
@@ -29,7 +29,9 @@ def make_sources(sizes):
         for index, length in enumerate(files):
             ids = range(len(rows), len(rows) + length)
             own = [{"id": i, "g": group, "e": i // 3, "s": i * i % 5, "l": [i] * (i % 3)} for i in ids]
-            kit.write(f"{group}/{index}.parquet", {name: [row[name] for row in own] for name in own[0]}, row_group_size=9)
+            kit.write(
+                f"{group}/{index}.parquet", {name: [row[name] for row in own] for name in own[0]}, row_group_size=9
+            )
             rows += [row | {"position": Fraction(n + 1, length)} for n, row in enumerate(own)]
     return rows
 
@@ -39,7 +41,10 @@ def cases(draw):
     names = "abc"[: draw(st.integers(1, 3))]
     sizes = {name: draw(st.lists(st.integers(8, 50), min_size=1, max_size=3)) for name in names}
     weights = {name: draw(st.integers(1, 4)) for name in names} if draw(st.booleans()) else {}
-    settings = {"shuffle": draw(st.sampled_from(["ranges", "global", "none"])), "shards": {"count": draw(st.integers(1, 5))}}
+    settings = {
+        "shuffle": draw(st.sampled_from(["ranges", "global", "none"])),
+        "shards": {"count": draw(st.integers(1, 5))},
+    }
     options = {
         "where": "s <> 1",
         "derive": {"twice": "2 * id"},
@@ -79,14 +84,20 @@ def test_against_the_oracle(case):
             share = len(offered) / sum(len(offers[other]) for other in mixed)
             total = settings["total_rows"] * share if "total_rows" in settings and name in mixed else None
             shards = [shard.to_pylist() for shard in result.shards(name)]
-            check_counts(shards, offered, weights if name in mixed else {}, total, 3 if "keep_together" in settings else 1)
-            check_shards(shards, rows, settings, stratified="stratify" in settings and not (splits and "shuffle" in splits[name]))
+            check_counts(
+                shards, offered, weights if name in mixed else {}, total, 3 if "keep_together" in settings else 1
+            )
+            check_shards(
+                shards, rows, settings, stratified="stratify" in settings and not (splits and "shuffle" in splits[name])
+            )
 
 
 def check_counts(shards, offered, weights, total, grain):
     times, supply = Counter(row["id"] for shard in shards for row in shard), Counter(row["g"] for row in offered)
     assert times.keys() <= {row["id"] for row in offered}
-    shares = {group: Fraction(weight, sum((weights or supply).values())) for group, weight in (weights or supply).items()}
+    shares = {
+        group: Fraction(weight, sum((weights or supply).values())) for group, weight in (weights or supply).items()
+    }
     wanted = int(min(supply[group] / share for group, share in shares.items())) if total is None else total
     for group, share in shares.items():
         own = [times[row["id"]] for row in offered if row["g"] == group]
@@ -101,10 +112,16 @@ def check_shards(shards, rows, settings, stratified):
         assert row.get("twice", 2 * row["id"]) == 2 * row["id"]
     if "keep_together" in settings:
         for (group, entity), run in (pair for shard in shards for pair in groupby(shard, lambda r: (r["g"], r["e"]))):
-            whole = [r["id"] for r in rows if (r["g"], r["e"]) == (group, entity) and ("where" not in settings or r["s"] != 1)]
+            whole = [
+                r["id"]
+                for r in rows
+                if (r["g"], r["e"]) == (group, entity) and ("where" not in settings or r["s"] != 1)
+            ]
             ids = [row["id"] for row in run]
             assert ids == whole * (len(ids) // len(whole))
         return
     for label in [lambda row: 0, lambda row: row["g"], *([lambda row: row["s"]] if stratified else [])]:
         counts = [Counter(map(label, shard)) for shard in shards]
-        assert all(abs(own[value] - n / len(shards)) < 1 for value, n in sum(counts, Counter()).items() for own in counts)
+        assert all(
+            abs(own[value] - n / len(shards)) < 1 for value, n in sum(counts, Counter()).items() for own in counts
+        )

@@ -7,8 +7,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import kit
 import pytest
+
+import kit
 from kit import command, config_file, snakemake
 
 

@@ -3,10 +3,10 @@ from fractions import Fraction
 from pathlib import Path
 
 import jsonschema
-import kit
 import pytest
 import yaml
 
+import kit
 from shardmix.config import loading, reference
 from shardmix.errors import InputError
 
@@ -16,12 +16,16 @@ def load(text, base="groups: {a: data}\noutput: out\n"):
     return loading.validate(loading.read_yaml(Path("c.yaml")))
 
 
-@pytest.mark.parametrize(("text", "rows"), [("1e6", 10**6), ("1_000_000", 10**6), ('"1000"', 1000), ("010", 10), ("2.5e3", 2500)])
+@pytest.mark.parametrize(
+    ("text", "rows"), [("1e6", 10**6), ("1_000_000", 10**6), ('"1000"', 1000), ("010", 10), ("2.5e3", 2500)]
+)
 def test_counts(text, rows):
     assert load(f"shards: {{rows: {text}}}").shards.rows == rows
 
 
-@pytest.mark.parametrize(("text", "size"), [("512MB", 512 * 10**6), ("512 MiB", 2**29), ("0.5gb", 5 * 10**8), ("1e9", 10**9)])
+@pytest.mark.parametrize(
+    ("text", "size"), [("512MB", 512 * 10**6), ("512 MiB", 2**29), ("0.5gb", 5 * 10**8), ("1e9", 10**9)]
+)
 def test_sizes(text, size):
     assert load(f"shards: {{size: {text}}}").shards.size == size
 
@@ -37,7 +41,12 @@ def test_a_dumped_config_loads_as_itself():
 
 
 def test_names_that_yaml_would_convert():
-    assert list(load("", "output: out\ngroups: {no: a, on: b, 2018: c, null: d}").groups) == ["no", "on", "2018", "null"]
+    assert list(load("", "output: out\ngroups: {no: a, on: b, 2018: c, null: d}").groups) == [
+        "no",
+        "on",
+        "2018",
+        "null",
+    ]
 
 
 def test_anchors_and_merges():

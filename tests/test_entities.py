@@ -2,9 +2,10 @@
 
 from itertools import groupby
 
-import kit
 import numpy as np
 import pytest
+
+import kit
 
 TOGETHER = {"keep_together": "q"}
 
@@ -17,7 +18,10 @@ def queries(keys, cuts=(), folder="d", first=0):
 
 
 def entities(result, split="train"):
-    return [[[row["id"] for row in run] for _, run in groupby(shard.to_pylist(), lambda row: row["q"])] for shard in result.shards(split)]
+    return [
+        [[row["id"] for row in run] for _, run in groupby(shard.to_pylist(), lambda row: row["q"])]
+        for shard in result.shards(split)
+    ]
 
 
 @pytest.mark.parametrize("shuffle", ["ranges", "global", "none"])
@@ -42,7 +46,10 @@ def test_scattered_entities_need_global():
 @pytest.mark.parametrize(("cuts", "sizes"), [("rows", [4, 6]), ("catboost", [9, 1]), ("catboost_old", [9, 1])])
 def test_cuts(cuts, sizes):
     groups = queries([0] * 4 + [1] * 5 + [2])
-    assert list(map(len, kit.checked(groups, cuts=cuts, shuffle="none", shards={"count": 2}, **TOGETHER).shards())) == sizes
+    assert (
+        list(map(len, kit.checked(groups, cuts=cuts, shuffle="none", shards={"count": 2}, **TOGETHER).shards()))
+        == sizes
+    )
 
 
 def test_refusals():
@@ -51,7 +58,9 @@ def test_refusals():
     assert "too few entities" in kit.refusal(groups, shards={"count": 3}, **TOGETHER)
     assert "divides the entity q = 1" in kit.refusal(groups, load_range=[0, 0.7], **TOGETHER)
     assert "divides the entity q = 1" in kit.refusal(groups, splits={"train": {"files": "f0*"}}, **TOGETHER)
-    assert "q = 1" in kit.refusal(groups, splits={"train": {"where": "id < 2"}, "val": {"where": "id >= 2"}}, **TOGETHER)
+    assert "q = 1" in kit.refusal(
+        groups, splits={"train": {"where": "id < 2"}, "val": {"where": "id >= 2"}}, **TOGETHER
+    )
     assert "null or NaN in row 1" in kit.refusal(queries([0, None], folder="n"), **TOGETHER)
 
 

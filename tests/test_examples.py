@@ -4,9 +4,9 @@ from collections import Counter
 from itertools import groupby
 from pathlib import Path
 
-import kit
 import numpy as np
 
+import kit
 from shardmix import demo
 from shardmix.config import loading
 
@@ -33,7 +33,10 @@ def test_jetclass2():
 def test_text_mixture():
     for name, rows in (("web", 200_000), ("code", 30_000), ("books", 4000)):
         columns = {"id": [f"doc{n}" for n in range(rows)], "text": [f"{name} " * (n % 20) for n in range(rows)]}
-        kit.write(Path("corpora", name, "0.parquet"), columns | ({"quality": np.arange(rows) % 7 / 7} if name == "web" else {}))
+        kit.write(
+            Path("corpora", name, "0.parquet"),
+            columns | ({"quality": np.arange(rows) % 7 / 7} if name == "web" else {}),
+        )
     result = run_example("text_mixture")
     assert [Counter(names) for names in result.by_shard("_group")] == [{"web": 7000, "code": 2000, "books": 1000}] * 10
     assert not set(result.column("id")) & set(result.column("id", "val"))
@@ -42,7 +45,10 @@ def test_text_mixture():
 def test_ranking():
     rng = np.random.default_rng(0)
     for index in range(3):
-        kit.write(f"ranking/clicks_{index}.parquet", {"query_id": rng.integers(0, 300, 1000), "label": rng.integers(0, 5, 1000)})
+        kit.write(
+            f"ranking/clicks_{index}.parquet",
+            {"query_id": rng.integers(0, 300, 1000), "label": rng.integers(0, 5, 1000)},
+        )
     result = run_example("ranking")
     shards = [ids for split in ("train", "val", "test") for ids in result.by_shard("query_id", split)]
     assert sorted(key for ids in shards for key, _ in groupby(ids)) == list(range(300))

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-import kit
 import pyarrow as pa
 import pytest
 
+import kit
 from shardmix.errors import ShardmixError
 
 
@@ -71,7 +71,7 @@ def test_hive_folders():
     assert sorted(kit.checked({"a": "d"}, columns=["code"], where="code < '3'").column("code")) == ["01001", "2A001"]
 
 
-@pytest.mark.parametrize("name", ["a b", "it's \"x\"", "$HOME", "run[1]", "{a,b}", "{x}", "é*"])
+@pytest.mark.parametrize("name", ["a b", 'it\'s "x"', "$HOME", "run[1]", "{a,b}", "{x}", "é*"])
 def test_odd_paths(name):
     kit.write(f"{name}/{name}.parquet", {"id": [1, 2]})
     for pattern in (name, f"{name}/*.parquet", f"{name}/{name}.parquet"):

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-import kit
 import numpy as np
 import pyarrow as pa
 import pytest
 
+import kit
 from shardmix import memory
 from shardmix.schedule.site import Site, Sizing
 
@@ -32,7 +32,9 @@ def test_one_row_group_larger_than_the_memory_with_uneven_rows(shuffle):
 
 
 def test_strings_that_are_far_larger_than_their_footer_says():
-    text = pa.DictionaryArray.from_arrays(pa.array(np.arange(50_000, dtype=np.int32) % 9), [str(n) * 10_000 for n in range(9)])
+    text = pa.DictionaryArray.from_arrays(
+        pa.array(np.arange(50_000, dtype=np.int32) % 9), [str(n) * 10_000 for n in range(9)]
+    )
     kit.write("a.parquet", {"id": range(50_000), "text": text}, store_schema=False)
     assert Path("a.parquet").stat().st_size < 10**6
     assert bounded({"a": "a.parquet"}) > LIMIT
@@ -40,8 +42,15 @@ def test_strings_that_are_far_larger_than_their_footer_says():
 
 
 def test_a_row_that_cannot_fit_stops_the_job_with_advice():
-    kit.write("a.parquet", {"text": pa.DictionaryArray.from_arrays([0], ["x" * 50_000_000])}, store_schema=False, compression="zstd")
-    config = kit.config_file({"a": "a.parquet"}, execution={"memory": LIMIT}, derive={"more": " || ".join(["text"] * 9)})
+    kit.write(
+        "a.parquet",
+        {"text": pa.DictionaryArray.from_arrays([0], ["x" * 50_000_000])},
+        store_schema=False,
+        compression="zstd",
+    )
+    config = kit.config_file(
+        {"a": "a.parquet"}, execution={"memory": LIMIT}, derive={"more": " || ".join(["text"] * 9)}
+    )
     assert "stopped short of its memory limit" in kit.command("shardmix", "run", config, code=1).stderr
     assert not Path("out/current").exists()
 

@@ -4,12 +4,12 @@ import hashlib
 from collections import Counter
 from pathlib import Path
 
-import kit
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import kit
 from shardmix import demo, memory
 from shardmix.errors import ShardmixError
 from shardmix.schedule.site import Site
@@ -22,7 +22,9 @@ MODES = ["ranges", "global", "none"]
 def test_exact_and_balanced(shuffle):
     result = kit.checked(kit.numbered(SIZES, row_group_size=50), shuffle=shuffle, shards={"count": 9})
     assert sorted(result.column()) == list(range(517))
-    for entry, names, path in zip(result.manifest["splits"]["train"]["shards"], result.by_shard("g"), result.files(), strict=True):
+    for entry, names, path in zip(
+        result.manifest["splits"]["train"]["shards"], result.by_shard("g"), result.files(), strict=True
+    ):
         assert Counter(entry["groups"]) == Counter(names)
         assert entry["rows"] == len(names) in (57, 58)
         assert all(abs(names.count(group) - sum(sizes) / 9) < 1 for group, sizes in SIZES.items())
@@ -37,7 +39,9 @@ def test_the_ranges_of_the_plan_are_the_rows_of_the_shards(cuts):
     groups = kit.numbered({"a": [130, 70, 260], "b": [55, 61]})
     result = kit.checked(groups, shards={"count": 5}, load_range=[0.1, 0.7], cuts=cuts, provenance=True)
     for iteration, shard in zip(result.plan["iterations"], result.shards(), strict=True):
-        planned = [(r["group"], Path(r["path"]).name, n) for r in iteration["ranges"] for n in range(r["start"], r["stop"])]
+        planned = [
+            (r["group"], Path(r["path"]).name, n) for r in iteration["ranges"] for n in range(r["start"], r["stop"])
+        ]
         found = [tuple(row.values()) for row in shard.select(["_group", "_file", "_row"]).to_pylist()]
         assert sorted(found) == sorted(planned)
         assert found != planned
@@ -59,7 +63,8 @@ def test_file_order_and_seed():
 
 
 @pytest.mark.parametrize(
-    ("shards", "count"), [({"rows": 100}, 6), ({"rows": 100, "multiple_of": 4}, 8), ({"count": 3, "multiple_of": 2}, 4), ({}, 1)]
+    ("shards", "count"),
+    [({"rows": 100}, 6), ({"rows": 100, "multiple_of": 4}, 8), ({"count": 3, "multiple_of": 2}, 4), ({}, 1)],
 )
 def test_shard_counts(shards, count):
     assert len(kit.run(kit.numbered(SIZES), shards=shards).files()) == count
@@ -99,7 +104,8 @@ def test_bytes_do_not_depend_on_execution(shuffle, extra, monkeypatch):
         kit.write(f"{'ab'[index % 2]}/{index}.parquet", columns, row_group_size=4000)
     ways = [{}, {"gauge": kit.Cramped()}, {"execution": {"iterations_per_job": 1}}, {"execution": {"nodes": 2}}]
     results = [
-        kit.run({"a": "a", "b": "b"}, output=f"out{n}", shuffle=shuffle, shards={"count": 3}, **way) for n, way in enumerate(ways)
+        kit.run({"a": "a", "b": "b"}, output=f"out{n}", shuffle=shuffle, shards={"count": 3}, **way)
+        for n, way in enumerate(ways)
     ]
     assert pq.read_metadata(results[0].files()[0]).num_row_groups > 1
     assert all(result.contents() == results[0].contents() for result in results)
@@ -146,7 +152,9 @@ def test_independence_of_the_source(shuffle, random, seed):
 def test_drift_is_reported_only_where_it_is():
     rng = np.random.default_rng(0)
     for index in range(3):
-        kit.write(f"d/{index}.parquet", {"pt": np.sort(rng.random(2000)), "eta": rng.standard_cauchy(2000), "one": [1] * 2000})
+        kit.write(
+            f"d/{index}.parquet", {"pt": np.sort(rng.random(2000)), "eta": rng.standard_cauchy(2000), "one": [1] * 2000}
+        )
     assert "beyond chance in pt. " in kit.run({"a": "d"}, shards={"count": 9}).summary
     assert "Warning" not in kit.run({"a": "d"}, shards={"count": 9}, columns=["eta", "one"]).summary
     assert "Warning" not in kit.run({"a": "d"}, shards={"count": 9}, shuffle="global").summary
@@ -201,7 +209,9 @@ def test_jobs():
 def test_nodes_are_packed_by_cost(shuffle):
     for index, rows in enumerate(np.geomspace(1000, 1_000_000, 12).astype(int)):
         kit.write(f"d/{index}.parquet", {name: np.zeros(rows) for name in "abcdefghijklmnop"}, row_group_size=50_000)
-    task = kit.pipeline({"a": "d"}, Site(cluster=True), True, shuffle=shuffle, shards={"count": 90}, execution={"nodes": 4})
+    task = kit.pipeline(
+        {"a": "d"}, Site(cluster=True), True, shuffle=shuffle, shards={"count": 90}, execution={"nodes": 4}
+    )
     assert not list(task.stages())
     for jobs in [task.batches.mix] if shuffle == "ranges" else [task.batches.deal, task.batches.gather]:
         costs = [job.cost for job in jobs]

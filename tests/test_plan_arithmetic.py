@@ -100,7 +100,9 @@ def test_weaver_jetclass_as_one_worker_sees_it():
         assert tuple([part[1:] for part in shard if part[0] == name] for name in ("Res34P", "Res2P", "QCD")) == row
 
 
-@given(st.lists(st.integers(1, 99), min_size=1, max_size=7), st.integers(1, 12), st.fractions(0, 0.5), st.fractions(0.5, 1))
+@given(
+    st.lists(st.integers(1, 99), min_size=1, max_size=7), st.integers(1, 12), st.fractions(0, 0.5), st.fractions(0.5, 1)
+)
 def test_weaver_equals_its_formula(files, parts, low, high):
     def taken(d, index, rows):
         fraction = min(max(Fraction(len(files) * d, parts) - index, 0), 1)

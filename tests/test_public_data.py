@@ -4,11 +4,12 @@ import importlib.util
 from pathlib import Path
 
 import awkward as ak
-import kit
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import kit
 
 
 def through(name):

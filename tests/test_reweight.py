@@ -1,8 +1,9 @@
 """`reweight`, judged by the histograms of the output."""
 
-import kit
 import numpy as np
 import pytest
+
+import kit
 
 BINS = {"pt": [0, 1, 2, 4], "m": [0, 0.5, 1]}
 

@@ -3,11 +3,12 @@
 import json
 from itertools import permutations
 
-import kit
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import kit
 
 
 def mixed(*tables, **settings):
@@ -104,7 +105,10 @@ def test_metadata():
     stale = dict.fromkeys(["pandas", "awkward_array_metadata", "org.apache.spark.sql.parquet.row.metadata"], "{}")
     fields = [pa.field("x", pa.int64(), metadata={"unit": "GeV"}), pa.field("y", pa.int64())]
     tables = [
-        pa.table({"x": [1], "y": [2]}, pa.schema(fields, stale | {"huggingface": json.dumps(features), "by": "us", "run": run}))
+        pa.table(
+            {"x": [1], "y": [2]},
+            pa.schema(fields, stale | {"huggingface": json.dumps(features), "by": "us", "run": run}),
+        )
         for run in "12"
     ]
     schema = mixed(*tables, columns=["x"]).schema

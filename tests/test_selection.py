@@ -3,11 +3,11 @@
 import shutil
 from collections import Counter
 
-import kit
 import numpy as np
 import pyarrow as pa
 import pytest
 
+import kit
 from shardmix.scan import keys, survey
 
 NAN = float("nan")
@@ -69,14 +69,27 @@ def test_derive_and_cut_flow():
     kit.write("b.parquet", {"id": range(10, 14), "t": list("0123")})
     groups = {"a": {"files": "a.parquet", "where": "only_a = 1", "derive": {"label": "1"}}, "b": {"files": "b.parquet"}}
     derive = {"label": "0", "twice": "id * 2", "number": "CAST(t AS INT)", "more": "twice + number"}
-    result = kit.checked(groups, derive=derive, where="twice NOT IN (16, 18, 20)", columns=["id"], exclude_columns=["twice"], shuffle="none")
+    result = kit.checked(
+        groups,
+        derive=derive,
+        where="twice NOT IN (16, 18, 20)",
+        columns=["id"],
+        exclude_columns=["twice"],
+        shuffle="none",
+    )
     assert result.table().to_pydict() == {
         "id": [0, 2, 4, 6, 11, 12, 13],
         "label": [1, 1, 1, 1, 0, 0, 0],
         "number": [0, 2, 4, 6, 1, 2, 3],
         "more": [0, 6, 12, 18, 23, 26, 29],
     }
-    assert result.manifest["cut_flow"]["a"] == {"source": 10, "load_range": 10, "where": 8, "group_where": 4, "splits": 4}
+    assert result.manifest["cut_flow"]["a"] == {
+        "source": 10,
+        "load_range": 10,
+        "where": 8,
+        "group_where": 4,
+        "splits": 4,
+    }
 
 
 def test_scans_are_cached_and_only_run_when_needed():
@@ -93,7 +106,9 @@ def test_scans_are_cached_and_only_run_when_needed():
 def test_a_long_file_is_scanned_in_units(monkeypatch):
     monkeypatch.setattr(survey, "_UNIT_ROWS", 100)
     monkeypatch.setattr("shardmix.formats.parquet_footer.CHUNK_BYTES", 1)
-    result = kit.checked(kit.numbered({"a": [450]}, row_group_size=60), where="id % 3 = 0", shards={"count": 4}, shuffle="none")
+    result = kit.checked(
+        kit.numbered({"a": [450]}, row_group_size=60), where="id % 3 = 0", shards={"count": 4}, shuffle="none"
+    )
     assert sum(len(job.work.units) for job in result.jobs if job.kind == "scan") == 4
     assert result.column() == list(range(0, 450, 3))
 
@@ -118,9 +133,16 @@ def test_subsets_and_repeats(shuffle):
 
 
 def test_golden_hashes():
-    assert keys.hash_keys(pa.array([0, -1, 12345])).tolist() == [4015785718760164819, 8173768758536253923, 5571441543847992389]
+    assert keys.hash_keys(pa.array([0, -1, 12345])).tolist() == [
+        4015785718760164819,
+        8173768758536253923,
+        5571441543847992389,
+    ]
     assert keys.hash_keys(pa.array(["", "jet"])).tolist() == [1073417916759902952, 1473780169755226022]
-    assert keys.hash_rows(("QCD", "QCD_0000.parquet"), 0, 2, "split").tolist() == [2240368520080352488, 15418665730107996626]
+    assert keys.hash_rows(("QCD", "QCD_0000.parquet"), 0, 2, "split").tolist() == [
+        2240368520080352488,
+        15418665730107996626,
+    ]
     result = kit.run(kit.numbered({"a": [12]}), splits=HALVES, split_key="id", shuffle="none")
     assert result.column() == [0, 1, 3, 4, 6, 7, 8, 9]
 
@@ -135,10 +157,16 @@ def test_no_old_row_changes_its_split(key):
     splits = {"train": {"fraction": 0.7}, "val": {"fraction": 0.2}}
     first = kit.checked(kit.numbered({"a": [2000, 2000]}), splits=splits, split_key=key)
     assert abs(len(first.column(split="val")) / 4000 - 0.2) < 0.04
-    assert 4000 - first.manifest["cut_flow"]["a"]["splits"] == 4000 - len(first.column()) - len(first.column(split="val")) > 0
+    assert (
+        4000 - first.manifest["cut_flow"]["a"]["splits"]
+        == 4000 - len(first.column()) - len(first.column(split="val"))
+        > 0
+    )
     kit.numbered({"a": [500]}, start=4000, first_file=2)
     shutil.move("data", "moved")
-    second = kit.run({"a": "moved/a"}, splits=splits | {"test": {"fraction": 0.1}}, split_key=key, seed=7, output="other")
+    second = kit.run(
+        {"a": "moved/a"}, splits=splits | {"test": {"fraction": 0.1}}, split_key=key, seed=7, output="other"
+    )
     for split in splits:
         assert {row for row in second.column(split=split) if row < 4000} == set(first.column(split=split))
 
@@ -189,5 +217,7 @@ def test_stratify_hundreds_of_values_over_groups():
     result = kit.checked({g: f"{g}.parquet" for g in "abc"}, shuffle="global", stratify="label", shards={"count": 13})
     for column in ("label", "g"):
         counts = [Counter(values) for values in result.by_shard(column)]
-        assert all(abs(own[value] - total / 13) < 1 for value, total in sum(counts, Counter()).items() for own in counts)
+        assert all(
+            abs(own[value] - total / 13) < 1 for value, total in sum(counts, Counter()).items() for own in counts
+        )
     assert np.ptp([len(shard) for shard in result.shards()]) <= 1

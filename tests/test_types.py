@@ -4,7 +4,6 @@ import random
 import tempfile
 from decimal import Decimal
 
-import kit
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,13 +12,17 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+import kit
+
 NUMBERS = [getattr(pa, f"{sign}int{bits}")() for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [pa.float16(), pa.float32(), pa.float64()]
 TEXTS = [pa.string(), pa.large_string(), pa.string_view()]
 BYTES = [pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(3)]
 TIMES = [pa.date32(), pa.date64(), pa.time32("s"), pa.time32("ms"), pa.time64("us"), pa.time64("ns")]
 TIMES += [pa.duration(unit) for unit in ("s", "ms", "us", "ns")]
-TIMES += [pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC", "+05:30", "Asia/Tokyo")]
+TIMES += [
+    pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in (None, "UTC", "+05:30", "Asia/Tokyo")
+]
 DECIMALS = [pa.decimal32(5, 2), pa.decimal64(12, 2), pa.decimal128(30, 2), pa.decimal256(60, 2)]
 DICTIONARIES = [pa.dictionary(pa.int8(), pa.string()), pa.dictionary(pa.int32(), pa.binary())]
 LEAVES = [pa.bool_(), *NUMBERS, *FLOATS, *TEXTS, *BYTES, *TIMES, *DECIMALS, *DICTIONARIES]

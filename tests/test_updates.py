@@ -5,10 +5,10 @@ import shutil
 import time
 from pathlib import Path
 
-import kit
 import pyarrow as pa
 import pytest
 
+import kit
 from shardmix import versions
 from shardmix.cli import app, status
 from shardmix.errors import LockedError, ShardmixError
@@ -40,7 +40,9 @@ def test_nothing_changed(groups):
     assert str(first.path) in again.summary
 
 
-@pytest.mark.parametrize("lost", ["train/shard-000001.parquet", "manifest.json", "plan.json", "train", "../../.work", ".."])
+@pytest.mark.parametrize(
+    "lost", ["train/shard-000001.parquet", "manifest.json", "plan.json", "train", "../../.work", ".."]
+)
 def test_what_was_deleted_comes_back(groups, lost):
     first = kit.run(groups, **FOUR)
     contents, path = first.contents(), (first.path / lost).resolve()

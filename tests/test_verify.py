@@ -5,11 +5,11 @@ import json
 import shutil
 from pathlib import Path
 
-import kit
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import kit
 from shardmix import versions
 from shardmix.errors import ShardmixError
 from shardmix.verify import checksums

@@ -21,6 +21,12 @@ rule digest:
         "{params.command:q} {output.receipt:q} {threads} {resources.mem_mb} >{log:q} 2>&1"
 
 
+# Convert text files to Parquet, and check that images decode.
+use rule digest as ingest with:
+    output:
+        receipt=RUN + "/{kind,ingest}/{job}.json",
+
+
 # Label the rows: selected or not, split and stratum.
 use rule digest as scan with:
     output:

@@ -1,7 +1,9 @@
 """Errors that a user can act on. Each is shown without a traceback and has an exit code."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class ShardmixError(Exception):
@@ -24,6 +26,17 @@ class LockedError(ShardmixError):
     """Another run is working on the same output."""
 
     exit_code = 75
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a library that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"This needs {module.partition('.')[0]}, which is not installed. Install the extra: in shardmix's "
+            f"folder, run pip install '.[{extra}]' (that is shardmix[{extra}])."
+        ) from None
 
 
 def listing(items: Iterable[str], most: int = 10) -> str:

@@ -55,6 +55,16 @@ class Source:
     token: str = ""  # stands for the content, and outlives a fingerprint that changed for no reason
     generation: int = 0
     footer: Footer = field(init=False, repr=False)
+    converted: "Source | None" = None  # the Parquet file in which an ingested source's rows are stored
+
+    @property
+    def content(self) -> object:
+        """All that decides its rows."""
+        return self.token if self.format == "parquet" else (self.token, self.format, self.options)
+
+    @property
+    def remote(self) -> bool:
+        return self.path.startswith("s3://")
 
     @property
     def identity(self) -> tuple[str, str]:

@@ -43,6 +43,11 @@ class PackWriter:
         self._arrays.setdefault(name, [Path(file.name).name, file.tell(), 0])[2] += len(values)
         file.write(values.tobytes())
 
+    def attach(self, name: str, path: Path) -> None:
+        """Make a whole file, named by `path`, part of the record that `add` will finish."""
+        disk.sync(path)
+        self._arrays[name] = [path.name, 0, 0]
+
     def add(self, key: str, record: Record) -> None:
         self._records[key] = record | {"arrays": self._arrays}
         self._arrays = {}

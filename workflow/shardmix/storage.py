@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from shardmix import s3
 from shardmix.errors import ShardmixError
 from shardmix.model import Source
 
@@ -15,6 +16,9 @@ class Status(NamedTuple):
 
 
 def status(path: str) -> Status:
+    if path.startswith(s3.SCHEME):
+        size, modified, etag = s3.head(path)
+        return Status(size, modified, f"{size}:etag:{etag}", path)
     info = os.stat(path)
     fingerprint = f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}:{info.st_ino}"
     return Status(info.st_size, info.st_mtime, fingerprint, (info.st_dev, info.st_ino))

@@ -1,6 +1,6 @@
 """Changing an array's type without changing a value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,18 @@ def unnest(array: pa.Array) -> tuple[Ints, pa.Array]:
         return np.append(0, array.value_lengths().fill_null(0).to_numpy().cumsum()), array.flatten()
     offsets = array.offsets.to_numpy()
     return offsets - offsets[0], array.values[offsets[0] : offsets[-1]]
+
+
+def dictionaries(array: pa.Array, path: FieldPath) -> Iterator[tuple[FieldPath, pa.Array]]:
+    """The dictionaries within an array, at any depth."""
+    kind = array.type
+    if is_.is_dictionary(kind):
+        yield path, array.dictionary
+    elif kind.num_fields:
+        inner = array if is_.is_struct(kind) else unnest(array)[1]
+        for index in range(len(types.children(kind))):
+            child = inner if types.is_list(kind) else inner.field(index)
+            yield from dictionaries(child, (*path, types.step(kind, index)))
 
 
 def convert(

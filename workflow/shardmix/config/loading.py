@@ -113,6 +113,6 @@ def _explain(problem: dict[str, Any]) -> str:
     elif problem["type"] in ("model_type", "dict_type"):
         example = "such as {count: 200}" if problem["loc"][-1] == "shards" else "as {key: value}"
         message = f"should hold keys, {example}"
-    elif not isinstance(given, dict):
+    elif not isinstance(given, dict) and "://" not in str(given):  # an address may hold a secret
         message += f", not {'empty' if given is None else repr(given)[:80]}"
     return f"{place}: {message}" if place else message

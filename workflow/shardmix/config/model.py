@@ -2,12 +2,13 @@
 
 import re
 from fractions import Fraction
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from shardmix.config.values import Count, CountOrAuto, Duration, Exact, Interval, Share, Size, Text, Texts, Whole
+from shardmix.config.values import Count, CountOrAuto, Dtype, Duration, Exact, Interval, Share, Size, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 
 MAX_SHARDS = MAX_FILES = 1_000_000
@@ -20,6 +21,10 @@ _LEVELS = {"zstd": (1, 22), "gzip": (0, 9), "brotli": (0, 11)}
 def refuse(condition: object, message: str) -> None:
     if condition:
         raise ValueError(message)
+
+
+def _tab(value: object) -> object:
+    return "\t" if value in ("tab", "\\t") else value
 
 
 class Section(BaseModel):
@@ -37,6 +42,41 @@ class Section(BaseModel):
         return data
 
 
+class Read(Section):
+    separator: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)] | None = None
+    """CSV: the character between values. Found from the file by default."""
+    decimal: Literal[".", ","] | None = None
+    """CSV: the decimal mark."""
+    encoding: Text | None = None
+    """CSV and JSON Lines: by default UTF-8 or UTF-16, and else Windows-1252."""
+    header: bool | None = None
+    """CSV: `false` if the first row is data. The columns are then `column_0`, `column_1` and so on."""
+    skip_rows: Annotated[Whole, Field(ge=0)] | None = None
+    """CSV: the lines above the header."""
+    null_values: list[str] | None = None
+    """CSV: the spellings of null. By default an empty cell, and in a column of numbers also `NA`, `null` and the like."""
+    dtypes: dict[Text, Dtype] | None = None
+    """CSV and JSON Lines: types for some columns, such as `string`, `int32`, `float32`, `date32` or `timestamp[ms]`."""
+    axis: Whole | None = None
+    """npy, npz and HDF5: the axis along which arrays are joined. 0 unless given."""
+    dataset: Texts | None = None
+    """npz and HDF5: the arrays to read, or their folder. All by default."""
+    tree: Text | None = None
+    """ROOT: the tree to read, where a file has several."""
+
+    @model_validator(mode="after")
+    def _known_encoding(self) -> Self:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            refuse(True, f"there is no encoding called '{self.encoding}'")
+        return self
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+
 class Group(Section):
     files: Texts
     """A glob, a folder or a list of them. `**`, `{a,b}`, `{0000..0199}`, `~` and `$VARIABLE` work."""
@@ -48,6 +88,22 @@ class Group(Section):
     """New columns for this group. They override global ones, and every group must end up with the same names."""
     load_range: Interval | None = None
     """Replaces the global `load_range`."""
+    format: Literal["parquet", "arrow", "npy", "npz", "hdf5", "root", "csv", "tsv", "ecsv", "jsonl", "image"] | None = (
+        None
+    )
+    """`parquet`, `arrow`, `npy`, `npz`, `hdf5`, `root`, `csv`, `tsv`, `ecsv`, `jsonl` or `image`. By extension by default."""
+    read: Read = Read.model_construct()
+    """The format's options."""
+
+    @model_validator(mode="after")
+    def _plain_addresses(self) -> Self:
+        for text in self.files:
+            refuse(
+                re.match(r"\w+://([^/]*[@:]|.*\?\w+=)", text),
+                "an address must hold no credentials or options: use the AWS settings",
+            )
+            refuse(re.match(r"(?!s3:)\w+://", text), "files must be on a disk or at s3://")
+        return self
 
 
 class Shards(Section):
@@ -205,6 +261,8 @@ class Config(Section):
     """Evens out the distributions of classes over binned columns."""
     parquet: Parquet = Parquet.model_construct()
     """How shards are encoded."""
+    list_stats: bool = False
+    """Adds the columns that are lists of numbers to `stats.json`. Scalar columns are always there."""
     update: Literal["rebuild", "append"] = "rebuild"
     """`rebuild` mixes all files again when something changes. `append` mixes only new files, into new shards."""
     settle: Duration = "0s"  # type: ignore[assignment]
@@ -239,6 +297,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _groups(self) -> Self:
         refuse(not self.groups, "groups is empty: name at least one, such as groups: {QCD: data/QCD_*.parquet}")
+        refuse("://" in self.output + (self.execution.scratch or ""), "output and scratch must be on a disk")
         bare = [name for name, group in self.groups.items() if not group.weight]
         refuse(self.weighted and bare, f"give a weight to all groups or none. These have none: {', '.join(bare)}")
         appends = self.update == "append" and self.total_rows != "auto"

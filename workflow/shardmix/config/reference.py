@@ -11,6 +11,7 @@ MARKER = "<!-- Generated from the model by `make docs`. -->"
 _SECTIONS: dict[str, type[model.Section]] = {
     "Top level": model.Config,
     "`groups.NAME`": model.Group,
+    "`groups.NAME.read`": model.Read,
     "`shards`": model.Shards,
     "`splits.NAME`": model.Split,
     "`reweight`": model.Reweight,

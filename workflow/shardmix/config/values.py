@@ -82,6 +82,17 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _dtype(alias: str) -> str:
+    import pyarrow as pa
+
+    alias = {"str": "string", "int": "int64", "float": "float64"}.get(alias, alias)
+    try:
+        pa.type_for_alias(alias)
+    except ValueError:
+        raise ValueError("should be a type such as string, bool, int32, float32, date32 or timestamp[ms]") from None
+    return alias
+
+
 _NUMBER = WithJsonSchema({"type": ["number", "string"]})
 
 Exact = Annotated[Fraction, PlainValidator(_exact), PlainSerializer(_plain), _NUMBER]
@@ -97,6 +108,7 @@ Duration = Annotated[
     int, BeforeValidator(lambda v: _with_unit(v, _SECONDS, "a duration such as 30s, 10m, 2h or 1d")), _NUMBER
 ]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Dtype = Annotated[str, AfterValidator(_dtype)]
 Texts = Annotated[
     list[Text],
     Field(min_length=1),

@@ -2,35 +2,83 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from shardmix.model import Footer, Source
+from shardmix.units import MB
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # A reader calls this before it decodes that many bytes at once. On False it must read in small steps.
 Room = Callable[[int], bool]
-EXTENSIONS = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet"}
+CHUNK_BYTES = 16 * MB
+
+
+class Format(NamedTuple):
+    module: str
+    extensions: str
+    options: str = ""  # the keys of `read` that it takes
+    ingested: bool = False
+
+
+_DELIMITED = "separator decimal encoding header skip_rows null_values dtypes"
+FORMATS = {
+    "parquet": Format("parquet", "parquet parq pq"),
+    "arrow": Format("ipc", "arrow arrows feather ipc"),
+    "npy": Format("npy", "npy", "axis"),
+    "npz": Format("npy", "npz", "axis dataset"),
+    "hdf5": Format("hdf5", "h5 hdf5 hdf he5", "axis dataset"),
+    "root": Format("root", "root", "tree"),
+    "csv": Format("delimited", "csv", _DELIMITED, ingested=True),
+    "tsv": Format("delimited", "tsv tab", _DELIMITED, ingested=True),
+    "ecsv": Format("delimited", "ecsv", _DELIMITED, ingested=True),
+    "jsonl": Format("jsonl", "jsonl ndjson", "encoding dtypes", ingested=True),
+    "image": Format("image", "jpg jpeg png gif bmp webp tif tiff ppm", ingested=True),
+}
+_BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions.split()}
 
 
 class Reader(Protocol):
     def describe(self, source: Source) -> Footer:
-        """Look at the file's metadata. Raises `BadFileError`."""
+        """Look at the file's metadata. An ingested format has `Ingester` instead."""
 
-    def read(self, source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> "Iterator[list[pa.Table]]":
+    def read(
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: Room
+    ) -> "Iterator[list[pa.Table]]":
         """Consecutive tables that together are rows [start, stop) of these columns.
 
         Those that were decoded together come in one list, which the caller empties to free them.
         """
 
 
+class Ingester(Protocol):
+    def ingest(self, source: Source, target: Path | None) -> dict[str, Any]:
+        """Go through the whole file, store its rows at `target` if need be, and summarise it as JSON."""
+
+    def settle(self, sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:
+        """Give all sources of this format their footers."""
+
+
 def by_extension(name: str) -> str | None:
-    return EXTENSIONS.get("." + name.lower().rpartition(".")[2])
+    stem, dot, extension = name.lower().rpartition(".")
+    if extension in ("gz", "bz2", "xz", "zst", "zstd"):
+        inner = by_extension(stem)
+        return inner if inner and "encoding" in FORMATS[inner].options else None
+    return _BY_EXTENSION.get(extension) if dot else None
 
 
 def reader(source: Source) -> Reader:
-    return cast(Reader, importlib.import_module(f"{__name__}.{source.format}"))
+    return cast(Reader, importlib.import_module(f"{__name__}.{FORMATS[source.format].module}"))
+
+
+def ingester(source: Source) -> Ingester:
+    return cast(Ingester, reader(source))
+
+
+def needs_ingest(source: Source) -> bool:
+    return FORMATS[source.format].ingested
 
 
 def no_room(_: int) -> bool:

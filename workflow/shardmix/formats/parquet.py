@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -35,17 +34,13 @@ class _File:
     plain: set[str]  # the columns that polars may read
 
 
-@dataclass(frozen=True)
-class _Keyed:
-    source: Source
-
-    def __hash__(self) -> int:
-        return hash(self.source.fingerprint)
+_inspected: dict[tuple[str, str], _File] = {}  # the last file, whose chunks are often read one after another
 
 
-@lru_cache(maxsize=4)
-def _inspect(keyed: _Keyed) -> _File:
-    with open_file(keyed.source) as file:
+def _inspect(source: Source) -> _File:
+    if known := _inspected.get((source.path, source.fingerprint)):
+        return known
+    with open_file(source) as file:
         metadata, schema = file.metadata, file.schema_arrow
     edges = list(accumulate((metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)), initial=0))
     leaves = dict(zip(schema.names, leaf_layout(schema), strict=True))
@@ -53,11 +48,16 @@ def _inspect(keyed: _Keyed) -> _File:
     times = [field.name for field in schema if "timestamp" in str(field.type)]
     int96 = {name for name in times if any(stored.column(leaf[0]).physical_type == "INT96" for leaf in leaves[name])}
     plain = {field.name for field in schema if types.is_plain(field)} - int96
-    return _File(metadata, edges, leaves, int96, plain if metadata.num_rows == edges[-1] else set())
+    usable = metadata.num_rows == edges[-1] and not source.remote
+    _inspected.clear()
+    known = _inspected[source.path, source.fingerprint] = _File(
+        metadata, edges, leaves, int96, plain if usable else set()
+    )
+    return known
 
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
-    file = _inspect(_Keyed(source))
+    file = _inspect(source)
     edges = source.footer.edges
     for chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
         low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])

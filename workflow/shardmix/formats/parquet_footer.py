@@ -1,7 +1,7 @@
 """What a Parquet footer says about rows, sizes and categories."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,24 +9,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types as is_
 
+from shardmix import s3
 from shardmix.arrow import types
-from shardmix.arrow.convert import unnest
+from shardmix.arrow.convert import dictionaries
 from shardmix.arrow.sizes import STRING_OVERHEAD
-from shardmix.errors import BadFileError, first_line
+from shardmix.errors import BadFileError, ShardmixError, first_line
+from shardmix.formats import CHUNK_BYTES
 from shardmix.model import Footer, Source
 from shardmix.units import MB
 
-CHUNK_BYTES = 16 * MB
 _SAMPLED_GROUPS = 8
 _MOST_CATEGORIES = 1 << 16
 
 
 def open_file(source: Source, metadata: Any = None) -> pq.ParquetFile:
     # Spark's INT96 times overflow nanoseconds. Where Arrow wrote the file, they came from nanoseconds.
-    metadata = metadata or pq.read_metadata(source.path)
+    file = s3.open_object(source.path) if source.remote else pa.OSFile(source.path)
+    metadata = metadata or pq.read_metadata(file)
     unit = "ns" if b"ARROW:schema" in (metadata.metadata or {}) else "us"
     return pq.ParquetFile(
-        source.path, metadata=metadata, buffer_size=1 << 18, pre_buffer=False,
+        file, metadata=metadata, buffer_size=MB if source.remote else 1 << 18, pre_buffer=False,
         coerce_int96_timestamp_unit=unit, page_checksum_verification=True,
     )  # fmt: skip
 
@@ -69,6 +71,8 @@ def describe(source: Source) -> Footer:
         with open_file(source) as file:
             return _describe(file)
     except (OSError, pa.ArrowException) as error:
+        if source.remote and isinstance(error, OSError) and "AWS Error" in str(error):
+            raise ShardmixError(f"Cannot read {source.path}: {first_line(error)}") from None
         raise BadFileError(_diagnose(source, error)) from None
 
 
@@ -107,7 +111,7 @@ def _categories(file: pq.ParquetFile, groups: list[int]) -> dict[tuple[str, ...]
     for name in {path[0] for path in found}:
         for group in groups:
             for batch in file.iter_batches(4096, [group], [name], use_threads=False):
-                seen = dict(_dictionaries(batch[name], (name,)))
+                seen = dict(dictionaries(batch[name], (name,)))
                 for path, values in seen.items():
                     if path in found and len(found[path]) <= _MOST_CATEGORIES:
                         found[path].update(dict.fromkeys(values.to_pylist()))
@@ -123,21 +127,9 @@ def _all_dictionary_pages(file: pq.ParquetFile, group: int, name: str) -> bool:
     return all(c.has_dictionary_page and c.total_uncompressed_size < MB // 2 + 2 * c.num_values for c in columns)
 
 
-def _dictionaries(array: pa.Array, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.Array]]:
-    kind = array.type
-    if is_.is_dictionary(kind):
-        yield path, array.dictionary
-    elif kind.num_fields:
-        inner = array if is_.is_struct(kind) else unnest(array)[1]
-        for index in range(len(types.children(kind))):
-            yield from _dictionaries(
-                inner if types.is_list(kind) else inner.field(index), (*path, types.step(kind, index))
-            )
-
-
 def _diagnose(source: Source, error: Exception) -> str:
     try:
-        with open(source.path, "rb") as file:
+        with s3.open_object(source.path) if source.remote else open(source.path, "rb") as file:
             start = file.read(64)
     except OSError as problem:
         return f"cannot be opened: {problem.strerror}"

@@ -20,6 +20,7 @@ from shardmix.storage import SourceChangedError
 
 _FUNCTIONS = {
     "digest": "sources.digests:digest",
+    "ingest": "sources.ingest:ingest",
     "scan": "scan.jobs:scan",
     "keys": "scan.jobs:check_keys",
     "mix": "mix.jobs:mix",
@@ -52,12 +53,12 @@ def full_disk(*folders: Path | None) -> ShardmixError:
 def _configure(threads: int) -> None:
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # Touching fresh pages is a third of the time with the allocators' defaults, so both keep freed ones for reuse.
-    reuse = "muzzy_decay_ms:0,narenas:1,oversize_threshold:0"
-    os.environ["POLARS_THP"], os.environ["_RJEM_MALLOC_CONF"] = "1", f"dirty_decay_ms:1000,{reuse}"
+    # Touching fresh pages is a third of the time with the allocators' defaults. Huge pages make it cheaper, and one
+    # arena lets any thread reuse what another freed. What stays unused goes back, since jobs steer by their size.
+    tuning = "dirty_decay_ms:1000,muzzy_decay_ms:0,narenas:1,lg_extent_max_active_fit:40,thp:always"
+    os.environ["_RJEM_MALLOC_CONF"] = os.environ["JE_ARROW_MALLOC_CONF"] = tuning
     if sys.platform == "linux":  # Arrow's default, mimalloc, often keeps pages when it is asked to give them back
         os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
-        os.environ["JE_ARROW_MALLOC_CONF"] = f"dirty_decay_ms:-1,thp:always,{reuse}"
 
 
 def _fail(stem: Path, error: ShardmixError) -> NoReturn:

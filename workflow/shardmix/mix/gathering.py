@@ -56,7 +56,11 @@ class Ordered:
         for name, field in zip(self._names, output, strict=True):  # polars would read patterns into real names
             column = columns.pop(0)
             shared = types.is_text(column.type) or types.is_bytes(column.type)
-            fits = not shared and not pa.types.is_map(column.type) and room(2 * column.nbytes * max(1, len(order) // len(column)))
+            fits = (
+                not shared
+                and not pa.types.is_map(column.type)
+                and room(2 * column.nbytes * max(1, len(order) // len(column)))
+            )
             if fits and column.num_chunks > 1:
                 column = pa.chunked_array([column.combine_chunks()])
             if not types.is_plain(field):

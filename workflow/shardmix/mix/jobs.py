@@ -83,7 +83,12 @@ def deal(work: DealWork, context: Context) -> None:
         writer.finish()
         reader.finish()
     disk.write_json(
-        note, {"chunks": [[*source.identity, chunk] for source, chunk in work.chunks], "wanted": work.wanted, "cached_on": work.cached_on}
+        note,
+        {
+            "chunks": [[*source.identity, chunk] for source, chunk in work.chunks],
+            "wanted": work.wanted,
+            "cached_on": work.cached_on,
+        },
     )
 
 
@@ -156,7 +161,11 @@ class _Reader:
             numbers, places = np.unique(routes.rows, return_inverse=True)
             if len(numbers) < len(table):
                 kept = pa.schema([self._layout.inputs.field(name) for name in self._inputs.names])
-                table = (Ordered(table.columns, numbers, kept, formats.no_room).table(0, len(numbers), self._inputs) if len(kept) else table[: len(numbers)])
+                table = (
+                    Ordered(table.columns, numbers, kept, formats.no_room).table(0, len(numbers), self._inputs)
+                    if len(kept)
+                    else table[: len(numbers)]
+                )
                 routes = Routes(places.astype(np.uint32), routes.shards, routes.slots)
         table = rows.with_added(table, self._layout, source, numbers + portion.start)
         return [Block(conform(table, self._output), routes.by_shard())]

@@ -12,10 +12,10 @@ import pyarrow as pa
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import ShardmixError
 from shardmix.formats import Room
-from shardmix.plan.streams import edges_of
 from shardmix.memory import ROW_GROUP
-from shardmix.mix.gathering import Part, Ordered, join
+from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.route import Routes
+from shardmix.plan.streams import edges_of
 
 _ENTRY = np.dtype([(name, "<i8") for name in ("shard", "offset", "length")])
 _SLOT = pa.field("slot", pa.uint32())
@@ -108,7 +108,9 @@ class _KeptOpen:
 def _in_shard_order(blocks: list[Block], output: pa.Schema, room: Room) -> Iterator[tuple[pa.Table, Routes]]:
     """Empties `blocks`."""
     starts = edges_of([len(block.table) for block in blocks]).astype(np.uint32)
-    parts = [replace(block.routes, rows=block.routes.rows + start) for block, start in zip(blocks, starts, strict=False)]
+    parts = [
+        replace(block.routes, rows=block.routes.rows + start) for block, start in zip(blocks, starts, strict=False)
+    ]
     routes = Routes.joined(parts).by_shard()
     table = join(blocks.pop(0).table for _ in parts)
     del parts

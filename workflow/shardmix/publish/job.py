@@ -4,19 +4,22 @@ import json
 import os
 import platform
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from shardmix import __version__, disk, packs, storage, versions
 from shardmix.config.shaping import shaping
 from shardmix.errors import ShardmixError
 from shardmix.moments import Moments
-from shardmix.publish import findings, locks, tidy
+from shardmix.publish import locks, tidy
 from shardmix.publish.state import State
+from shardmix.report import card, findings, page
 from shardmix.sources import digests
 from shardmix.specs import Context
 from shardmix.versions import MANIFEST, Json
 from shardmix.workspace import Workspace
+
+_FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Draft:
     manifest: Json
     plan: Json
     recipe: str
-    extras: Json = field(default_factory=dict)  # for the report
+    origins: Json  # for the report
 
 
 def publish(draft: Draft, context: Context) -> None:
@@ -36,10 +39,16 @@ def publish(draft: Draft, context: Context) -> None:
         source["sha256"] = source["sha256"] or checksums.get(source["fingerprint"], {}).get("sha256")
     measured = findings.drifts(manifest, statistics)
     manifest["warnings"] += findings.warnings(manifest, measured)
-    texts = {"plan.json": json.dumps(draft.plan) + "\n"}
     name = _version_id(manifest)
-    manifest = {"version": name, "created": locks.now(), **manifest, "files": [MANIFEST, *texts]}
-    texts[MANIFEST] = json.dumps(manifest, indent=1, allow_nan=False) + "\n"
+    manifest = {"version": name, "created": locks.now(), **manifest, "files": _FILES}
+    receipts = sorted(context.run.glob("*/*.json"), key=lambda path: (path.parent.name, int(path.stem)))
+    texts = {
+        "plan.json": json.dumps(draft.plan) + "\n",
+        "stats.json": json.dumps(card.stats(statistics), indent=1, allow_nan=False) + "\n",
+        "README.md": card.card(manifest, workspace.versions / name),
+        "report.html": page.render(manifest, draft.origins, measured, list(map(disk.read_json, receipts))),
+        MANIFEST: json.dumps(manifest, indent=1, allow_nan=False) + "\n",
+    }
     with locks.exclusive(workspace):
         if not context.run.exists():
             raise ShardmixError("A newer run has taken over this output.")

@@ -1,8 +1,10 @@
 """Comparing the sources of this run with those that are published."""
 
+import re
 import time
 from collections.abc import Sequence
 
+from shardmix.arrow import types
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
 from shardmix.config.shaping import shaping
@@ -95,10 +97,14 @@ def assign_generations(sources: list[Source], previous: Json, ledger: Ledger) ->
     return sorted(sources, key=lambda source: source.generation)
 
 
-def refuse_wider(first: Layout, latest: Layout, new: Sequence[Source]) -> None:
-    then, now = ({field.name: field.remove_metadata() for field in layout.output} for layout in (first, latest))
-    if differing := [name for name in then | now if name not in then or name not in now or then[name] != now[name]]:
+def refuse_wider(previous: Json, layout: Layout, newest: Source) -> None:
+    def spelled(columns: list[Json]) -> dict[str, str]:
+        # Writers disagree about the name of a list's child, which is no part of its type.
+        return {c["name"]: re.sub(r"list<\w+:", "list<", f"{c['type']} {c['nullable']}") for c in columns}
+
+    then, now = spelled(previous["schema"]), spelled(types.describe(layout.output))
+    if differing := [name for name in then | now if then.get(name) != now.get(name)]:
         raise InputError(
-            f"New files, such as {new[-1].path}, would change the schema in {', '.join(differing[:10])}, and update: append "
-            f"keeps the published one. Rewrite the new files with it, {_REBUILD}"
+            f"New files, such as {newest.path}, would change the schema in {', '.join(differing[:10])}, and "
+            f"update: append keeps the published one. Rewrite the new files with it, {_REBUILD}"
         )

@@ -55,6 +55,10 @@ class Bridge:
         """The input of `all`. Asking for a checkpoint that has not run makes Snakemake run it and ask again."""
         if not self._workflow.is_main_process:
             return []
+        if self._workflow.executor_plugin is None and not self._in_module:
+            # Snakemake was asked for a report, a graph or the like, and will run nothing.
+            if "--report" in (argument.partition("=")[0] for argument in sys.argv):
+                return list(self._guarded(self.plots))
         number = 0
         while stage := self._guarded(lambda: self._open().stage(number)):  # noqa: B023
             if stage.last and not self._in_module:
@@ -66,6 +70,18 @@ class Bridge:
         workspace = self._open().task.workspace
         version = workspace.current_version() if self._in_module else None
         return [str(workspace.versions / version / "manifest.json")] if version else []
+
+    def plots(self) -> list[str]:
+        """Write the current version's plots as files of their own."""
+        from shardmix import versions
+        from shardmix.report.page import plots_in
+
+        version = versions.resolve(self._open().task.workspace.output)
+        folder = Path(self.root, "plots", version.manifest["version"])
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in plots_in((version.path / "report.html").read_text(encoding="utf-8")).items():
+            (folder / f"{name}.svg").write_text(text, encoding="utf-8")
+        return sorted(map(str, folder.glob("*.svg")))
 
     def stage_receipts(self, wildcards: Any) -> list[str]:
         return self._open().receipts(int(wildcards.stage))

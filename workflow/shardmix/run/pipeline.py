@@ -11,21 +11,20 @@ from shardmix import disk, versions
 from shardmix.config.model import Config
 from shardmix.config.shaping import shaping
 from shardmix.errors import InputError
-from shardmix.model import Layout, Source
+from shardmix.model import Source
 from shardmix.publish import locks, tidy
 from shardmix.publish.job import Draft
 from shardmix.publish.state import State
 from shardmix.run import arrivals, slurm, summary
+from shardmix.run.intake import Intake
 from shardmix.scan.survey import Survey
 from shardmix.schedule import documents, per_file
 from shardmix.schedule.batches import Batches
 from shardmix.schedule.blueprint import Blueprint
 from shardmix.schedule.costs import refuse_without_space
+from shardmix.schedule.origins import origins
 from shardmix.schedule.site import Site, Sizing
-from shardmix.sources.catalog import Catalog
-from shardmix.sources.digests import Ledger
 from shardmix.sources.discover import Found, discover
-from shardmix.sources.layout import settle_layout
 from shardmix.sources.patterns import expand
 from shardmix.specs import Job, Stage
 from shardmix.workspace import Workspace
@@ -85,7 +84,8 @@ class Pipeline:
             return
         if young:
             self.notes.append(f"{len(young):,} file(s) are younger than settle, and wait for the next run.")
-        sources = yield from self._sources(ready, published)
+        self._intake = Intake(self.config, self.workspace, self.sizing, published, live=bool(self._lock))
+        sources = yield from self._intake.sources(ready, self.found)
         plan = yield from self._plan(sources)
         if self.plan_only:
             self.batches = self._batches(plan, set(range(len(plan.keys))), {})
@@ -104,49 +104,11 @@ class Pipeline:
         yield Stage(self._final_jobs(plan, recipe, damaged), last=True)
         self._published = True
 
-    def _sources(self, ready: list[Source], published: versions.Json | None) -> Generator[Stage, None, list[Source]]:
-        config = self.config
-        appending = published if config.update == "append" else None
-        if appending:
-            arrivals.refuse_other_settings(config, appending)
-        catalog = Catalog(self.workspace.work / "catalog.json")
-        sources, bad = catalog.describe(ready)
-        if self._lock:
-            catalog.save()
-        self.found.bad += bad
-        arrivals.refuse_bad(config, self.found.bad)
-        if published:
-            earlier = State.load(self.workspace).config or published["config"]
-            arrivals.refuse_shrinking(config, earlier, sources, self.found.bad, published)
-        self._ledger = Ledger(self.workspace, published["sources"] if published else [])
-        if unsure := self._ledger.assign(sources):
-            yield Stage(per_file.digest_jobs(unsure, self.sizing))
-            self._ledger.reload()
-            self._ledger.assign(sources)
-        if self._lock:
-            self._ledger.save(sources)
-        return arrivals.assign_generations(sources, appending, self._ledger) if appending else sources
-
-    def _layouts(self, filled: list[Source]) -> list[Layout]:
-        """One for each generation. They differ at most in their categories and metadata."""
-        layouts = []
-        for generation in range(filled[-1].generation + 1):
-            upto = [source for source in filled if source.generation <= generation]
-            # Files with a known schema and no categories cannot change the layout.
-            alike = {
-                (id(s.footer.schema), *s.partitions, s.group, s.footer.categories and s.name or ""): s
-                for s in upto[::-1]
-            }
-            same = layouts and all(source.generation < generation for source in alike.values())
-            layouts.append(layouts[-1] if same and not upto[-1].partitions else settle_layout(self.config, upto))
-        arrivals.refuse_wider(layouts[0], layouts[-1], filled)
-        return layouts
-
     def _plan(self, sources: list[Source]) -> Generator[Stage, None, Blueprint]:
         filled = [source for source in sources if source.footer.rows]
         if not filled:
             raise InputError("None of the sources has a row.")
-        layouts = self._layouts(filled)
+        layouts = self._intake.layouts(filled)
         survey = Survey(self.config, layouts[-1], filled, self.workspace)
         if units := survey.missing():
             yield Stage(per_file.scan_jobs(survey, units, self.sizing))
@@ -175,7 +137,10 @@ class Pipeline:
 
     def _remember(self, plan: Blueprint) -> State:
         state, survey = State.load(self.workspace), plan.survey
-        scans = {unit.key for unit in (*survey.units, *survey.measured)} | {per_file.keys_checked(survey)}
+        scans = {unit.key for unit in (*survey.units, *survey.measured)} | {
+            per_file.keys_checked(survey),
+            *self._intake.converted,
+        }
         state.keys = plan.keys + sorted(scans - {""})
         state.config, state.directory, state.scratch = self.config.as_json(), os.getcwd(), str(self.workspace.scratch)
         waiting = {group: sum(left[group] for left in plan.left.values()) for group in self.config.groups}
@@ -209,16 +174,22 @@ class Pipeline:
 
     def _final_jobs(self, plan: Blueprint, recipe: str, damaged: set[str]) -> list[Job]:
         missing = {index for index, key in enumerate(plan.keys) if not self._is_stored(key, damaged)}
-        unhashed = {source.identity: source for source in plan.sources if not self._ledger.checksum(source)}
+        unhashed = {
+            source.identity: source
+            for source in plan.sources
+            if not (source.remote or self._intake.ledger.checksum(source))
+        }
         batches = self.batches = self._batches(plan, missing, unhashed)
         output = batches.costs.disk[list(missing)].sum()
         refuse_without_space({self.workspace.output: output, self.workspace.scratch: batches.scratch})
         manifest = documents.manifest_draft(plan) | {
-            "sources": [self._ledger.entry(source) for source in plan.sources],
+            "sources": [self._intake.ledger.entry(source) for source in plan.sources],
             "skipped": [asdict(skipped) for skipped in self.found.bad],
             "warnings": self.found.warnings,
         }
-        publish = Job("publish", Draft(manifest, documents.plan_json(plan), recipe), 0, self.sizing.limit)
+        publish = Job(
+            "publish", Draft(manifest, documents.plan_json(plan), recipe, origins(plan)), 0, self.sizing.limit
+        )
         return [*batches.mix, *batches.deal, *batches.gather, *batches.digests(), publish]
 
     def conclusion(self, seconds: float) -> list[str]:

@@ -28,4 +28,4 @@ def lines(version: Published | None, written: int | None, seconds: float, state:
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
     text += [f"Warning: {warning}" for warning in manifest["warnings"]]
-    return [*text, f"Shards: {version.path}"]
+    return [*text, f"Report: {version.path / 'report.html'}", f"Shards: {version.path}"]

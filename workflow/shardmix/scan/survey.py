@@ -33,7 +33,12 @@ class _FileRule:
     """A split's `files`: globs for a source's whole path, for its name in the group, or for its base name."""
 
     def __init__(self, patterns: list[str]) -> None:
-        spelled = [each for text in patterns for form in {text, expand(text)} for each in alternatives(form)]
+        spelled = [
+            each
+            for text in patterns
+            for form in {text, text if "://" in text else expand(text)}
+            for each in alternatives(form)
+        ]
         self._exact = set(spelled)
         self._globs = [each for text in spelled if set(text) & set("*?[") for each in {text, text.replace("**/", "")}]
 
@@ -140,7 +145,7 @@ class Survey:
         kinds = [(name, str(self.layout.inputs.field(name).type)) for name in unit.columns]
         rules = vars(unit.rules) | {"splits": [vars(split) for split in unit.rules.splits], "weights": None}
         ordered = list(unit.rules.derive), unit.rules.weights and unit.rules.weights.digest
-        key = disk.digest(ALGORITHM, source.identity, source.token, unit.start, unit.stop, kinds, rules, ordered)
+        key = disk.digest(ALGORITHM, source.identity, source.content, unit.start, unit.stop, kinds, rules, ordered)
         return replace(unit, key=key)
 
     def flow(self, sources: list[Source]) -> dict[str, dict[str, int]]:

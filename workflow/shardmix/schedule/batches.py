@@ -122,7 +122,11 @@ class Batches:
             reading = self._reading(sections[0].layout, takes[np.isin(takes["span"], spans)], own)
             piles.append(folder / f"{disk.digest(list(own), _as_runs(indices), cached_on)}.arrows")
             work = DealWork(
-                reading, [(source, chunk) for (_, chunk), source in own.items()], piles[-1], _as_runs(indices), cached_on
+                reading,
+                [(source, chunk) for (_, chunk), source in own.items()],
+                piles[-1],
+                _as_runs(indices),
+                cached_on,
             )
             held = 2 * max(map(sizes.__getitem__, own)) + min(len(indices) * MB // 2, todo) + 2 * _WORKING
             self.deal.append(

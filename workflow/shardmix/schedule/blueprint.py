@@ -68,7 +68,7 @@ class Blueprint:
         self.sizes = RowSizes(self.spans, self.layout)
         parquet = self.config.parquet
         fixed = None if parquet.row_group_rows == "auto" else parquet.row_group_rows
-        self.encoding = Encoding(parquet.compression, parquet.codec_level, fixed)
+        self.encoding = Encoding(parquet.compression, parquet.codec_level, fixed, self.config.list_stats)
         self.placed: list[Placed] = []
         self.supply: dict[str, dict[str, int]] = {}  # by split and group
         self.left: dict[str, dict[str, int]] = {}  # the rows that no shard uses
@@ -151,7 +151,7 @@ class Blueprint:
 
     @cached_property
     def _span_keys(self) -> np.ndarray:
-        keys = (disk.digest(s.source.identity, s.source.token, s.start, s.stop, s.key) for s in self.spans)
+        keys = (disk.digest(s.source.identity, s.source.content, s.start, s.stop, s.key) for s in self.spans)
         return np.frombuffer(bytes.fromhex("".join(keys)), "V16")
 
     def _content(self, takes: Pieces) -> bytes:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from shardmix.arrow import types
-from shardmix.plan import streams
+from shardmix.plan import entities, streams
 from shardmix.scan import reweight
 from shardmix.schedule.batches import Batches
 from shardmix.schedule.blueprint import Blueprint, Placed
@@ -51,6 +53,11 @@ def splits_json(plan: Blueprint) -> Json:
     for placed in plan.placed:
         request = placed.section.request
         split = splits.setdefault(placed.split, {"rows": 0, "shuffle": request.shuffle, "groups": {}, "shards": []})
+        if request.entities:
+            sizes = np.concatenate([np.diff(entities.boundaries(stream)) for stream in placed.section.streams])
+            split["entity_rows"] = round(
+                float(sizes @ sizes / sizes.sum()), 2
+            )  # of the entity that a row is in, on average
         for own, rows in enumerate(placed.section.rows.tolist()):
             split["rows"] += rows
             split["shards"].append(

@@ -1,6 +1,7 @@
 """Jobs for work that is done file by file, packed by size."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from shardmix import disk, memory, packs
@@ -10,6 +11,7 @@ from shardmix.scan.rules import KEY, KeyWork, ScanWork, Unit
 from shardmix.scan.survey import Survey
 from shardmix.schedule.site import Sizing
 from shardmix.schedule.sizes import FILE_COST, ColumnShare
+from shardmix.sources import ingest
 from shardmix.specs import Job
 from shardmix.units import MB
 
@@ -43,6 +45,14 @@ def pack(
 
 def digest_jobs(sources: Sequence[Source], sizing: Sizing) -> list[Job]:
     return pack("digest", sources, [source.size / 4 for source in sources], list, 0, sizing)
+
+
+def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: Sizing) -> list[Job]:
+    """Jobs for the sources that are not in the cache at `folder`. Copies of one file are converted once."""
+    cached = packs.records(folder)
+    missing = list({key: source for source in sources if (key := ingest.key_of(source)) not in cached}.values())
+    costs = [source.size * (1 if source.format == "image" else 8) for source in missing]
+    return pack("ingest", missing, costs, lambda some: ingest.IngestWork(folder, some), 300 * MB, sizing)
 
 
 def scan_jobs(survey: Survey, units: Sequence[Unit], sizing: Sizing) -> list[Job]:

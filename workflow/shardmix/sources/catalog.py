@@ -8,12 +8,19 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix import disk, formats
-from shardmix.errors import BadFileError
+from shardmix.errors import BadFileError, first_line
 from shardmix.model import Footer, Source
 from shardmix.sources.discover import Skipped
 
 _FORMAT = 1
 _THREADS = 8
+
+
+def describe(source: Source) -> Footer:
+    try:
+        return formats.reader(source).describe(source)
+    except (OSError, pa.ArrowException) as error:
+        raise BadFileError(f"cannot be read as {source.format}: {first_line(error)}") from None
 
 
 class Catalog:
@@ -54,7 +61,7 @@ class Catalog:
         reasons = {}
         for key, source in sources:
             try:
-                footer = formats.reader(source).describe(source)
+                footer = describe(source)
             except BadFileError as error:
                 reasons[key] = str(error)
                 continue

@@ -1,15 +1,17 @@
 """From the config's groups to naturally sorted files, each with its identity and fingerprint."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from urllib.parse import unquote
 
-from shardmix import formats, storage
+from shardmix import formats, s3, storage
 from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
 from shardmix.model import Source
 from shardmix.sources.patterns import Pattern, natural, too_many
+from shardmix.sources.s3_patterns import S3Pattern
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,12 @@ def discover(config: Config, written: list[str]) -> Found:
         names: set[str] = set()
         sources = []
         for text in settings.files:
-            pattern = Pattern.parse(text)
-            for path in _paths(group, pattern, written, found):
+            pattern = (S3Pattern if text.startswith(s3.SCHEME) else Pattern).parse(text)
+            paths = _paths(group, settings.format, pattern, written, found)
+            for path, status in zip(paths, _statuses(paths), strict=True):
                 name = path.removeprefix(pattern.prefix).lstrip("/")
-                try:
-                    status = storage.status(path)
-                except OSError as error:
-                    found.bad.append(Skipped(group, name, path, f"cannot be opened: {error.strerror}"))
+                if isinstance(status, OSError):
+                    found.bad.append(Skipped(group, name, path, f"cannot be opened: {status.strerror}"))
                     continue
                 if owner := owners.get(status.inode):
                     _refuse_across_groups(owner, group, path)
@@ -50,16 +51,43 @@ def discover(config: Config, written: list[str]) -> Found:
                 sources.append(owners[status.inode])
             if len(owners) > MAX_FILES:
                 raise too_many("groups")
+        _refuse_unused_options(group, settings.read.options, sources)
         found.sources += sorted(sources, key=lambda each: natural(each.name))
     return found
 
 
 def source(config: Config, group: str, name: str, path: str, status: storage.Status) -> Source:
-    kind = formats.by_extension(path) or "parquet"
-    return Source(group, name, path, status.size, status.modified, status.fingerprint, kind, {}, _partitions(name))
+    settings = config.groups[group]
+    kind = settings.format or formats.by_extension(path) or "parquet"
+    if kind != "parquet" and path.startswith(s3.SCHEME):
+        raise InputError(f"{path} is {kind}, and only Parquet is read from S3. Copy the files to a disk first.")
+    options = {
+        key: value for key, value in settings.read.options.items() if key in formats.FORMATS[kind].options.split()
+    }
+    if kind == "image":
+        options["label"] = os.path.basename(os.path.dirname(path))
+    return Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, _partitions(name))
 
 
-def _paths(group: str, pattern: Pattern, written: list[str], found: Found) -> list[str]:
+def _refuse_unused_options(group: str, options: dict[str, object], sources: list[Source]) -> None:
+    if sources and (unused := [key for key in options if not any(key in source.options for source in sources)]):
+        raise InputError(f"read.{unused[0]} of group '{group}' does not apply to {sources[0].format} files. Remove it.")
+
+
+def _statuses(paths: list[str]) -> list[storage.Status | OSError]:
+    if paths[0].startswith(s3.SCHEME):
+        with ThreadPoolExecutor(16) as pool:
+            return list(pool.map(storage.status, paths))
+    found: list[storage.Status | OSError] = []
+    for path in paths:
+        try:
+            found.append(storage.status(path))
+        except OSError as error:
+            found.append(error)
+    return found
+
+
+def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], found: Found) -> list[str]:
     for folder in written:
         inside = os.path.realpath(pattern.prefix).startswith(os.path.realpath(folder) + "/versions")
         if inside or pattern.reaches(folder):
@@ -68,7 +96,7 @@ def _paths(group: str, pattern: Pattern, written: list[str], found: Found) -> li
                 "taken for sources. Choose a folder outside the input."
             )
     try:
-        paths = list(islice(pattern.files(), MAX_FILES + 1))
+        paths = list(islice(pattern.files(kind), MAX_FILES + 1))
     except OSError as error:
         raise InputError(f"Cannot list {error.filename} for group '{group}': {error.strerror}.") from None
     if len(paths) > MAX_FILES:
@@ -78,7 +106,7 @@ def _paths(group: str, pattern: Pattern, written: list[str], found: Found) -> li
             f"'{pattern.text}' in group '{group}' matches no data file. The deepest folder of it that exists is "
             f"{pattern.prefix}. Check the path: a relative one starts at the working directory."
         )
-    if missing := pattern.missing():
+    if missing := pattern.missing(paths):
         found.warnings.append(
             f"{len(missing):,} of the files that '{pattern.text}' spells out do not exist, such as {missing[0]}."
         )

@@ -88,5 +88,5 @@ def _refuse_clashes(config: Config, added: list[str], known: list[str], kept: se
 def _refuse_unwritable(schema: pa.Schema) -> None:
     for field in schema:
         for _, kind in types.leaves(field.type):
-            if pa.types.is_struct(kind) or pa.types.is_interval(kind):
+            if pa.types.is_struct(kind) or pa.types.is_interval(kind) or pa.types.is_union(field.type):
                 raise InputError(f"Parquet cannot store '{field.name}' ({field.type}). Drop it with exclude_columns.")

@@ -75,28 +75,29 @@ def _alternatives(pattern: str) -> Iterator[str]:
         yield from _alternatives(pattern[: match.start()] + choice + pattern[match.end() :])
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and not formats.by_extension(name))
 
 
-def _walk(folder: str, any_extension: bool, seen: set[str]) -> Iterator[str]:
+def _walk(folder: str, kind: str | None, seen: set[str]) -> Iterator[str]:
     if (real := os.path.realpath(folder)) in seen:
         return
     seen.add(real)
     with os.scandir(folder) as scan:
-        entries = sorted((entry for entry in scan if not _is_clutter(entry.name)), key=lambda entry: entry.name)
+        entries = sorted((entry for entry in scan if not is_clutter(entry.name)), key=lambda entry: entry.name)
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(entry.path, any_extension, seen)
-        elif any_extension or formats.by_extension(entry.name) or _is_bare_parquet(entry):
+            yield from _walk(entry.path, kind, seen)
+        elif _is_wanted(entry, kind):
             yield entry.path
 
 
-def _is_bare_parquet(entry: os.DirEntry[str]) -> bool:
-    """Hive and Trino write Parquet files with no extension."""
-    if "." in entry.name or not entry.is_file():
+def _is_wanted(entry: os.DirEntry[str], kind: str | None) -> bool:
+    if kind == "any" or (known := formats.by_extension(entry.name)):
+        return kind in (None, "any") or kind == known
+    if kind not in (None, "parquet") or "." in entry.name or not entry.is_file():
         return False
-    with open(entry.path, "rb") as file:
+    with open(entry.path, "rb") as file:  # Hive and Trino write Parquet files with no extension
         return file.read(4) == b"PAR1"
 
 
@@ -117,18 +118,22 @@ class Pattern:
         rest = os.path.relpath(path, prefix)
         return cls(text, prefix, [rest] if os.path.lexists(path) else alternatives(rest))
 
-    def missing(self) -> list[str]:
+    def missing(self, found: list[str]) -> list[str]:
         """The files that braces spell out and that do not exist."""
-        paths = (os.path.join(self.prefix, rest) for rest in self.rests if not glob.has_magic(rest))
-        return [path for path in paths if not os.path.lexists(path)]
+        paths = {os.path.join(self.prefix, rest) for rest in self.rests if not glob.has_magic(rest)} - set(found)
+        return [path for path in sorted(paths) if not os.path.lexists(path)]
 
-    def files(self, any_extension: bool = False) -> Iterator[str]:
+    def files(self, kind: str | None = None) -> Iterator[str]:
+        """`kind` is the group's format, which chooses among the files of a folder."""
         seen: set[str] = set()
         for rest in self.rests:
             for match in self._matches(rest):
                 path = os.path.normpath(os.path.join(self.prefix, match))
                 if os.path.isdir(path):
-                    yield from _walk(path, any_extension, seen)
+                    own = list(_walk(path, kind, seen))
+                    yield from (
+                        own if own or not kind or len(self.rests) > 1 or rest != "." else _walk(path, "any", set())
+                    )
                 else:
                     yield path
 
@@ -139,7 +144,7 @@ class Pattern:
         literal = glob.glob(rest.replace("[", "[[]"), root_dir=self.prefix, recursive=True) if "[" in rest else []
         found = literal or glob.glob(rest, root_dir=self.prefix, recursive=True)
         asked = rest.startswith("_") or "/_" in rest
-        return sorted(match for match in found if asked or not any(map(_is_clutter, match.split("/"))))
+        return sorted(match for match in found if asked or not any(map(is_clutter, match.split("/"))))
 
     def reaches(self, folder: str) -> bool:
         """Whether files that are written into this folder could be matched."""

@@ -79,7 +79,7 @@ class Columns:
         return f"'{name}' is in {example} but not in {', '.join(without[:3])}{more}"
 
     def _conflict(self, name: str) -> str:
-        seen = {str(v.fields[name].type): v.sources[0].path for v in reversed(self._variants) if name in v.fields}
+        seen = {_spelled(v.fields[name].type): v.sources[0].path for v in reversed(self._variants) if name in v.fields}
         return f"'{name}' is " + " and ".join(f"{kind} in {path}" for kind, path in sorted(seen.items())[:4])
 
     def categories(self) -> dict[FieldPath, list[Any] | None]:
@@ -106,6 +106,14 @@ class Columns:
             same = {field.name for field in output if field.name in fields and fields[field.name].type == field.type}
             kept[b"huggingface"] = _hugging_face(kept[b"huggingface"], same.__contains__)
         return kept
+
+
+def _spelled(kind: pa.DataType) -> str:
+    shape = []
+    while is_.is_fixed_size_list(kind):
+        shape.append(str(kind.list_size))
+        kind = kind.value_type
+    return f"{kind} of shape (rows, {', '.join(shape)})" if shape else str(kind)
 
 
 def _hugging_face(value: bytes, keep: Callable[[str], bool]) -> bytes:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from shardmix import disk, memory, storage, units
+from shardmix import disk, formats, memory, storage, units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError, listing
 from shardmix.model import Source
@@ -18,7 +18,7 @@ from shardmix.scan.survey import Survey
 from shardmix.schedule import per_file
 from shardmix.schedule.costs import refuse_without_space
 from shardmix.schedule.site import Site, Sizing
-from shardmix.sources import digests, discover
+from shardmix.sources import digests, discover, ingest
 from shardmix.sources.catalog import Catalog
 from shardmix.sources.layout import settle_layout
 from shardmix.specs import Job, Stage
@@ -28,6 +28,11 @@ from shardmix.versions import Json, Published
 from shardmix.workspace import Workspace
 
 Ranges = dict[tuple[str, str], list[tuple[int, int, int]]]  # by split and source path
+
+
+def _need_sources(problems: list[str]) -> None:
+    if problems:
+        raise ShardmixError(f"--deep needs the sources as they were:{listing(problems)}\nRestore them, or omit --deep.")
 
 
 class DeepCheck:
@@ -63,6 +68,14 @@ class DeepCheck:
 
     def stages(self) -> Iterator[Stage]:
         self._sources = self._find_sources()
+        # Text is converted afresh, so that nothing rests on the run's cache.
+        others, converted = (
+            [source for source in self._sources if formats.needs_ingest(source)],
+            self._run / "converted",
+        )
+        if others:
+            yield Stage(per_file.ingest_jobs(others, converted, self.sizing))
+        self._describe(ingest.from_cache(others, converted, Catalog()))
         self._allowances = list(self._allow())
         size = RECORD.itemsize * sum(
             entry["rows"] for entry in (*self._version.manifest["sources"], *self._version.shards)
@@ -91,17 +104,18 @@ class DeepCheck:
             except OSError as error:
                 problems.append(f"{path}: {error.strerror}")
                 continue
-            source.generation = entry["generation"]
+            source.generation, source.token = entry["generation"], source.fingerprint
             self._planned_paths[source.identity] = entry["path"], entry["rows"]
             sources.append(source)
-        sources, bad = Catalog().describe(sources)
-        problems += [f"{file.path} {file.reason}" for file in bad]
-        problems += [f"{s.path} has changed" for s in sources if s.footer.rows != self._planned_paths[s.identity][1]]
-        if problems:
-            raise ShardmixError(
-                f"--deep needs the sources as they were:{listing(problems)}\nRestore them, or omit --deep."
-            )
+        _need_sources(problems)
         return sources
+
+    def _describe(self, bad: list[discover.Skipped]) -> None:
+        bad += Catalog().describe([source for source in self._sources if not formats.needs_ingest(source)])[1]
+        _need_sources([f"{file.path} {file.reason}" for file in bad])
+        _need_sources(
+            [f"{s.path} has changed" for s in self._sources if s.footer.rows != self._planned_paths[s.identity][1]]
+        )
 
     def _allow(self) -> Iterator[Allowance]:
         config = self._config

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shardmix.model import PROVENANCE
 from shardmix.moments import Moments
-from shardmix.publish.drift import Drift, drift
+from shardmix.report.drift import Drift, drift
 from shardmix.versions import Json
 
 Statistics = dict[str, dict[str, list[Moments]]]  # by split and column, for each shard

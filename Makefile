@@ -1,0 +1,56 @@
+# Every target builds the pinned environment in .venv first. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+
+.PHONY: demo test test-cluster test-install faults lint docs bench pins
+
+demo: .venv/.run
+	$(BIN)/snakemake --cores all --quiet all
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 -q
+
+test-cluster: .venv/.dev
+	$(BIN)/pytest -q -m cluster
+
+test-install: .venv/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -m install
+
+faults: .venv/.dev
+	FAULT_ROUNDS=100 $(BIN)/pytest -n 2 -q tests/test_faults.py
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakemake --lint
+
+docs: .venv/.run
+	$(BIN)/python -m shardmix.config.reference
+
+# CASES=all runs every case of bench/run.py.
+bench: .venv/.dev
+	$(INSTALL) --constraint envs/requirements-dev.txt --group bench
+	$(BIN)/python bench/run.py $(CASES)
+
+pins: .venv/.run
+	$(COMPILE) --all-extras --no-extra torch --group dev --output-file envs/requirements-dev.txt
+	$(COMPILE) --constraint envs/requirements-dev.txt --output-file envs/requirements.txt
+
+.venv/.run: envs/requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shardmix needs Python 3.11+: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+	$(INSTALL) --requirement envs/requirements.txt --editable .
+	$(BIN)/python -m compileall -q workflow
+	touch $@
+
+# weaver goes in without its dependencies, which include gigabytes of CUDA. Only its file loader is tested.
+.venv/.dev: .venv/.run envs/requirements-dev.txt
+	$(INSTALL) --requirement envs/requirements-dev.txt
+	$(INSTALL) --no-deps weaver-core==0.5.3
+	touch $@

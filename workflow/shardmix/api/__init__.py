@@ -1,0 +1,1 @@
+"""The implementation of `shardmix.load` and `shardmix.open`."""

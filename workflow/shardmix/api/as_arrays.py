@@ -1,0 +1,98 @@
+"""`load(as_numpy=True)`: npy files straight into the result, and other formats by way of a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from shardmix.arrow import types
+from shardmix.arrow.widen import ConflictError, widen
+from shardmix.errors import InputError
+from shardmix.formats import arrays, npy
+from shardmix.model import Source
+
+
+def header_of(source: Source) -> npy.Header:
+    with open(source.path, "rb", buffering=512) as file:
+        header = npy.read_header(file, source.size)
+    arrays.axis_of(source, header.shape)
+    return header
+
+
+def lengths(sources: Sequence[Source], headers: Sequence[Any], axis: int) -> list[int]:
+    """Each file's length along `axis`. All other axes must agree."""
+    first = headers[0].shape
+    axis %= len(first)
+    for source, header in zip(sources, headers, strict=True):
+        shape = header.shape
+        if len(shape) != len(first) or shape[:axis] + shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
+            raise InputError(
+                f"{sources[0].path} has the shape {first} and {source.path} has {shape}, so they do not join along axis {axis}."
+            )
+    return [header.shape[axis] for header in headers]
+
+
+def _common(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
+    try:
+        if len(dtypes) > 1 and any(dtype.kind in "iuf" for dtype in dtypes):
+            widen([pa.field("", pa.from_numpy_dtype(dtype.newbyteorder("="))) for dtype in dtypes], "strict")
+        return np.result_type(*dtypes).newbyteorder("=")
+    except (ConflictError, TypeError, pa.ArrowException):
+        raise InputError(
+            f"No dtype holds all of {sorted(map(str, dtypes))} without loss. Choose one with dtype=."
+        ) from None
+
+
+def join(
+    sources: Sequence[Source],
+    headers: Sequence[Any],
+    share: Sequence[tuple[Source, int, int]],
+    axis: int,
+    dtype: DTypeLike | None,
+) -> NDArray[Any]:
+    shape = list(headers[0].shape)
+    axis %= len(shape)
+    shape[axis] = sum(stop - start for _, start, stop in share)
+    result = np.empty(shape, _common({header.dtype for header in headers}) if dtype is None else dtype)
+    known = {source.path: header for source, header in zip(sources, headers, strict=True)}
+    at = 0
+    for source, start, stop in share:
+        header, target = known[source.path], result[(slice(None),) * axis + (slice(at, at + stop - start),)]
+        with open(source.path, "rb", buffering=0) as file:
+            if axis == 0 and not header.fortran and header.dtype == result.dtype and target.size:
+                npy.fill(file, header.offset + start * target[:1].nbytes, target)
+            else:
+                target[...] = npy.take(file, header, axis, start, stop)
+        at += stop - start
+    return result
+
+
+def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
+    values, shape = column.combine_chunks(), [len(column)]
+    while pa.types.is_fixed_size_list(values.type) and not values.null_count:
+        shape.append(values.type.list_size)
+        values = values.flatten()
+    if types.children(values.type):
+        raise InputError(
+            f"'{name}' is {column.type}, which has no fixed shape. Leave it out with columns=, or omit as_numpy."
+        )
+    result: NDArray[Any] = values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
+    return result
+
+
+def from_table(table: pa.Table, axis: int, dtype: DTypeLike | None) -> NDArray[Any]:
+    """One column keeps its shape. Scalar columns of one type, or with a `dtype`, become a matrix, and others records."""
+    columns = {name: _array(name, table[name]) for name in table.column_names}
+    found = list(columns.values())
+    if len(found) == 1:
+        return np.moveaxis(found[0], 0, axis).astype(found[0].dtype if dtype is None else dtype, copy=False)
+    if all(array.ndim == 1 for array in found) and (dtype is not None or len({array.dtype for array in found}) == 1):
+        return np.stack(found, axis=1, dtype=dtype, casting="unsafe")
+    records = np.empty(
+        len(table), [(n, array.dtype if dtype is None else dtype, array.shape[1:]) for n, array in columns.items()]
+    )
+    for name, array in columns.items():
+        records[name] = array
+    return records

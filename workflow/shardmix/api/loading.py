@@ -1,0 +1,153 @@
+"""Loading one rank's share of many files, with no pipeline run."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from shardmix import formats, rows
+from shardmix.api import as_arrays
+from shardmix.arrow import types
+from shardmix.config import loading
+from shardmix.config.model import Config
+from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, listing
+from shardmix.model import Source
+from shardmix.plan import packing
+from shardmix.sources import ingest
+from shardmix.sources.catalog import Catalog, describe
+from shardmix.sources.discover import Skipped, discover
+from shardmix.sources.layout import settle_layout
+
+PathLike = str | os.PathLike[str]
+Share = list[tuple[Source, int, int]]
+Result = TypeVar("Result")
+
+
+def load(
+    source: PathLike | Sequence[PathLike],
+    *,
+    rank: int = 0,
+    world_size: int = 1,
+    columns: Sequence[str] | None = None,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    read: Mapping[str, Any] | None = None,
+    balance: Literal["rows", "files"] = "rows",
+    comm: Any = None,
+    as_numpy: bool = False,
+) -> pl.DataFrame | NDArray[Any]:
+    """This rank's share of a folder, a glob or a list of files.
+
+    Shares are contiguous, in natural order of the files, and within one row of each other. `balance="files"` deals
+    whole files by size instead. `comm`, an mpi4py communicator, gives the rank and the world size, and shares the
+    cataloguing. `read` takes a group's `read` options and `format`. With `as_numpy` the result is an array of the
+    source's dtype and shape, joined along `axis`. `dtype` converts that array, or a frame's numbers.
+    """
+    if comm is not None:
+        rank, world_size = comm.Get_rank(), comm.Get_size()
+    if not 0 <= rank < world_size:
+        raise InputError(f"rank is {rank}, and should be from 0 to world_size - 1, which is {world_size - 1}.")
+    if balance not in ("rows", "files"):
+        raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
+    options = dict(read or {}) | ({"axis": axis} if axis else {})
+    files = [os.fspath(source)] if isinstance(source, str | os.PathLike) else list(map(os.fspath, source))
+    group = {"files": files, "format": options.pop("format", None), "read": options}
+    config = loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
+    found = _shared(comm, [config], lambda _: discover(config, []))[0]
+    _refuse(found.bad)
+    sources, axis = found.sources, config.groups["source"].read.axis or 0
+    if as_numpy and not columns and all(each.format == "npy" for each in sources):
+        headers = _shared(comm, sources, lambda each: _checked(each, as_arrays.header_of))
+        _refuse([header for header in headers if isinstance(header, Skipped)])
+        lengths = as_arrays.lengths(sources, headers, axis)
+        return as_arrays.join(sources, headers, _share(sources, lengths, rank, world_size, balance), axis, dtype)
+    _catalog(sources, comm)
+    table = _read(config, sources, _share(sources, [each.footer.rows for each in sources], rank, world_size, balance))
+    return as_arrays.from_table(table, axis, dtype) if as_numpy else _frame(table, dtype)
+
+
+def _shared(comm: Any, items: Sequence[Any], work: Callable[[Any], Result]) -> list[Result]:
+    """Each rank does some items and all get all results. An error on one rank is raised on all, so none hangs."""
+    if comm is None:
+        return list(map(work, items))
+    size = comm.Get_size()
+    own: list[Result] | Exception
+    try:
+        own = list(map(work, items[comm.Get_rank() :: size]))
+    except Exception as error:
+        own = error if isinstance(error, ShardmixError) else ShardmixError(first_line(error))
+    shares = comm.allgather(own)
+    for share in shares:
+        if isinstance(share, Exception):
+            raise share
+    return [shares[index % size][index // size] for index in range(len(items))]
+
+
+def _checked(source: Source, action: Callable[[Source], Result]) -> Result | Skipped:
+    try:
+        return action(source)
+    except (BadFileError, OSError) as error:
+        return Skipped(source.group, source.name, source.path, str(error))
+
+
+def _refuse(bad: Sequence[Skipped]) -> None:
+    if bad:
+        raise InputError(f"Some files cannot be read:{listing(f'{file.path} {file.reason}' for file in bad)}")
+
+
+def _catalog(sources: list[Source], comm: Any) -> None:
+    direct = [source for source in sources if not formats.needs_ingest(source)]
+    footers = _shared(comm, direct, lambda source: _checked(source, describe))
+    _refuse([footer for footer in footers if isinstance(footer, Skipped)])
+    for source, footer in zip(direct, footers, strict=True):
+        source.footer = footer  # type: ignore[assignment]
+    others = [source for source in sources if formats.needs_ingest(source)]
+    # An image has one row whatever it holds, so only the rank that gets it looks inside.
+    _refuse(
+        ingest.settle(others, _shared(comm, others, lambda s: {} if s.format == "image" else ingest.examine(s, None)))
+    )
+
+
+def _share(sources: list[Source], lengths: list[int], rank: int, world_size: int, balance: str) -> Share:
+    if balance == "files":
+        batches = packing.largest_first([source.size for source in sources], world_size)
+        return [(sources[index], 0, lengths[index]) for index in (batches[rank] if rank < len(batches) else ())]
+    start, stop = (sum(lengths) * edge // world_size for edge in (rank, rank + 1))
+    spans = zip(sources, lengths, accumulate(lengths, initial=0), strict=False)
+    return [(s, max(start - at, 0), min(stop - at, n)) for s, n, at in spans if max(start, at) < min(stop, at + n)]
+
+
+def _read(config: Config, sources: list[Source], share: Share) -> pa.Table:
+    output = settle_layout(config, [source for source in sources if source.footer.rows] or sources[:1]).output
+    schema = types.in_transit(output)
+    tables = [table for source, start, stop in share if start < stop for table in _tables(source, schema, start, stop)]
+    return pa.concat_tables([schema.empty_table(), *tables])
+
+
+def _tables(source: Source, schema: pa.Schema, start: int, stop: int) -> Iterator[pa.Table]:
+    with tempfile.TemporaryDirectory() if formats.needs_ingest(source) else nullcontext() as folder:
+        if folder:
+            if reason := ingest.examine(source, stored := Path(folder, "rows.parquet")).get("bad"):
+                _refuse([Skipped(source.group, source.name, source.path, reason)])
+            Catalog().describe([ingest.attach(source, stored)] if stored.exists() else [])
+        yield from (portion.table for portion in rows.read(source, schema, start, stop, lambda _: True))
+
+
+def _frame(table: pa.Table, dtype: DTypeLike | None) -> pl.DataFrame:
+    if dtype is not None:
+        wanted = pa.from_numpy_dtype(np.dtype(dtype))
+
+        def retyped(field: pa.Field) -> pa.Field:
+            inner = [retyped(child) for child in types.children(field.type)]
+            return field.with_type(wanted if types.is_number(field.type) else types.with_children(field.type, inner))
+
+        table = table.cast(pa.schema(map(retyped, table.schema)), safe=False)
+    return pl.DataFrame(table)

@@ -1,0 +1,77 @@
+"""The types of delimited text. A column gets a type only if every value of it, in every file, keeps its meaning."""
+
+from collections.abc import Collection, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", r"\N"]
+_WHOLE = r"(0|[1-9]\d*)"
+_EXPONENT = r"([eE][+-]?\d+)?"
+# The forms that a value can have. The first that fits is its form, and a value that fits none is "text".
+_FORMS = {
+    "small": r"-?(0|[1-9]\d{0,14})",  # a float holds these exactly
+    "long": r"-?[1-9]\d{15,}",
+    "signed": rf"\+{_WHOLE}",
+    "point": rf"[+-]?({_WHOLE}(\.\d*)?|\.\d+){_EXPONENT}|(?i:[+-]?(nan|inf|infinity))",
+    "thousands": r"[+-]?[1-9]\d{0,2},\d{3}",  # or a decimal comma
+    "comma": rf"[+-]?({_WHOLE}|[1-9]\d{{0,2}}(\.\d{{3}})+),\d+{_EXPONENT}",
+    "bool": r"(?i:true|false)",
+}
+
+
+def _present(values: pa.Array, missing: Sequence[str]) -> pa.Array:
+    values = pc.utf8_trim_whitespace(values)
+    return pc.if_else(pc.is_in(values, pa.array(missing, values.type)), None, values)
+
+
+def forms(values: pa.Array, missing: Sequence[str]) -> set[str]:
+    found = (
+        {"word"}
+        if pc.any(pc.is_in(values, pa.array([word for word in missing if word], values.type))).as_py()
+        else set()
+    )
+    values = _present(values, missing).drop_null()
+    for name, pattern in _FORMS.items():
+        fits = pc.match_substring_regex(values, f"^({pattern})$")
+        if pc.any(fits).as_py():
+            own = values.filter(fits)
+            found |= _integer_forms(own) if name == "long" else {name}
+            found |= {"negative"} if name in ("small", "long") and pc.any(pc.starts_with(own, "-")).as_py() else set()
+            values = values.filter(pc.invert(fits))
+    return found | {"text"} if len(values) else found
+
+
+def _integer_forms(values: pa.Array) -> set[str]:
+    for name, kind in (("long", pa.int64()), ("huge", pa.uint64())):
+        try:
+            values.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+        return {name}
+    return {"text"}
+
+
+def type_of(found: Collection[str]) -> pa.DataType:
+    own = set(found) - {"word", "negative"}
+    if not own:
+        return pa.string() if "word" in found else pa.null()
+    if own <= {"small", "long"}:
+        return pa.int64()
+    if own <= {"small", "long", "huge"} and "negative" not in found:
+        return pa.uint64()
+    if own <= {"small", "signed", "point", "comma"} and own & {"point", "comma"}:
+        return pa.float64()
+    return pa.bool_() if own == {"bool"} else pa.string()
+
+
+def parse(values: pa.Array, kind: pa.DataType, missing: Sequence[str]) -> pa.Array:
+    values = values.cast(pa.large_string())
+    if kind in (pa.string(), pa.large_string()):
+        return values
+    if pa.types.is_null(kind):
+        return pa.nulls(len(values))
+    values = _present(values, missing)
+    if pa.types.is_floating(kind) and pc.any(comma := pc.match_substring(values, ",")).as_py():
+        values = pc.if_else(comma, pc.replace_substring(pc.replace_substring(values, ".", ""), ",", "."), values)
+    return (pc.utf8_ltrim(values, "+") if pa.types.is_integer(kind) else values).cast(kind)

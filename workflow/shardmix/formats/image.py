@@ -1,0 +1,42 @@
+"""Image files: one row each, with the bytes unchanged, in the form that Hugging Face datasets shows as an image."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from shardmix.errors import BadFileError, first_line, require
+from shardmix.formats import Room
+from shardmix.model import Footer, Source
+
+_FEATURES = {"image": {"_type": "Image"}, "label": {"dtype": "string", "_type": "Value"}}
+SCHEMA = pa.schema(
+    [("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())])), ("label", pa.string())],
+    {"huggingface": json.dumps({"info": {"features": _FEATURES}})},
+)
+
+
+def ingest(source: Source, target: Path | None) -> dict[str, Any]:
+    """Only check that the image decodes. Nothing is stored."""
+    images = require("PIL.Image", "images")
+    try:
+        with images.open(source.path) as image:
+            image.draft(None, (64, 64))  # a JPEG is then decoded in full, but into little memory
+            image.load()
+    except (OSError, ValueError, SyntaxError, images.DecompressionBombError) as error:
+        raise BadFileError(f"does not decode as an image: {first_line(error)}") from None
+    return {}
+
+
+def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:
+    for source in sources:
+        sizes = [source.size + len(source.name), 32]
+        source.footer = Footer(SCHEMA, [1], [1], sizes, sizes)
+
+
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+    content = Path(source.path).read_bytes() if "image" in columns else None
+    row = {"image": [{"bytes": content, "path": source.name}], "label": [source.options["label"]]}
+    yield [pa.table(row, SCHEMA).select(columns)]

@@ -1,0 +1,21 @@
+"""What comes with a version for people to read: the report, the statistics and the dataset card."""
+
+from functools import cache
+
+import jinja2
+
+from shardmix import units
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=jinja2.select_autoescape(["html.j2", "svg.j2"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(size=units.size, duration=units.duration, number="{:,}".format, count=units.count)
+    return environment

@@ -1,0 +1,85 @@
+"""The first stages of a run: from the files that were found to sources with footers, tokens and one schema."""
+
+from collections.abc import Generator
+
+from shardmix import formats
+from shardmix.config.model import Config
+from shardmix.model import Layout, Source
+from shardmix.publish.state import State
+from shardmix.run import arrivals
+from shardmix.schedule import per_file
+from shardmix.schedule.site import Sizing
+from shardmix.sources import ingest
+from shardmix.sources.catalog import Catalog
+from shardmix.sources.digests import Ledger
+from shardmix.sources.discover import Found, Skipped
+from shardmix.sources.layout import settle_layout
+from shardmix.specs import Stage
+from shardmix.versions import Json
+from shardmix.workspace import Workspace
+
+
+class Intake:
+    def __init__(
+        self, config: Config, workspace: Workspace, sizing: Sizing, published: Json | None, live: bool
+    ) -> None:
+        self._config, self._workspace, self._sizing, self._published, self._live = (
+            config,
+            workspace,
+            sizing,
+            published,
+            live,
+        )
+        self._appending = published if config.update == "append" else None
+        self.ledger = Ledger(workspace, published["sources"] if published else [])
+        self.converted: list[str] = []  # the keys of the ingested sources
+
+    def sources(self, sources: list[Source], found: Found) -> Generator[Stage, None, list[Source]]:
+        """The good sources. The bad ones are added to `found`."""
+        if self._appending:
+            arrivals.refuse_other_settings(self._config, self._appending)
+        catalog = Catalog(self._workspace.work / "catalog.json")
+        sources = self._without(
+            sources, catalog.describe([s for s in sources if not formats.needs_ingest(s)])[1], found
+        )
+        if unsure := self.ledger.assign(sources):
+            yield Stage(per_file.digest_jobs(unsure, self._sizing))
+            self.ledger.reload()
+            self.ledger.assign(sources)
+        if others := [source for source in sources if formats.needs_ingest(source)]:
+            folder = self._workspace.cache(ingest.CACHE)
+            if jobs := per_file.ingest_jobs(others, folder, self._sizing):
+                yield Stage(jobs)
+            self.converted = list(map(ingest.key_of, others))
+            sources = self._without(sources, ingest.from_cache(others, folder, catalog), found)
+        if self._live:
+            catalog.save()
+        if self._published:
+            earlier = State.load(self._workspace).config or self._published["config"]
+            arrivals.refuse_shrinking(self._config, earlier, sources, found.bad, self._published)
+        if self._live:
+            self.ledger.save(sources)
+        return arrivals.assign_generations(sources, self._appending, self.ledger) if self._appending else sources
+
+    def _without(self, sources: list[Source], bad: list[Skipped], found: Found) -> list[Source]:
+        found.bad += bad
+        arrivals.refuse_bad(self._config, found.bad)
+        lost = {(file.group, file.name) for file in bad}
+        return [source for source in sources if source.identity not in lost]
+
+    def layouts(self, filled: list[Source]) -> list[Layout]:
+        """One for each generation, so that new categories or metadata never change an old shard."""
+        layouts: list[Layout] = []
+        seen: set[object] = set()
+        for generation in range(filled[-1].generation + 1):
+            own = (source for source in filled if source.generation == generation)
+            looks = {
+                (id(s.footer.schema), s.group, repr(s.footer.categories), *s.partitions, None in s.partitions.values())
+                for s in own
+            }
+            upto = (source for source in filled if source.generation <= generation)
+            layouts.append(layouts[-1] if looks <= seen else settle_layout(self._config, list(upto)))
+            seen |= looks
+        if self._appending:
+            arrivals.refuse_wider(self._appending, layouts[-1], filled[-1])
+        return layouts
