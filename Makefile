@@ -38,7 +38,7 @@ bench: .venv/.dev
 	$(BIN)/python bench/run.py $(CASES)
 
 pins: .venv/.run
-	$(COMPILE) --all-extras --no-extra torch --group dev --output-file envs/requirements-dev.txt
+	$(COMPILE) --extra hdf5 --extra images --extra root --group dev --output-file envs/requirements-dev.txt
 	$(COMPILE) --constraint envs/requirements-dev.txt --output-file envs/requirements.txt
 
 .venv/.run: envs/requirements.txt pyproject.toml
@@ -49,8 +49,10 @@ pins: .venv/.run
 	$(BIN)/python -m compileall -q workflow
 	touch $@
 
+# torch goes in through pip, which takes a CPU build where one is configured.
 # weaver goes in without its dependencies, which include gigabytes of CUDA. Only its file loader is tested.
 .venv/.dev: .venv/.run envs/requirements-dev.txt
 	$(INSTALL) --requirement envs/requirements-dev.txt
+	$(BIN)/pip install --quiet torch==2.13.0
 	$(INSTALL) --no-deps weaver-core==0.5.3
 	touch $@

@@ -6,13 +6,13 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - awkward
-      - h5py
+      - awkward==2.15.1
+      - h5py==3.16.0
       - jinja2==3.1.6
       - numpy==2.4.6
-      - pillow
+      - pillow==13.0.0
       - polars==2.2.0
       - pyarrow==27.0.0
-      - pydantic
-      - pyyaml
-      - uproot
+      - pydantic==2.14.4
+      - pyyaml==6.0.5
+      - uproot==5.7.9

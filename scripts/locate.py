@@ -9,6 +9,7 @@ package = root / "workflow/shardmix" if (root / "workflow/shardmix").is_dir() el
 
 if "shardmix" not in sys.modules:
     spec = importlib.util.spec_from_file_location("shardmix", package / "__init__.py")
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
+    assert spec.loader is not None
     sys.modules["shardmix"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["shardmix"])

@@ -121,3 +121,8 @@ def test_json_schema_takes_the_shipped_configs_and_refuses_a_typo():
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"groups": {"a": "x"}, "output": "o", "sed": 1}, schema)
+
+
+def test_the_conda_environment_has_the_pinned_versions():
+    pinned = {line.partition(" ")[0] for line in (kit.ROOT / "envs/requirements-dev.txt").read_text().splitlines()}
+    assert set(yaml.safe_load((kit.ROOT / "envs/shardmix.yaml").read_text())["dependencies"][-1]["pip"]) <= pinned

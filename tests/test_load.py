@@ -82,7 +82,8 @@ PROGRAM = """
 import json, shardmix
 from mpi4py import MPI
 comm = MPI.COMM_WORLD
-shares = comm.gather([shardmix.load("d", comm=comm, as_numpy=True).tolist(), shardmix.load("t", comm=comm)["x"].to_list()])
+array, frame = shardmix.load("d", comm=comm, as_numpy=True), shardmix.load("t", comm=comm)
+shares = comm.gather([array.tolist(), frame["x"].to_list()])
 try:
     shardmix.load("bad", comm=comm)
 except shardmix.ShardmixError as error:

@@ -25,7 +25,8 @@ SPLITS = {"train": {"fraction": 0.8}, "val": {"fraction": 0.2}}
 
 
 def browse(path, *flags):
-    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    quiet += " disable-component-update disable-sync"
     options = [f"--{name}" for name in quiet.split()] + ["--no-sandbox"] * (os.geteuid() == 0)
     return kit.command("chromium", *options, f"--user-data-dir={Path.cwd() / 'profile'}", *flags, path.as_uri()).stdout
 
@@ -129,7 +130,6 @@ def test_other_readers():
 
 
 def test_snakemake_report():
-    """As a folder of plots and captions. The HTML form fetches its scripts from the internet."""
     config = kit.config_file(kit.numbered({"a": [50]}), shards={"count": 2})
     kit.snakemake("--configfile", config)
     kit.snakemake("--configfile", config, "--report", "report.html")

@@ -8,7 +8,6 @@ runpy.run_path(str(HOME / "scripts/locate.py"))
 from shardmix.run.bridge import Bridge
 
 bridge = Bridge(workflow, config, HOME)
-RUN = bridge.root + "/{run}"
 
 
 wildcard_constraints:

@@ -4,13 +4,13 @@
 # Read some iterations' rows, shuffle them together and write their shards.
 use rule digest as mix with:
     output:
-        receipt=RUN + "/{kind,mix}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,mix}/{job}.json",
 
 
 # Under shuffle: global, deal the rows of some files into a pile on scratch.
 use rule digest as deal with:
     output:
-        receipt=RUN + "/{kind,deal}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,deal}/{job}.json",
 
 
 rule dealt:
@@ -18,7 +18,7 @@ rule dealt:
     input:
         bridge.receipts("deal"),
     output:
-        touch(RUN + "/dealt"),
+        touch(".snakemake/shardmix/{run}/dealt"),
     localrule: True
 
 
@@ -27,7 +27,7 @@ use rule digest as gather with:
     input:
         bridge.dealt,
     output:
-        receipt=RUN + "/{kind,gather}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,gather}/{job}.json",
 
 
 # Check the shards against the plan, and switch `current` to them.
@@ -35,5 +35,5 @@ use rule digest as publish with:
     input:
         bridge.receipts("mix", "gather", "digest"),
     output:
-        receipt=RUN + "/{kind,publish}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,publish}/{job}.json",
     localrule: True

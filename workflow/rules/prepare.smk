@@ -6,9 +6,9 @@
 rule digest:
     """Hash sources, to tell a changed one from one that was only touched."""
     output:
-        receipt=RUN + "/{kind,digest}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,digest}/{job}.json",
     log:
-        RUN + "/{kind}/{job}.log",
+        ".snakemake/shardmix/{run}/{kind}/{job}.log",
     conda:
         bridge.environment
     threads: bridge.threads
@@ -24,19 +24,19 @@ rule digest:
 # Convert text files to Parquet, and check that images decode.
 use rule digest as ingest with:
     output:
-        receipt=RUN + "/{kind,ingest}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,ingest}/{job}.json",
 
 
 # Label the rows: selected or not, split and stratum.
 use rule digest as scan with:
     output:
-        receipt=RUN + "/{kind,scan}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,scan}/{job}.json",
 
 
 # Check that no key is in two splits.
 use rule digest as keys with:
     output:
-        receipt=RUN + "/{kind,keys}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,keys}/{job}.json",
 
 
 checkpoint stage:
@@ -44,5 +44,5 @@ checkpoint stage:
     input:
         bridge.stage_receipts,
     output:
-        touch(RUN + "/stage-{stage}"),
+        touch(".snakemake/shardmix/{run}/stage-{stage}"),
     localrule: True

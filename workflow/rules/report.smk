@@ -5,11 +5,13 @@ rule plot:
     """Copy one plot out of the version's own report."""
     output:
         report(
-            bridge.root + "/plots/{version}/{plot}.svg",
+            ".snakemake/shardmix/plots/{version}/{plot}.svg",
             caption="../report/plot.rst",
             category="The mix",
             labels={"plot": "{plot}"},
         ),
+    log:
+        ".snakemake/shardmix/plots/{version}/{plot}.log",
     localrule: True
     run:
         bridge.plots()

@@ -4,10 +4,10 @@
 # Hash every row of some sources or shards.
 use rule digest as hash with:
     output:
-        receipt=RUN + "/{kind,hash}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,hash}/{job}.json",
 
 
 # Compare one share of the sources' hashes with the shards'.
 use rule digest as compare with:
     output:
-        receipt=RUN + "/{kind,compare}/{job}.json",
+        receipt=".snakemake/shardmix/{run}/{kind,compare}/{job}.json",

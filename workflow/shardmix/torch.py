@@ -45,7 +45,7 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
     ) -> None:
         opened = opening.open(output, version)
         self._files = opened.files(split)
-        self._rows = [shard["rows"] for shard in opened.manifest["splits"][split]["shards"]]
+        self._rows: list[int] = [shard["rows"] for shard in opened.manifest["splits"][split]["shards"]]
         names = [column["name"] for column in opened.manifest["schema"]]
         self._columns = list(columns or names)
         for name in self._columns:
@@ -53,18 +53,19 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 raise InputError(f"The shards have no column '{name}'. {did_you_mean(name, names)}")
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         self._rank = rank if rank is not None else torch.distributed.get_rank() if distributed else 0
-        world_size = world_size or (torch.distributed.get_world_size() if distributed else 1)
-        if not 0 <= self._rank < world_size or not 0 < batch_size * world_size <= sum(self._rows):
+        ranks: int = world_size or (torch.distributed.get_world_size() if distributed else 1)
+        if not 0 <= self._rank < ranks or not 0 < batch_size * ranks <= sum(self._rows):
             raise InputError(
-                f"'{split}' has {sum(self._rows):,} rows, which give rank {self._rank} of {world_size} no batch of {batch_size}."
+                f"'{split}' has {sum(self._rows):,} rows, which give rank {self._rank} of {ranks} "
+                f"no batch of {batch_size}."
             )
-        self._batches, self.dropped_rows = divmod(sum(self._rows), batch_size * world_size)
+        self._batches, self.dropped_rows = divmod(sum(self._rows), batch_size * ranks)
         self._batch_size, self._pad_to, self._seed = batch_size, pad_to, seed if shuffle else None
         self._identity = {
             "version": opened.manifest["version"],
             "split": split,
             "batch_size": batch_size,
-            "world_size": world_size,
+            "world_size": ranks,
             "seed": self._seed,
         }
         self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()  # persistent workers see changes too

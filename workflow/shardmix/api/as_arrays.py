@@ -29,7 +29,8 @@ def lengths(sources: Sequence[Source], headers: Sequence[Any], axis: int) -> lis
         shape = header.shape
         if len(shape) != len(first) or shape[:axis] + shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
             raise InputError(
-                f"{sources[0].path} has the shape {first} and {source.path} has {shape}, so they do not join along axis {axis}."
+                f"{sources[0].path} has the shape {first} and {source.path} has {shape}, so they do "
+                f"not join along axis {axis}."
             )
     return [header.shape[axis] for header in headers]
 
@@ -83,7 +84,7 @@ def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
 
 
 def from_table(table: pa.Table, axis: int, dtype: DTypeLike | None) -> NDArray[Any]:
-    """One column keeps its shape. Scalar columns of one type, or with a `dtype`, become a matrix, and others records."""
+    """One column keeps its shape. Scalar columns of one type, or with a `dtype`, become a matrix; others, records."""
     columns = {name: _array(name, table[name]) for name in table.column_names}
     found = list(columns.values())
     if len(found) == 1:

@@ -58,7 +58,7 @@ def load(
     if balance not in ("rows", "files"):
         raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
     options = dict(read or {}) | ({"axis": axis} if axis else {})
-    files = [os.fspath(source)] if isinstance(source, str | os.PathLike) else list(map(os.fspath, source))
+    files = [os.fspath(source)] if isinstance(source, str | os.PathLike) else [os.fspath(each) for each in source]
     group = {"files": files, "format": options.pop("format", None), "read": options}
     config = loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
     found = _shared(comm, [config], lambda _: discover(config, []))[0]

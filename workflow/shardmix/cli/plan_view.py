@@ -86,8 +86,13 @@ def show(batches: Batches, notes: Sequence[str]) -> None:
         "Balance": "each shard has each group's share to within "
         + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),
         "Jobs": ", ".join(f"{len(jobs):,} {name}" for name, jobs in stages.items() if jobs),
-        "Reading": f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least",
-        "Memory": f"{units.size(memory.limit_for(costs.held.max()))} at least for a job, of the {units.size(sizing.limit)} allowed",
+        "Reading": (
+            f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least"
+        ),
+        "Memory": (
+            f"{units.size(memory.limit_for(costs.held.max()))} at least for a job, of the "
+            f"{units.size(sizing.limit)} allowed"
+        ),
         "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(batches.scratch)} of scratch",
     }
     for name, fact in facts.items():

@@ -65,7 +65,8 @@ def lines(status: Json) -> Iterator[str]:
         marks = ["current"] * (version["id"] == status["current"]) + ["pinned"] * version["pinned"]
         marks += [f"{units.count(len(version['damaged']), 'shard')} damaged"] * bool(version["damaged"])
         counts = f"{units.count(version['rows'], 'row')} in {units.count(version['shards'], 'shard')}"
-        yield f"  {version['id']}  {version['created']}  {counts}, {units.size(version['bytes'])}  {', '.join(marks)}".rstrip()
+        cells = [version["id"], version["created"], f"{counts}, {units.size(version['bytes'])}", ", ".join(marks)]
+        yield "  " + "  ".join(cells).rstrip()
     if run := status["run"]:
         steps = ", ".join(f"{rule} {step['done']:,} of {step['total']:,}" for rule, step in run["progress"].items())
         yield f"Running since {run['started']}, as process {run['pid']} on {run['host']}: {steps or 'planning'}"

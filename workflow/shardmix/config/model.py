@@ -54,7 +54,7 @@ class Read(Section):
     skip_rows: Annotated[Whole, Field(ge=0)] | None = None
     """CSV: the lines above the header."""
     null_values: list[str] | None = None
-    """CSV: the spellings of null. By default an empty cell, and in a column of numbers also `NA`, `null` and the like."""
+    """CSV: the spellings of null. By default an empty cell, and among numbers also `NA`, `null` and the like."""
     dtypes: dict[Text, Dtype] | None = None
     """CSV and JSON Lines: types for some columns, such as `string`, `int32`, `float32`, `date32` or `timestamp[ms]`."""
     axis: Whole | None = None
@@ -91,7 +91,7 @@ class Group(Section):
     format: Literal["parquet", "arrow", "npy", "npz", "hdf5", "root", "csv", "tsv", "ecsv", "jsonl", "image"] | None = (
         None
     )
-    """`parquet`, `arrow`, `npy`, `npz`, `hdf5`, `root`, `csv`, `tsv`, `ecsv`, `jsonl` or `image`. By extension by default."""
+    """`parquet`, `arrow`, `npy`, `npz`, `hdf5`, `root`, `csv`, `tsv`, `ecsv`, `jsonl` or `image`."""
     read: Read = Read.model_construct()
     """The format's options."""
 

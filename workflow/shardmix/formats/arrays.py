@@ -31,10 +31,10 @@ def axis_of(source: Source, shape: tuple[int, ...]) -> int:
     return axis % len(shape)
 
 
-def to_arrow(values: NDArray[Any], ragged: np.dtype[Any] | None = None) -> pa.Array:
+def to_arrow(values: NDArray[Any]) -> pa.Array:
     """Native values, with all axes after the first as lists of fixed size."""
     flat = np.ascontiguousarray(values).reshape(-1)
-    declared = (flat.dtype.metadata or {}).get("vlen", ragged)  # h5py's mark for strings and ragged arrays
+    declared: Any = dict(flat.dtype.metadata or {}).get("vlen")  # h5py's mark for strings and ragged arrays
     if flat.dtype.names or flat.dtype.kind == "c":
         parts = {name: flat[name] for name in flat.dtype.names or ()} or {"real": flat.real, "imag": flat.imag}
         inner = [to_arrow(part) for part in parts.values()]
@@ -44,7 +44,7 @@ def to_arrow(values: NDArray[Any], ragged: np.dtype[Any] | None = None) -> pa.Ar
         array = pa.StructArray.from_arrays(inner, fields=fields)
     elif flat.dtype.kind == "O":
         kinds = {str: pa.string(), bytes: pa.binary()}
-        array = pa.array(flat, kinds.get(declared) or pa.list_(pa.from_numpy_dtype(declared)))  # type: ignore[arg-type]
+        array = pa.array(flat, kinds.get(declared) or pa.list_(pa.from_numpy_dtype(declared)))
     else:
         array = pa.array(flat.astype(flat.dtype.newbyteorder("="), copy=False))
     for axis in range(values.ndim - 1, 0, -1):

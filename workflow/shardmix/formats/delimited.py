@@ -99,8 +99,8 @@ def ingest(source: Source, target: Path | None) -> dict[str, Any]:
         schema = pa.schema([(name, pa.string()) for name in dialect.names])
         rows = text_files.store(map(examined, _tables(source, opened(), dialect)), schema, target)
         _settle_commas(source, dialect, found)
-        if not found[dialect.names[-1]] and dialect.names[-1] == f"column_{len(found) - 1}":
-            del found[dialect.names[-1]]  # every line ends with a separator
+        if not found[last := dialect.names[-1]] and last == f"column_{len(found) - 1}" and last not in fixed:
+            del found[last]  # every line ends with a separator
         return {
             "rows": rows,
             "columns": {name: str(fixed[name]) if name in fixed else sorted(forms) for name, forms in found.items()},

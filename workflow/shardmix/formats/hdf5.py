@@ -19,7 +19,7 @@ def _array(source: Source, dataset: Any) -> arrays.Array:
     axis = arrays.axis_of(source, dataset.shape)
 
     def rows(start: int, stop: int) -> NDArray[Any]:
-        values = dataset[(slice(None),) * axis + (slice(start, stop),)]
+        values: NDArray[Any] = dataset[(slice(None),) * axis + (slice(start, stop),)]
         return np.moveaxis(values.astype(dataset.dtype) if dataset.dtype.kind == "O" else values, axis, 0)
 
     return arrays.Array(dataset.shape, dataset.dtype, rows, dataset.id.get_storage_size())

@@ -84,7 +84,8 @@ def _guard(stem: Path, run: Path, limit: int, gauge: memory.Gauge) -> None:
     _fail(
         stem,
         ShardmixError(
-            f"A {stem.parent.name} job stopped short of its memory limit of {units.size(limit)}: the rows are larger than "
+            f"A {stem.parent.name} job stopped short of its memory limit of {units.size(limit)}: "
+            "the rows are larger than "
             f"their footers say, or very wide. Set execution.memory: {units.setting(2 * limit)}, or use smaller shards."
         ),
     )

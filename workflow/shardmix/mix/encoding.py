@@ -87,10 +87,11 @@ def _with_polars(path: Path, groups: RowGroups, schema: pa.Schema, encoding: Enc
         except Exception as error:  # polars would wrap it beyond recognition
             failures.append(error)
 
+    codec: Any = "uncompressed" if encoding.compression == "none" else encoding.compression
     stored = {key.decode(): value.decode() for key, value in (schema.metadata or {}).items() if _is_text(key + value)}
     register_io_source(frames, schema=pl.DataFrame(types.in_transit(schema).empty_table()).schema).sink_parquet(
         path,
-        compression="uncompressed" if encoding.compression == "none" else encoding.compression,
+        compression=codec,
         compression_level=encoding.level,
         row_group_size=groups.rows,
         arrow_schema=pa.schema(map(_for_polars, schema)),

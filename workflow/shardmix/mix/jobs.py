@@ -121,7 +121,7 @@ def _reads(reading: Reading, turns: dict[int, int]) -> list[tuple[Source, int, i
         edges = span.source.footer.edges
         for chunk in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
             chunks[span.source.identity, chunk] = span.source
-    reads = []
+    reads: list[tuple[int, int, int, tuple[Source, int, int]]] = []
     for (identity, chunk), source in chunks.items():
         if extent := router.extent(identity, *source.footer.edges[chunk : chunk + 2]):
             needed = [turns[shard] for shard in extent[2]]

@@ -40,10 +40,8 @@ def catboost(rows: int, parts: int, old: bool, edges: Ints | None = None) -> lis
     """CatBoost's `NCB::Split`. `edges` are the boundaries of the entities, if there are any."""
     cuts = [0]
     for part in range(1, parts):
-        if old:
-            aim = rows * part // parts
-        else:
-            aim = cuts[-1] + rows // parts + (edges is None and part <= rows % parts)
+        spare = edges is None and part <= rows % parts
+        aim = rows * part // parts if old else cuts[-1] + rows // parts + spare
         cuts.append(aim if edges is None else int(edges[edges.searchsorted(min(aim, rows))]))
     cuts.append(rows)
     if any(start >= stop for start, stop in pairwise(cuts)):
@@ -56,7 +54,7 @@ def balanced(edges: Ints, parts: int) -> list[int]:
 
     There must be at least as many items as parts.
     """
-    marks = memoryview(np.ascontiguousarray(edges, np.int64))
+    marks = np.ascontiguousarray(edges, np.int64).data  # indexing this is far quicker than indexing an array
     total, heaviest = marks[-1], int(np.diff(edges).max())
     limits = range(max(heaviest, -(-total // parts)), total // parts + heaviest + 2)
     most = limits[bisect_left(limits, True, key=lambda limit: _within(marks, parts, 0, limit) is not None)]

@@ -17,7 +17,7 @@ from shardmix.report import templates
 # Okabe and Ito's colours, which readers with any common kind of colour blindness can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999999"]
 _WIDTH, _HEIGHT = 520, 330
-_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 506, 62, 284
+_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 498, 62, 284
 Numbers = Sequence[float] | NDArray[Any]
 
 

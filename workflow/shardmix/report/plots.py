@@ -65,7 +65,7 @@ def sizes(name: str, split: Json) -> Chart:
 
 
 def source_map(name: str, split: Json, origins: Json) -> Chart:
-    title = f"Where the rows of {name} come from (shuffle: {split['shuffle']})"
+    title = f"Sources of each shard of {name} ({split['shuffle']})"
     chart = _by_shard(f"sources-{name}", title, "", len(split["shards"]), (0, 1))
     chart.x_label, chart.y_names = "Shard", []
     counts = np.array(origins["splits"][name], float)

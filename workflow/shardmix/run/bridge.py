@@ -55,10 +55,9 @@ class Bridge:
         """The input of `all`. Asking for a checkpoint that has not run makes Snakemake run it and ask again."""
         if not self._workflow.is_main_process:
             return []
-        if self._workflow.executor_plugin is None and not self._in_module:
-            # Snakemake was asked for a report, a graph or the like, and will run nothing.
-            if "--report" in (argument.partition("=")[0] for argument in sys.argv):
-                return list(self._guarded(self.plots))
+        reporting = self._workflow.executor_plugin is None and any(word.startswith("--report") for word in sys.argv)
+        if reporting and not self._in_module:
+            return list(self._guarded(self.plots))
         number = 0
         while stage := self._guarded(lambda: self._open().stage(number)):  # noqa: B023
             if stage.last and not self._in_module:

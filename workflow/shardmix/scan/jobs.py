@@ -87,7 +87,7 @@ class _Tally:
                     raise too_many_strata(str(rules.stratify))
                 labels[code] = label
                 self._counts[label] += int(counts[code])
-        return labels[codes]
+        return np.asarray(labels[codes])
 
     def _runs(self, verdict: Verdict, name: str, start: int) -> np.ndarray:
         keys, splits = key_hashes(verdict, name, self._unit.source, start), verdict.splits

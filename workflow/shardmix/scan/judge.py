@@ -58,7 +58,8 @@ def key_hashes(verdict: Verdict, name: str, source: Source, start: int) -> Hashe
     blank = (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
     if blank.any():
         raise InputError(
-            f"The key '{name}' is null or NaN in row {start + int(verdict.selected[blank.arg_max() or 0]):,} of {source.path}. "
+            f"The key '{name}' is null or NaN in row "
+            f"{start + int(verdict.selected[blank.arg_max() or 0]):,} of {source.path}. "
             f"Drop such rows with where: {name} IS NOT NULL, or choose another key."
         )
     return keys.hash_keys(column.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()))

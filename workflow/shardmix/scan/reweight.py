@@ -39,7 +39,8 @@ def _histograms(config: Config, weights: Weights, cells: Cells, mixed: bool) -> 
 
 def fit(config: Config, cells: Cells) -> Weights:
     settings, weights = config.reweight, outline(config)
-    assert settings and weights
+    assert settings
+    assert weights
     mixed = config.weighted and not config.resamples and not config.all_splits["train"].natural
     counts = _histograms(config, weights, cells, mixed)
     names = list(weights.classes)

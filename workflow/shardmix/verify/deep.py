@@ -206,4 +206,6 @@ class DeepCheck:
         shards, groups = self._version.shards, list(self._config.groups)
         for (shard, group), rows in composition.items():
             if rows > (stated := shards[shard]["groups"][groups[group]]):
-                yield f"{shards[shard]['path']} has {rows:,} rows of '{groups[group]}', and the manifest says {stated:,}"
+                yield (
+                    f"{shards[shard]['path']} has {rows:,} rows of '{groups[group]}', and the manifest says {stated:,}"
+                )

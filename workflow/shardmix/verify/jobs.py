@@ -75,7 +75,10 @@ def hash_rows(work: HashWork, context: Context) -> None:
     output = _Output(work.folder)
     for item in work.items:
         try:
-            (_hash_shard if isinstance(item, ShardRows) else _hash_source)(item, work, output)  # type: ignore[operator]
+            if isinstance(item, ShardRows):
+                _hash_shard(item, work, output)
+            else:
+                _hash_source(item, work, output)
         except (pa.ArrowException, OSError, BadFileError) as error:
             if getattr(error, "errno", None):
                 raise
@@ -108,7 +111,7 @@ def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
 
 
 def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
-    """Parquet has no form of its own for a few types, such as seconds, so those are compared after a trip through it."""
+    """Parquet has no form of its own for a few types, such as seconds, so those take a trip through it first."""
     if stored.equals(wanted):
         return True
     import pyarrow.parquet as pq

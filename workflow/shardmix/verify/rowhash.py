@@ -43,7 +43,8 @@ def _values(array: pa.Array) -> Hashes:
         if width in (1, 2, 4, 8):
             return np.frombuffer(raw, f"u{width}").astype(np.uint64)
         data = np.frombuffer(raw, f"V{width}").tolist()
-    return np.frombuffer(b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in data), "<u8").copy()
+    digests = b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in data)
+    return np.frombuffer(digests, np.uint64).copy()
 
 
 def _words(array: pa.Array, kind: pa.DataType) -> Hashes:
