@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -104,7 +105,14 @@ def planning(repeats: int) -> None:
     )
 
 
-CASES = {case.__name__: case for case in (standard, larger, scaling, decoding, options, shapes, memory, deep, planning)}
+def loading(repeats: int) -> None:
+    subprocess.run([sys.executable, HERE / "loading.py", str(repeats)], check=True)
+
+
+CASES = {
+    case.__name__: case
+    for case in (standard, larger, scaling, decoding, options, shapes, memory, deep, planning, loading)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

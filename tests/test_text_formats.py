@@ -79,6 +79,13 @@ def test_numbers_that_would_lose_something_stay_text():
     assert table.schema.types == [pa.string()] * 3 + [pa.uint64()]
 
 
+def test_a_spoiled_column_of_numbers_gets_a_warning():
+    table = mixed({"a.csv": "a, b, zip\n1, x, 10001\n−2, y, 02116\nTotal, z, 94103\n"})
+    assert table["b"].to_pylist() == ["x", "y", "z"]
+    (warning,) = kit.published().manifest["warnings"]
+    assert "'a' is text because of 'Total'" in warning
+
+
 def test_quoted_line_breaks_across_blocks():
     text = "line\n" * 100_000
     assert (

@@ -1,6 +1,8 @@
 """The memory of a job: what the planner expects it to need, and what it has at this moment."""
 
 import os
+import time
+from functools import cache
 from pathlib import Path
 
 from shardmix.units import MB
@@ -9,18 +11,21 @@ BASE = 140 * MB  # Python with its libraries
 ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
 _SAFE_SHARE = 0.9
-_USUAL_OTHER = 280 * MB  # outside the pool, once polars has read and written
+DECAY_SECONDS = 1  # freed pages that are not used again go back within this time
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
+@cache
+def _statm(pid: int) -> int | None:
+    return os.open(path, os.O_RDONLY) if os.path.exists(path := "/proc/self/statm") else None
+
+
 def resident() -> int:
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read().split()[1]) * _PAGE
-    except FileNotFoundError:
+    if (descriptor := _statm(os.getpid())) is None:
         import psutil
 
         return int(psutil.Process().memory_info().rss)
+    return int(os.pread(descriptor, 128, 0).split()[1]) * _PAGE
 
 
 def writer_needs(row_group_bytes: float, threads: int) -> int:
@@ -41,29 +46,37 @@ def usable(limit: int) -> int:
 class Gauge:
     """Says how much more a job may allocate, from its real resident size.
 
-    Rows live in Arrow's pool. It keeps freed pages, since fresh ones are slow to touch, and so those count as free.
+    Rows live in Arrow's pool. Where its freed pages would make the difference, the gauge waits for them to go back.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, patience: float) -> None:
         import pyarrow as pa
 
-        self.limit = limit
+        self.limit, self._patience = limit, patience
         self._ceiling = int(limit * _SAFE_SHARE)
         self._pool = pa.default_memory_pool()
-        self._other = resident()
-
-    def purge(self) -> None:
-        """Give the pool's free pages back, and measure all that is not in it."""
-        self._pool.release_unused()
-        self._other = resident() - self._pool.bytes_allocated()
+        self._other = 0  # all that is not in the pool, as of the last wait
 
     def free(self) -> int:
-        self.purge()
-        return int(self._ceiling - self._other - self._pool.bytes_allocated())
+        self._wait_for(self._ceiling)
+        return self._ceiling - resident()
 
     def fits(self, needed: int) -> bool:
-        expected = max(self._other, _USUAL_OTHER) + self._pool.bytes_allocated() + needed
-        return max(expected, resident()) <= self._ceiling or needed <= self.free()
+        now, held = resident(), self._pool.bytes_allocated()
+        self._other = min(self._other, now - held)
+        if now + needed <= self._ceiling:
+            return True
+        return max(self._other, BASE) + held + needed <= self._ceiling and self._wait_for(needed)
+
+    def _wait_for(self, needed: int) -> bool:
+        self._pool.release_unused()
+        deadline = time.monotonic() + self._patience
+        while resident() + needed > self._ceiling:
+            if time.monotonic() >= deadline:
+                self._other = resident() - self._pool.bytes_allocated()
+                return False
+            time.sleep(0.01)
+        return True
 
 
 def of_machine() -> int:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import accumulate
@@ -69,7 +70,9 @@ def load(
         _refuse([header for header in headers if isinstance(header, Skipped)])
         lengths = as_arrays.lengths(sources, headers, axis)
         return as_arrays.join(sources, headers, _share(sources, lengths, rank, world_size, balance), axis, dtype)
-    _catalog(sources, comm)
+    _catalog(sources, comm, found.warnings)
+    for warning in found.warnings:
+        warnings.warn(warning, stacklevel=2)
     table = _read(config, sources, _share(sources, [each.footer.rows for each in sources], rank, world_size, balance))
     return as_arrays.from_table(table, axis, dtype) if as_numpy else _frame(table, dtype)
 
@@ -103,7 +106,7 @@ def _refuse(bad: Sequence[Skipped]) -> None:
         raise InputError(f"Some files cannot be read:{listing(f'{file.path} {file.reason}' for file in bad)}")
 
 
-def _catalog(sources: list[Source], comm: Any) -> None:
+def _catalog(sources: list[Source], comm: Any, notes: list[str]) -> None:
     direct = [source for source in sources if not formats.needs_ingest(source)]
     footers = _shared(comm, direct, lambda source: _checked(source, describe))
     _refuse([footer for footer in footers if isinstance(footer, Skipped)])
@@ -112,7 +115,9 @@ def _catalog(sources: list[Source], comm: Any) -> None:
     others = [source for source in sources if formats.needs_ingest(source)]
     # An image has one row whatever it holds, so only the rank that gets it looks inside.
     _refuse(
-        ingest.settle(others, _shared(comm, others, lambda s: {} if s.format == "image" else ingest.examine(s, None)))
+        ingest.settle(
+            others, _shared(comm, others, lambda s: {} if s.format == "image" else ingest.examine(s, None)), notes
+        )
     )
 
 

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` is quick."""
 
+import io
 import json
 import os
 import sys
@@ -225,6 +226,8 @@ def unpin(output: Output, version: Version = None) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron may give an ASCII locale
     try:
         try:
             app(prog_name="shardmix")

@@ -23,6 +23,7 @@ class Dialect:
     names: list[str]
     skip: int  # lines before the first row of data
     types: dict[str, str] = field(default_factory=dict)  # from an ECSV header
+    padded: bool = False  # a space follows each separator
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
@@ -93,6 +94,7 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
     commented = _records([comments[-1].lstrip("# ")], separator) if comments and not types else []
     if commented and len(cells) > 1 and len(commented[0][0]) == len(cells) and any(map(_NUMBER.fullmatch, cells)):
         cells, end = commented[0][0], 0  # as numpy.savetxt writes it
+    padded = len(cells) > 1 and lines[end - 1].count(f"{separator} ") >= len(cells) - 1
     names = [cell.strip() or f"column_{index}" for index, cell in enumerate(cells)]
     if "header" not in options and all(map(_NUMBER.fullmatch, names)):
         raise InputError(
@@ -102,4 +104,4 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
         raise BadFileError(
             f"has two columns called '{Counter(names).most_common(1)[0][0]}' (without a header, set read.header: false)"
         )
-    return Dialect(separator, names, skip + end, types)
+    return Dialect(separator, names, skip + end, types, padded)

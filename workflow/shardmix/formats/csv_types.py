@@ -21,17 +21,19 @@ _FORMS = {
 
 
 def _present(values: pa.Array, missing: Sequence[str]) -> pa.Array:
-    values = pc.utf8_trim_whitespace(values)
+    values = pc.replace_substring(pc.utf8_trim_whitespace(values), "−", "-")
     return pc.if_else(pc.is_in(values, pa.array(missing, values.type)), None, values)
 
 
-def forms(values: pa.Array, missing: Sequence[str]) -> set[str]:
+def forms(values: pa.Array, missing: Sequence[str]) -> tuple[set[str], str | None]:
+    """The forms that occur, and a value that spoils what would otherwise be a column of numbers."""
     found = (
         {"word"}
         if pc.any(pc.is_in(values, pa.array([word for word in missing if word], values.type))).as_py()
         else set()
     )
     values = _present(values, missing).drop_null()
+    count = len(values)
     for name, pattern in _FORMS.items():
         fits = pc.match_substring_regex(values, f"^({pattern})$")
         if pc.any(fits).as_py():
@@ -39,7 +41,8 @@ def forms(values: pa.Array, missing: Sequence[str]) -> set[str]:
             found |= _integer_forms(own) if name == "long" else {name}
             found |= {"negative"} if name in ("small", "long") and pc.any(pc.starts_with(own, "-")).as_py() else set()
             values = values.filter(pc.invert(fits))
-    return found | {"text"} if len(values) else found
+    odd = values.filter(pc.invert(pc.utf8_is_digit(values))) if len(values) <= count // 2 else values[:0]
+    return found | {"text"} if len(values) else found, odd[0].as_py()[:40] if len(odd) else None
 
 
 def _integer_forms(values: pa.Array) -> set[str]:

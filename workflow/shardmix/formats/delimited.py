@@ -56,6 +56,8 @@ def _tables(source: Source, text: IO[str], dialect: Dialect) -> Iterator[pa.Tabl
                 f"has a row that does not fit its header, when separated by {dialect.separator!r}: expected{reason} "
                 "(see read.separator and read.skip_rows)"
             ) from None
+        if dialect.padded:
+            table = pa.table([pc.utf8_ltrim(column, " ") for column in table.columns], table.schema)
         yield (
             table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
             if not dialect.types
@@ -88,21 +90,30 @@ def ingest(source: Source, target: Path | None) -> dict[str, Any]:
         fixed = _declared(source, dialect)
         found: dict[str, set[str]] = {name: set() for name in dialect.names}
 
+        spoilers: dict[str, str | None] = {}
+
         def examined(table: pa.Table) -> pa.Table:
             for name, forms in found.items():
                 if name in fixed:
                     _check(source, name, table[name], fixed[name])
                 elif "text" not in forms:
-                    forms |= csv_types.forms(table[name].combine_chunks(), _missing(source))
+                    own, spoilers[name] = csv_types.forms(table[name].combine_chunks(), _missing(source))
+                    forms |= own
             return table
 
         schema = pa.schema([(name, pa.string()) for name in dialect.names])
         rows = text_files.store(map(examined, _tables(source, opened(), dialect)), schema, target)
-        _settle_commas(source, dialect, found)
+        _settle_commas(source, dialect, found, spoilers)
         if not found[last := dialect.names[-1]] and last == f"column_{len(found) - 1}" and last not in fixed:
             del found[last]  # every line ends with a separator
         return {
             "rows": rows,
+            "warnings": [
+                f"The column '{name}' is text because of {value!r} in {source.name}, although it mostly holds numbers. "
+                "See read.null_values, read.decimal and read.skip_rows, or confirm it with read.dtypes."
+                for name, value in spoilers.items()
+                if value
+            ],
             "columns": {name: str(fixed[name]) if name in fixed else sorted(forms) for name, forms in found.items()},
         }
 
@@ -118,7 +129,9 @@ def _check(source: Source, name: str, values: pa.ChunkedArray, kind: pa.DataType
         ) from None
 
 
-def _settle_commas(source: Source, dialect: Dialect, found: dict[str, set[str]]) -> None:
+def _settle_commas(
+    source: Source, dialect: Dialect, found: dict[str, set[str]], spoilers: dict[str, str | None]
+) -> None:
     """Decide whether commas within numbers are decimal. Where they are not, such values are text."""
     numeric = {name: forms for name, forms in found.items() if "text" not in forms}
     sure = dialect.separator == ";" or any("comma" in forms for forms in numeric.values())
@@ -130,6 +143,7 @@ def _settle_commas(source: Source, dialect: Dialect, found: dict[str, set[str]])
             )
         if forms & {"thousands", "comma"}:
             found[name] = forms - {"thousands", "comma"} | {"comma" if decimal == "," else "text"}
+            spoilers[name] = None if decimal == "," else "a comma"
 
 
 def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:

@@ -56,13 +56,19 @@ def _inspect(source: Source) -> _File:
     return known
 
 
+def _is_flat(file: _File, columns: Sequence[str]) -> bool:
+    """Whether all rows have one known size. A small file of them is read in less time than polars takes to start."""
+    return all(bits is not None and not depth for name in columns for _, bits, depth in file.leaves[name])
+
+
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
     file = _inspect(source)
     edges = source.footer.edges
+    worth_polars = file.plain.issuperset(columns) and not (_is_flat(file, columns) and sum(source.footer.memory) < MB)
     for chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
         low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])
         groups = range(bisect_right(file.edges, low) - 1, bisect_left(file.edges, high))
-        tables = _with_polars(source, file, groups, columns, low, high, room) if file.plain.issuperset(columns) else []
+        tables = _with_polars(source, file, groups, columns, low, high, room) if worth_polars else []
         if tables:
             yield tables
         else:
@@ -107,7 +113,7 @@ def _with_pyarrow(
     indices = [leaf[0] for name in columns for leaf in file.leaves[name]]
     with open_file(source, file.metadata) as opened:
         for group in groups:
-            position, step = file.edges[group], 16
+            position, step = file.edges[group], 4096 if _is_flat(file, columns) else 16
             for batch in opened.reader.iter_batches(step, [group], indices, use_threads=False):
                 low, high = max(start - position, 0), min(stop - position, len(batch))
                 position += len(batch)

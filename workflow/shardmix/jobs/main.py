@@ -8,8 +8,8 @@ import pickle
 import resource
 import socket
 import sys
-import threading
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
@@ -50,13 +50,15 @@ def full_disk(*folders: Path | None) -> ShardmixError:
     return ShardmixError(f"No space is left on the disk of {where}. Free some and run again: finished work is kept.")
 
 
-def _configure(threads: int) -> None:
+def _configure(threads: int, ample: bool) -> None:
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Touching fresh pages is a third of the time with the allocators' defaults. Huge pages make it cheaper, and one
-    # arena lets any thread reuse what another freed. What stays unused goes back, since jobs steer by their size.
-    tuning = "dirty_decay_ms:1000,muzzy_decay_ms:0,narenas:1,lg_extent_max_active_fit:40,thp:always"
-    os.environ["_RJEM_MALLOC_CONF"] = os.environ["JE_ARROW_MALLOC_CONF"] = tuning
+    # arena lets any thread reuse what another freed. jemalloc's first arena gives large blocks back at once, which
+    # suits a job that is short of memory. With ample memory the job's thread gets a second arena that keeps them.
+    common = f"dirty_decay_ms:{1000 * memory.DECAY_SECONDS},muzzy_decay_ms:0,lg_extent_max_active_fit:40,thp:always"
+    os.environ["_RJEM_MALLOC_CONF"] = f"{common},narenas:1"
+    os.environ["JE_ARROW_MALLOC_CONF"] = f"{common},narenas:{1 + ample},oversize_threshold:{1 << 40}"
     if sys.platform == "linux":  # Arrow's default, mimalloc, often keeps pages when it is asked to give them back
         os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
 
@@ -70,13 +72,13 @@ def _fail(stem: Path, error: ShardmixError) -> NoReturn:
         os._exit(error.exit_code)
 
 
-def _guard(stem: Path, run: Path, limit: int, gauge: memory.Gauge) -> None:
-    """End the job just short of its memory limit, or when a newer run has removed this run's folder."""
+def _guard(stem: Path, run: Path, limit: int, job: Future[None]) -> None:
+    """Wait for the job. End it just short of its memory limit, or when a newer run has removed this run's folder."""
     looked = time.monotonic()
-    while (resident := memory.resident()) < limit - _LAST_MARGIN:
-        if resident > limit - 2 * _LAST_MARGIN:
-            gauge.purge()
-        time.sleep(0.004)
+    while memory.resident() < limit - _LAST_MARGIN:
+        if job.done():
+            return
+        time.sleep(0.005)
         if time.monotonic() - looked > 1:
             looked = time.monotonic()
             if not run.exists():
@@ -95,19 +97,24 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
     """Run the job whose receipt is to be written, within what Snakemake granted it."""
     started, stem = time.monotonic(), Path(receipt).resolve().with_suffix("")
     run = stem.parent.parent
-    _configure(int(threads))
-    workspace, limit, overhead, job, shared = pickle.loads(stem.with_suffix(".spec").read_bytes())
+    spec = stem.with_suffix(".spec").read_bytes()
+    _configure(int(threads), ample := bool(spec[0]))
+    workspace, limit, overhead, job, shared = pickle.loads(spec[1:])
     if earlier := disk.read_json(stem.with_suffix(".error")):
         if earlier[2]:  # a retry cannot help
             sys.exit(earlier[1])
         stem.with_suffix(".error").unlink()
-    gauge = memory.Gauge(min(limit, max(int(megabytes) * units.MB - overhead, job.needs)))
-    threading.Thread(target=_guard, args=(stem, run, limit, gauge), daemon=True).start()
+    granted = min(limit, max(int(megabytes) * units.MB - overhead, job.needs))
+    gauge = memory.Gauge(granted, 1.2 * memory.DECAY_SECONDS * ample)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
         context = Context(workspace, run, gauge, int(threads), advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
+        running = ThreadPoolExecutor(1).submit(execute, job, context)
         try:
-            execute(job, context)
+            _guard(stem, run, limit, running)
+            running.result()
+        except KeyboardInterrupt:
+            os._exit(130)
         except ShardmixError as error:
             _fail(stem, error)
     measured = {"rule": job.kind, "host": socket.gethostname(), "planned": job.cost, "threads": int(threads)}

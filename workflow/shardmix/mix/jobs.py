@@ -4,21 +4,20 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from shardmix import disk, formats, memory, rows
 from shardmix.arrow import types
 from shardmix.arrow.convert import conform
-from shardmix.mix import ordering, piles
-from shardmix.mix.encoding import encode
+from shardmix.mix import piles
 from shardmix.mix.gathering import Ordered
 from shardmix.mix.holding import SPILLING, Holding
 from shardmix.mix.piles import Block, Piled, PileWriter
 from shardmix.mix.route import Router, Routes
-from shardmix.model import Layout, Source
+from shardmix.mix.storing import ShardWriter
+from shardmix.model import Source
 from shardmix.sources.digests import Digests
-from shardmix.specs import Context, DealWork, Encoding, GatherWork, MixWork, Reading, Shard
+from shardmix.specs import Context, DealWork, GatherWork, MixWork, Reading, Shard
 from shardmix.units import MB
 
 _STEP = 3 * rows.PORTION  # room for the next portion of rows and its routes
@@ -32,19 +31,19 @@ def mix(work: MixWork, context: Context) -> None:
     holding = Holding(layout.output, turns, context.gauge, context.workspace.scratch)
     reader = _Reader(reading, Router(reading), context)
     touched: set[int] = set()
-    for source, start, stop in _reads(reading, turns):
-        for blocks, last in reader.blocks(source, start, stop, holding.room):
-            if blocks:
-                touched.update(holding.add(blocks.pop()))
-            for index in sorted(touched, key=turns.__getitem__) if last else ():
-                touched.remove(index)
-                if holding.arrived[index] >= shards[index].rows:
-                    _write(shards.pop(index), holding, layout, work.encoding, context)
-            holding.room(_STEP)
-    for shard in shards.values():  # none is left unless rows went missing, which this reports
-        _write(shard, holding, layout, work.encoding, context)
-    reader.finish()
-    context.measured["spilled"] = holding.spilled
+    with ShardWriter(holding, layout, work.encoding, context) as writer:
+        for source, start, stop in _reads(reading, turns):
+            for blocks, last in reader.blocks(source, start, stop, holding.room):
+                if blocks:
+                    touched.update(holding.add(blocks.pop()))
+                for index in sorted(touched, key=turns.__getitem__) if last else ():
+                    touched.remove(index)
+                    if holding.arrived[index] >= shards[index].rows:
+                        writer.write(shards.pop(index))
+                holding.room(_STEP)
+        for shard in shards.values():  # none is left unless rows went missing, which this reports
+            writer.write(shard)
+        reader.finish()
 
 
 def deal(work: DealWork, context: Context) -> None:
@@ -96,12 +95,12 @@ def gather(work: GatherWork, context: Context) -> None:
     shards = _still_missing(work.shards, context)
     holding = Holding(work.layout.output, {}, context.gauge, context.workspace.scratch)
     step = max(1, 200_000 // len(work.piles))  # bounds the index entries in memory
-    for some in (shards[start : start + step] for start in range(0, len(shards), step)):
-        found = piles.parts_for(work.piles, [shard.index for shard in some])
-        for shard in some:
-            holding.adopt(shard.index, [Piled(work.piles[pile], *place) for pile, *place in found.pop(shard.index)])
-            _write(shard, holding, work.layout, work.encoding, context)
-    context.measured["spilled"] = holding.spilled
+    with ShardWriter(holding, work.layout, work.encoding, context) as writer:
+        for some in (shards[start : start + step] for start in range(0, len(shards), step)):
+            found = piles.parts_for(work.piles, [shard.index for shard in some])
+            for shard in some:
+                holding.adopt(shard.index, [Piled(work.piles[pile], *place) for pile, *place in found.pop(shard.index)])
+                writer.write(shard)
 
 
 def _still_missing(shards: list[Shard], context: Context) -> list[Shard]:
@@ -172,19 +171,3 @@ class _Reader:
 
     def finish(self) -> None:
         self._digests.finish()
-
-
-def _write(shard: Shard, holding: Holding, layout: Layout, encoding: Encoding, context: Context) -> None:
-    fixed = encoding.row_group_rows
-    group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else memory.ROW_GROUP
-    writing = memory.writer_needs(group, context.threads)
-    if holding.room_for(shard.index, memory.ORDER_BYTES * shard.rows + writing):
-        groups = ordering.in_memory(holding, shard, layout.output, fixed, writing // 2)
-    else:
-        groups = ordering.in_windows(holding, shard, layout.output, fixed, context.threads)
-    with disk.replacing(context.workspace.shard(shard.key)) as partial:
-        statistics = encode(partial, groups, layout, encoding)
-        receipt = {"rows": shard.rows, "bytes": partial.stat().st_size, "sha256": disk.sha256(partial)}
-    libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
-    disk.write_json(context.workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
-    context.advance()

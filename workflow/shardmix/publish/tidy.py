@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,20 +14,28 @@ from shardmix.versions import MANIFEST, Published
 from shardmix.workspace import Workspace
 
 
+def _delete(path: Path) -> int:
+    """Gives the bytes that this frees."""
+    try:
+        info = path.lstat()
+        path.unlink()
+    except FileNotFoundError:
+        return 0
+    return info.st_size if info.st_nlink == 1 else 0
+
+
 @dataclass
 class Removed:
     versions: list[str] = field(default_factory=list)
     bytes: int = 0
 
     def files(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            with contextlib.suppress(FileNotFoundError):
-                info = path.lstat()
-                path.unlink()
-                self.bytes += info.st_size if info.st_nlink == 1 else 0
+        self.bytes += sum(map(_delete, paths))
 
     def folder(self, path: Path) -> None:
-        self.files(file for file in path.rglob("*") if not file.is_dir())
+        files = [file for file in path.rglob("*") if not file.is_dir()]
+        with ThreadPoolExecutor(8) as pool:  # deleting a large file mostly waits for the disk
+            self.bytes += sum(pool.map(_delete, files))
         shutil.rmtree(path, ignore_errors=True)
 
 

@@ -51,7 +51,7 @@ class Intake:
             if jobs := per_file.ingest_jobs(others, folder, self._sizing):
                 yield Stage(jobs)
             self.converted = list(map(ingest.key_of, others))
-            sources = self._without(sources, ingest.from_cache(others, folder, catalog), found)
+            sources = self._without(sources, ingest.from_cache(others, folder, catalog, found.warnings), found)
         if self._live:
             catalog.save()
         if self._published:

@@ -103,8 +103,9 @@ class Session:
             (folder / shared[id(job.shared)]).write_bytes(pickle.dumps(job.shared))
         sizing = self.task.sizing
         overhead = _CLUSTER_OVERHEAD if sizing.site.cluster else 0
+        ample = job.needs < sizing.limit  # a byte of its own, since it is needed before any library is imported
         spec = self.task.workspace, sizing.limit, overhead, replace(job, shared=None), shared.get(id(job.shared))
-        (folder / job.kind / f"{number}.spec").write_bytes(pickle.dumps(spec))
+        (folder / job.kind / f"{number}.spec").write_bytes(bytes([ample]) + pickle.dumps(spec))
         (folder / job.kind / f"{number}.needs").write_text(" ".join(map(str, self.needs(job.kind, number))))
 
     def needs(self, kind: str, number: int) -> tuple[int, int, int, int]:

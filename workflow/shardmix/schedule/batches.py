@@ -128,7 +128,7 @@ class Batches:
                 _as_runs(indices),
                 cached_on,
             )
-            held = 2 * max(map(sizes.__getitem__, own)) + min(len(indices) * MB // 2, todo) + 2 * _WORKING
+            held = max(map(sizes.__getitem__, own)) + min(len(indices) * MB // 2, todo) + 2 * _WORKING
             self.deal.append(
                 Job("deal", work, sum(costs[item] for item in batch), memory.limit_for(held), len(own), deck)
             )

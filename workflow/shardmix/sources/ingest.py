@@ -64,8 +64,9 @@ def attach(source: Source, path: Path) -> Source:
     return source.converted
 
 
-def settle(sources: Sequence[Source], records: Sequence[Record]) -> list[Skipped]:
+def settle(sources: Sequence[Source], records: Sequence[Record], warnings: list[str]) -> list[Skipped]:
     """Give the good sources their footers, with types that are settled over all of them. Gives the bad ones."""
+    warnings += [warning for record in records for warning in record.get("warnings", ())][:5]
     pairs = list(zip(sources, records, strict=True))
     for reader in dict.fromkeys(map(formats.ingester, sources)):
         if own := [(s, record) for s, record in pairs if formats.ingester(s) is reader and "bad" not in record]:
@@ -73,7 +74,7 @@ def settle(sources: Sequence[Source], records: Sequence[Record]) -> list[Skipped
     return [Skipped(s.group, s.name, s.path, record["bad"]) for s, record in pairs if "bad" in record]
 
 
-def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog) -> list[Skipped]:
+def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog, warnings: list[str]) -> list[Skipped]:
     cached = packs.records(folder)
     records = [cached[key_of(source)] for source in sources]
     tables = [(s, record["arrays"]["table"][0]) for s, record in zip(sources, records, strict=True) if record["arrays"]]
@@ -81,4 +82,4 @@ def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog) -> lis
         for file in bad:
             Path(file.path).unlink()
         raise BadFileError(f"The converted file {bad[0].path} {bad[0].reason}. It was removed: run again.")
-    return settle(sources, records)
+    return settle(sources, records, warnings)

@@ -75,7 +75,7 @@ class DeepCheck:
         )
         if others:
             yield Stage(per_file.ingest_jobs(others, converted, self.sizing))
-        self._describe(ingest.from_cache(others, converted, Catalog()))
+        self._describe(ingest.from_cache(others, converted, Catalog(), []))
         self._allowances = list(self._allow())
         size = RECORD.itemsize * sum(
             entry["rows"] for entry in (*self._version.manifest["sources"], *self._version.shards)

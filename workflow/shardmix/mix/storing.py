@@ -1,0 +1,64 @@
+"""Putting finished shards into the store."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from shardmix import disk, memory
+from shardmix.mix import ordering
+from shardmix.mix.encoding import encode
+from shardmix.mix.holding import Holding
+from shardmix.model import Layout
+from shardmix.specs import Context, Encoding, Shard
+
+
+class ShardWriter:
+    """Each shard is checksummed and synced in the background, while the next is being read."""
+
+    def __init__(self, holding: Holding, layout: Layout, encoding: Encoding, context: Context) -> None:
+        self._holding, self._layout, self._encoding, self._context = holding, layout, encoding, context
+        self._background = ThreadPoolExecutor(1)
+        self._storing: Future[None] | None = None
+
+    def __enter__(self) -> "ShardWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._background.shutdown()
+        self._wait()
+        self._context.measured["spilled"] = self._holding.spilled
+
+    def _wait(self) -> None:
+        if self._storing:
+            self._storing.result()
+
+    def write(self, shard: Shard) -> None:
+        holding, output, threads = self._holding, self._layout.output, self._context.threads
+        fixed = self._encoding.row_group_rows
+        group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else memory.ROW_GROUP
+        writing = memory.writer_needs(group, threads)
+        if holding.room_for(shard.index, memory.ORDER_BYTES * shard.rows + writing):
+            groups = ordering.in_memory(holding, shard, output, fixed, writing // 2)
+        else:
+            groups = ordering.in_windows(holding, shard, output, fixed, threads)
+        partial = disk.partial_name(self._context.workspace.shard(shard.key))
+        try:
+            statistics = encode(partial, groups, self._layout, self._encoding)
+            self._wait()
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+        self._storing = self._background.submit(self._store, shard, partial, statistics)
+
+    def _store(self, shard: Shard, written: Path, statistics: dict[str, Any]) -> None:
+        """The receipt comes last: a shard counts only once that is there."""
+        workspace = self._context.workspace
+        receipt = {"rows": shard.rows, "bytes": written.stat().st_size, "sha256": disk.sha256(written)}
+        disk.sync(written)
+        written.replace(workspace.shard(shard.key))
+        libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
+        disk.write_json(workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
+        self._context.advance()
