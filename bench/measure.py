@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,11 +86,13 @@ def shardmix(source: Path, shards: int, fresh: bool = True, **settings: Any) -> 
     return _complete(run, (OUTPUT / "current").resolve(), None if "where" in settings else rows_in(source))
 
 
-def medians(ways: dict[str, Any], repeats: int) -> dict[str, Run]:
+def medians(ways: dict[str, Any], repeats: int, once: Collection[str] = ()) -> dict[str, Run]:
     """Run the ways in turns, so that a slow minute hits them all. Gives the median time and the highest memory."""
     runs: dict[str, list[Run]] = {name: [] for name in ways}
-    for _ in range(repeats):
+    for turn in range(repeats):
         for name, way in ways.items():
+            if turn and name in once:
+                continue
             runs[name].append(way())
             print(f"  {name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr, flush=True)
     return {
@@ -113,9 +116,9 @@ def gb(count: float) -> str:
     return f"{count / 1e9:.2f} GB" if count else ""
 
 
-def compare(title: str, ways: dict[str, Any], repeats: int) -> dict[str, Run]:
+def compare(title: str, ways: dict[str, Any], repeats: int, once: Collection[str] = ()) -> dict[str, Run]:
     """A table of times over the first way's."""
-    runs = medians(ways, repeats)
+    runs = medians(ways, repeats, once)
     base = next(iter(runs.values())).seconds
     rows: list[list[object]] = [
         [name, f"{run.seconds:.1f}", f"{run.seconds / base:.2f}", gb(run.tree), gb(run.job_peak)]

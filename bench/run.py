@@ -1,6 +1,7 @@
 """The benchmarks: `run.py [--repeats N] [CASE ...]`. docs/performance.md has the method and the figures."""
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import datasets_on_disk as data
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
+
+from shardmix.formats.parquet import describe
+from shardmix.model import Source
 
 MODES = ("ranges", "global")
 
@@ -22,7 +26,7 @@ def standard(repeats: int) -> None:
     source = data.standard()
     peers = {"polars, all in memory": "polars", "DuckDB": "duckdb", "weaver's way": "weaver", "Daft": "daft"}
     ways = _floor_and_modes(source, 14) | {name: partial(peer, method, source, 14) for name, method in peers.items()}
-    compare("Standard set", ways, repeats)
+    compare("Standard set", ways, repeats, once=peers if os.environ.get("PEERS_ONCE") else ())
 
 
 def larger(repeats: int) -> None:
@@ -40,9 +44,6 @@ def scaling(repeats: int) -> None:
 def decoding(_: int) -> None:
     runs = {(mode, count): shardmix(data.standard(), count, shuffle=mode) for mode in MODES for count in (14, 140)}
     decoded = {name: sum(job.get("decoded", 0) for job in run.jobs) for name, run in runs.items()}
-    from shardmix.formats.parquet import describe
-    from shardmix.model import Source
-
     needed = sum(
         sum(describe(Source("", "", str(path), 0, 0, "")).memory) for path in data.standard().glob("*.parquet")
     )

@@ -83,7 +83,9 @@ class Bridge:
         return sorted(map(str, folder.glob("*.svg")))
 
     def stage_receipts(self, wildcards: Any) -> list[str]:
-        return self._open().receipts(int(wildcards.stage))
+        # Snakemake skips missing files whose final results exist, unless something that they come from is newer.
+        session, stage = self._open(), int(wildcards.stage)
+        return session.receipts(stage) + ([str(session.link / f"planned-{stage}")] if session.live else [])
 
     def receipts(self, *kinds: str) -> Callable[[Any], list[str]]:
         """An input function for the jobs of these rules in the last stage."""

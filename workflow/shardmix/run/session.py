@@ -89,6 +89,7 @@ class Session:
         self.planned.append(stage)
         self._receipts.append(receipts)
         if self.folder:
+            (self.folder / f"planned-{len(self.planned) - 1}").touch()
             totals: Counter[str] = Counter()
             for job in self.jobs.values():
                 totals[job.kind] += job.steps
