@@ -10,7 +10,6 @@ from pathlib import Path
 
 import datasets_on_disk as data
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
-
 from shardmix.formats.parquet import describe
 from shardmix.model import Source
 

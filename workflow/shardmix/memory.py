@@ -11,7 +11,9 @@ BASE = 140 * MB  # Python with its libraries
 ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
 _SAFE_SHARE = 0.9
-DECAY_SECONDS = 1  # freed pages that are not used again go back within this time
+_POLARS_WORKING = 60 * MB  # what polars adds once it has read and written, beside what callers ask for
+REUSE_FROM = 800 * MB  # below this limit, the share that is kept spare is too small for pages that are kept
+DECAY_SECONDS = 0.25  # freed pages that are not used again go back within this time
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -44,17 +46,19 @@ def usable(limit: int) -> int:
 
 
 class Gauge:
-    """Says how much more a job may allocate, from its real resident size.
+    """Says how much more a job may allocate, from its real resident size. Rows live in Arrow's pool.
 
-    Rows live in Arrow's pool. Where its freed pages would make the difference, the gauge waits for them to go back.
+    With `reuse` the pool keeps freed pages for a while, and they count as free. They may not suit the next
+    allocation, so a caller asks again after each step, and the gauge then waits for them to go back if it must.
     """
 
-    def __init__(self, limit: int, patience: float) -> None:
+    def __init__(self, limit: int, reuse: bool) -> None:
         import pyarrow as pa
 
-        self.limit, self._patience = limit, patience
+        self.limit, self._reuse = limit, reuse
         self._ceiling = int(limit * _SAFE_SHARE)
         self._pool = pa.default_memory_pool()
+        self._least_other = 0
         self._other = 0  # all that is not in the pool, as of the last wait
 
     def free(self) -> int:
@@ -63,18 +67,21 @@ class Gauge:
 
     def fits(self, needed: int) -> bool:
         now, held = resident(), self._pool.bytes_allocated()
+        self._least_other = self._least_other or now - held + _POLARS_WORKING
         self._other = min(self._other, now - held)
         if now + needed <= self._ceiling:
             return True
-        return max(self._other, BASE) + held + needed <= self._ceiling and self._wait_for(needed)
+        if not self._reuse:
+            return self._wait_for(needed)
+        return max(self._other, self._least_other) + held + needed <= self._ceiling and self._wait_for(0)
 
     def _wait_for(self, needed: int) -> bool:
-        self._pool.release_unused()
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + 2 * DECAY_SECONDS * self._reuse
         while resident() + needed > self._ceiling:
+            self._pool.release_unused()
             if time.monotonic() >= deadline:
                 self._other = resident() - self._pool.bytes_allocated()
-                return False
+                return resident() + needed <= self._ceiling
             time.sleep(0.01)
         return True
 

@@ -102,6 +102,8 @@ def _with_polars(
                 for index, own in enumerate(slices):
                     own.append(pa.concat_arrays(column.slice(index * step, step).chunks))
             del column
+            if not room(0):
+                return []
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return []
     return [pa.Table.from_arrays(own, names=list(columns)) for own in slices]

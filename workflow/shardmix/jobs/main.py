@@ -50,15 +50,15 @@ def full_disk(*folders: Path | None) -> ShardmixError:
     return ShardmixError(f"No space is left on the disk of {where}. Free some and run again: finished work is kept.")
 
 
-def _configure(threads: int, ample: bool) -> None:
+def _configure(threads: int, reuse: bool) -> None:
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Touching fresh pages is a third of the time with the allocators' defaults. Huge pages make it cheaper, and one
     # arena lets any thread reuse what another freed. jemalloc's first arena gives large blocks back at once, which
-    # suits a job that is short of memory. With ample memory the job's thread gets a second arena that keeps them.
-    common = f"dirty_decay_ms:{1000 * memory.DECAY_SECONDS},muzzy_decay_ms:0,lg_extent_max_active_fit:40,thp:always"
+    # suits a job that is short of memory. With more memory the job's thread gets a second arena that keeps them.
+    common = f"dirty_decay_ms:{1000 * memory.DECAY_SECONDS:.0f},muzzy_decay_ms:0,lg_extent_max_active_fit:40,thp:always"
     os.environ["_RJEM_MALLOC_CONF"] = f"{common},narenas:1"
-    os.environ["JE_ARROW_MALLOC_CONF"] = f"{common},narenas:{1 + ample},oversize_threshold:{1 << 40}"
+    os.environ["JE_ARROW_MALLOC_CONF"] = f"{common},narenas:{1 + reuse},oversize_threshold:{1 << 40}"
     if sys.platform == "linux":  # Arrow's default, mimalloc, often keeps pages when it is asked to give them back
         os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
 
@@ -98,14 +98,14 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
     started, stem = time.monotonic(), Path(receipt).resolve().with_suffix("")
     run = stem.parent.parent
     spec = stem.with_suffix(".spec").read_bytes()
-    _configure(int(threads), ample := bool(spec[0]))
+    _configure(int(threads), reuse := bool(spec[0]))
     workspace, limit, overhead, job, shared = pickle.loads(spec[1:])
     if earlier := disk.read_json(stem.with_suffix(".error")):
         if earlier[2]:  # a retry cannot help
             sys.exit(earlier[1])
         stem.with_suffix(".error").unlink()
     granted = min(limit, max(int(megabytes) * units.MB - overhead, job.needs))
-    gauge = memory.Gauge(granted, 1.2 * memory.DECAY_SECONDS * ample)
+    gauge = memory.Gauge(granted, reuse)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
         context = Context(workspace, run, gauge, int(threads), advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None

@@ -1,0 +1,57 @@
+"""The manual's configs and examples run, and its links and commands exist."""
+
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+import kit
+from shardmix import demo
+from shardmix.cli.app import app
+from shardmix.config import loading
+
+PAGES = [*kit.ROOT.glob("*.md"), kit.ROOT / "config/README.md", *sorted(kit.ROOT.glob("docs/*.md"))]
+BASE = {"groups": {"QCD": "data/QCD_*.parquet", "Res2P": "data/Res2P_*.parquet"}, "output": "results/jets"}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def with_blocks(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@with_blocks("yaml")
+def test_configs(page):
+    demo.write_missing(Path("data"), 300, {"Res34P": 1, "QCD": 2, "Res2P": 2})
+    for number, text in enumerate(blocks(page, "yaml")):
+        Path("c.yaml").write_text(text)
+        assert kit.checked(**BASE | loading.read_yaml(Path("c.yaml")) | {"output": f"out{number}"}).files()
+
+
+@with_blocks("python")
+def test_python(page):
+    pytest.importorskip("torch", reason="the torch extra is not installed")
+    demo.write_missing(Path("data"), 100, {"QCD": 2, "Res2P": 1})
+    kit.run(**BASE, shards={"count": 2})
+    Path("example.py").write_text("\n".join(blocks(page, "python")))
+    assert "results/jets/versions" in kit.command("python", "example.py").stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_commands(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    commands = typer.main.get_command(app).commands
+    assert set(
+        re.findall(
+            r"(?:^|[`(/])shardmix ([a-z]+)", "\n".join([*blocks(page, "sh"), *re.findall("`[^`\n]+`", text)]), re.M
+        )
+    ) <= set(commands)
+    targets = re.findall(r"^([a-z-]+):", (kit.ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert set(re.findall(r"`make ([a-z-]+)", text)) <= set(targets)
