@@ -55,7 +55,7 @@ def _words(array: pa.Array, kind: pa.DataType) -> Hashes:
     if array.null_count == len(array):
         return np.full(len(array), _NULL)
     if is_.is_dictionary(array.type):
-        words = _words(array.dictionary, kind)[array.indices.fill_null(0).to_numpy()]
+        words: Hashes = _words(array.dictionary, kind)[array.indices.fill_null(0).to_numpy()]
     elif is_.is_struct(kind):
         absent, names = pa.nulls(len(array)), {field.name for field in array.type}
         words = _chain([_words(array.field(f.name) if f.name in names else absent, f.type) for f in kind])
