@@ -49,6 +49,11 @@ def test_names_that_yaml_would_convert():
     ]
 
 
+def test_an_override_replaces_the_measure_of_shards():
+    merged = loading.merge([{"shards": {"size": "1GB", "multiple_of": 2}}, {"shards": {"count": 3}}])
+    assert merged == {"shards": {"count": 3, "multiple_of": 2}}
+
+
 def test_anchors_and_merges():
     config = load("", "output: o\ngroups:\n  a: &a {files: x, weight: 2}\n  b: {<<: *a, files: y}")
     assert (config.groups["b"].files, config.groups["b"].weight) == (["y"], 2)

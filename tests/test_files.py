@@ -99,6 +99,7 @@ def test_refusals():
     assert "too few for 6 shards" in kit.refusal(groups, shards={"count": 6})
     assert "overlaps" in kit.refusal(groups, output="data/a/out")
     assert "overlaps" in kit.refusal({"a": "data/**/*.parquet"}, output="data/out")
+    assert "overlaps" in kit.refusal(groups, execution={"scratch": "data/a/tmp"})
     assert not Path("data/out").exists()
     assert len(kit.run({"a": "data/a/*.parquet"}, output="data/a/out").table()) == 5
 

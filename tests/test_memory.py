@@ -41,7 +41,8 @@ def test_strings_that_are_far_larger_than_their_footer_says():
     assert kit.published().contents() == kit.run({"a": "a.parquet"}, output="roomy").contents()
 
 
-def test_a_row_that_cannot_fit_stops_the_job_with_advice():
+@pytest.mark.parametrize("limit", [LIMIT, memory.REUSE_FROM])
+def test_a_row_that_cannot_fit_stops_the_job_with_advice(limit):
     kit.write(
         "a.parquet",
         {"text": pa.DictionaryArray.from_arrays([0], ["x" * 50_000_000])},
@@ -49,7 +50,7 @@ def test_a_row_that_cannot_fit_stops_the_job_with_advice():
         compression="zstd",
     )
     config = kit.config_file(
-        {"a": "a.parquet"}, execution={"memory": LIMIT}, derive={"more": " || ".join(["text"] * 9)}
+        {"a": "a.parquet"}, execution={"memory": limit}, derive={"more": " || ".join(["text"] * 20)}
     )
     assert "stopped short of its memory limit" in kit.command("shardmix", "run", config, code=1).stderr
     assert not Path("out/current").exists()

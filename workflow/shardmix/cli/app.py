@@ -98,9 +98,9 @@ def init(
 
 @app.command(context_settings=_FORWARDING)
 def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) -> None:
-    """Show shards, shares, read cost, memory and disk, and write no shard.
+    """Show shards, shares, read cost, memory and disk.
 
-    It runs any scan that the plan needs. Further options go to Snakemake, as for `run`.
+    It writes no shard, but runs any scan that the plan needs. Further options go to Snakemake, as for `run`.
     """
     from shardmix.cli import plan_view
     from shardmix.schedule import documents
@@ -215,7 +215,7 @@ def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
 
 @app.command()
 def pin(output: Output, version: Version = None) -> None:
-    """Keep a version from deletion while a training uses it, and print its folder."""
+    """Keep a version from deletion, and print its folder."""
     print(_set_pin(output, version, True))
 
 

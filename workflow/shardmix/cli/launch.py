@@ -1,7 +1,9 @@
 """Starting the shipped Snakefile in this process."""
 
 import contextlib
+import io
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,12 +41,16 @@ class Snakemake:
             "--nolock",
             "--drop-metadata",
         ]
+        fixed += ["--scheduler", "greedy"]
         try:
-            self._parser, self._options = cli.parse_args(
-                [*fixed, "--scheduler", "greedy", *_with_shipped_profile(arguments)]
-            )
+            with contextlib.redirect_stderr(said := io.StringIO()):  # it would print pages of usage
+                self._parser, self._options = cli.parse_args([*fixed, *_with_shipped_profile(arguments)])
         except SystemExit:
-            raise InputError("Snakemake, which gets the options that shardmix does not know, refused them.") from None
+            reason = re.split("[Ee]rror: ", said.getvalue())[-1].strip()
+            raise InputError(
+                f"Snakemake, which gets the options that shardmix does not know, says: {reason}\n"
+                "Settings go after --config, as in --config seed=3."
+            ) from None
         options = self._options
         if options.targets:
             raise InputError(

@@ -12,6 +12,7 @@ from shardmix.config.model import Config
 from shardmix.errors import InputError, listing
 
 MAX_VALUES = 3_000_000
+_MEASURES = {"count", "rows", "size"}
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -32,7 +33,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         raise InputError(
-            f"{path}{place} is not valid YAML: {getattr(error, 'problem', error)}. Indent with spaces, and put quotes "
+            f"{path}{place} is not valid YAML: {getattr(error, 'problem', 'it is not text')}. Indent with spaces, and put quotes "
             "around a value that starts with * or {, or that holds ': ', or a glob with { or [ inside brackets."
         ) from None
 
@@ -85,10 +86,20 @@ def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
 
 
 def merge(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Lay settings over each other, key by key at every depth, as Snakemake does."""
+    """Lay settings over each other, key by key at every depth, as Snakemake does.
+
+    A new count, rows or size of shards replaces the old, whichever that was.
+    """
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
+            if (
+                key == "shards"
+                and isinstance(value, Mapping)
+                and isinstance(merged.get(key), Mapping)
+                and _MEASURES & value.keys()
+            ):
+                merged[key] = {name: old for name, old in merged[key].items() if name not in _MEASURES}
             nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
             merged[key] = merge([merged[key], value]) if nested else value
     return merged

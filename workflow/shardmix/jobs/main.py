@@ -30,6 +30,7 @@ _FUNCTIONS = {
     "hash": "verify.jobs:hash_rows",
     "compare": "verify.jobs:compare",
 }
+_FRUGAL = "_SHARDMIX_FRUGAL"
 _LAST_MARGIN = 24 * units.MB  # more than a job can touch between two looks of the guard
 
 
@@ -72,7 +73,7 @@ def _fail(stem: Path, error: ShardmixError) -> NoReturn:
         os._exit(error.exit_code)
 
 
-def _guard(stem: Path, run: Path, limit: int, job: Future[None]) -> None:
+def _guard(stem: Path, run: Path, limit: int, job: Future[None], reuse: bool) -> None:
     """Wait for the job. End it just short of its memory limit, or when a newer run has removed this run's folder."""
     looked = time.monotonic()
     while memory.resident() < limit - _LAST_MARGIN:
@@ -83,6 +84,8 @@ def _guard(stem: Path, run: Path, limit: int, job: Future[None]) -> None:
             looked = time.monotonic()
             if not run.exists():
                 os._exit(1)
+    if reuse:  # kept pages may be all that is too much, so start again without them. Finished shards stay
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {_FRUGAL: "1"})
     _fail(
         stem,
         ShardmixError(
@@ -98,7 +101,7 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
     started, stem = time.monotonic(), Path(receipt).resolve().with_suffix("")
     run = stem.parent.parent
     spec = stem.with_suffix(".spec").read_bytes()
-    _configure(int(threads), reuse := bool(spec[0]))
+    _configure(int(threads), reuse := bool(spec[0]) and _FRUGAL not in os.environ)
     workspace, limit, overhead, job, shared = pickle.loads(spec[1:])
     if earlier := disk.read_json(stem.with_suffix(".error")):
         if earlier[2]:  # a retry cannot help
@@ -111,7 +114,7 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
         running = ThreadPoolExecutor(1).submit(execute, job, context)
         try:
-            _guard(stem, run, limit, running)
+            _guard(stem, run, limit, running, reuse)
             running.result()
         except KeyboardInterrupt:
             os._exit(130)

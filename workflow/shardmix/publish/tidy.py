@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -92,5 +93,8 @@ def work_files(workspace: Workspace, removed: Removed) -> None:
         removed.folder(folder)
     scratch = Path(state.scratch) if state.scratch else workspace.scratch
     removed.folder(scratch / "piles")
+    for folder in scratch.glob("verify-*"):  # a deep check takes no lock, so only its age shows that it died
+        if time.time() - folder.stat().st_mtime > 7 * 86400:
+            removed.folder(folder)
     with contextlib.suppress(OSError):
         scratch.rmdir()

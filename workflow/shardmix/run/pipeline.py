@@ -44,7 +44,9 @@ class Pipeline:
         self.sizing = Sizing.of(config.execution, site)
         self.notes: list[str] = []
         self.batches: Batches | None = None
-        self.found: Found = discover(config, [str(self.workspace.output)])
+        self.found: Found = discover(
+            config, [str(path) for path in (self.workspace.output, self.workspace.scratch_root) if path]
+        )
         self._lock: IO[str] | None = None
         self._published = False
 

@@ -92,8 +92,8 @@ def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], f
         inside = os.path.realpath(pattern.prefix).startswith(os.path.realpath(folder) + "/versions")
         if inside or pattern.reaches(folder):
             raise InputError(
-                f"The output {folder} overlaps '{pattern.text}', the input of group '{group}', so shards would be "
-                "taken for sources. Choose a folder outside the input."
+                f"shardmix writes to {folder}, which overlaps '{pattern.text}', the input of group '{group}'. "
+                "Its own files would be taken for sources, so choose a folder outside the input."
             )
     try:
         paths = list(islice(pattern.files(kind), MAX_FILES + 1))
