@@ -33,8 +33,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         raise InputError(
-            f"{path}{place} is not valid YAML: {getattr(error, 'problem', 'it is not text')}. Indent with spaces, and put quotes "
-            "around a value that starts with * or {, or that holds ': ', or a glob with { or [ inside brackets."
+            f"{path}{place} is not valid YAML: {getattr(error, 'problem', 'it is not text')}. Indent with spaces, "
+            "and put quotes around a value that starts with * or {, that holds ': ', or that has { or [ in a list."
         ) from None
 
 
