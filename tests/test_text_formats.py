@@ -101,7 +101,7 @@ def test_quoted_line_breaks_across_blocks():
         ("a\tb\n1,234\t2\n", "read.decimal"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "does not fit its header"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8", "does not fit its header"),
-        (gzip.compress(CLEAN.encode())[:-9], "truncated"),
+        pytest.param(gzip.compress(CLEAN.encode())[:-9], "truncated", id="cut gzip"),
         ("", "is empty"),
     ],
 )
