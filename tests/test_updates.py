@@ -101,6 +101,16 @@ def test_data_never_shrinks_silently(groups):
     assert len(kit.run({"a": "data/a"}).table()) == 30
 
 
+def test_a_run_with_narrower_groups_resumes(groups):
+    def crash(job):
+        raise KeyboardInterrupt
+
+    kit.run(groups)
+    with pytest.raises(KeyboardInterrupt):
+        kit.run({"a": "data/a"}, before=crash)
+    assert len(kit.run({"a": "data/a"}).table()) == 60
+
+
 def test_settle(groups):
     assert "Postponed" in kit.run(groups, settle="1h").summary
     assert not Path("out/current").exists()

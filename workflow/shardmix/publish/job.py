@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmix import __version__, disk, packs, storage, versions
-from shardmix.config.shaping import shaping
+from shardmix.config.shaping import files_of, shaping
 from shardmix.errors import ShardmixError
 from shardmix.moments import Moments
 from shardmix.publish import locks, tidy
@@ -59,6 +59,7 @@ def publish(draft: Draft, context: Context) -> None:
         _switch(workspace, name)
         state = State.load(workspace)
         state.version, state.recipe = name, draft.recipe
+        state.files = files_of(manifest["config"])
         state.history = [old for old in state.history if old != name and (workspace.versions / old).exists()] + [name]
         state.save(workspace)
         removed = tidy.Removed()

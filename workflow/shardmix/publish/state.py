@@ -11,6 +11,7 @@ from shardmix.workspace import Workspace
 class State:
     version: str | None = None
     recipe: str | None = None  # the hash of the plan that made `version`
+    files: dict[str, list[str]] = field(default_factory=dict)  # the patterns of each group that `version` came from
     history: list[str] = field(default_factory=list)  # versions in the order in which they were last published
     keys: list[str] = field(default_factory=list)  # the shards and cached results that the last plan needs
     config: dict[str, Any] = field(default_factory=dict)  # of the last run that was planned

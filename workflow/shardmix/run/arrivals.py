@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from shardmix.arrow import types
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
-from shardmix.config.shaping import shaping
+from shardmix.config.shaping import files_of, shaping
 from shardmix.errors import InputError, listing
 from shardmix.model import Layout, Source
 from shardmix.sources.digests import Ledger
@@ -46,7 +46,7 @@ def refuse_bad(config: Config, bad: list[Skipped]) -> None:
 
 
 def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: list[Skipped], previous: Json) -> None:
-    """`earlier` is the config of the last run that was published or found nothing to do."""
+    """`earlier` has the patterns of each group as they were last published."""
     present = {source.identity for source in sources if source.footer.rows}
     reasons = {(file.group, file.name): file.reason for file in bad} | {s.identity: "has no rows" for s in sources}
     lost = [
@@ -58,10 +58,7 @@ def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: 
         raise InputError(
             f"update: append cannot take rows out of shards:{listing(lost)}\nRestore the files, {_REBUILD}"
         )
-    same = {name: group["files"] for name, group in earlier["groups"].items()} == {
-        n: g.files for n, g in config.groups.items()
-    }
-    if lost and same and not config.allow_shrink:
+    if lost and earlier == files_of(config.as_json()) and not config.allow_shrink:
         raise InputError(
             f"The data would shrink, because of sources of the current version:{listing(lost)}\n"
             "Restore them, or accept the loss with --allow-shrink (in the config: allow_shrink: true)."

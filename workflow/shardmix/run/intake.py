@@ -4,6 +4,7 @@ from collections.abc import Generator
 
 from shardmix import formats
 from shardmix.config.model import Config
+from shardmix.config.shaping import files_of
 from shardmix.model import Layout, Source
 from shardmix.publish.state import State
 from shardmix.run import arrivals
@@ -55,7 +56,7 @@ class Intake:
         if self._live:
             catalog.save()
         if self._published:
-            earlier = State.load(self._workspace).config or self._published["config"]
+            earlier = State.load(self._workspace).files or files_of(self._published["config"])
             arrivals.refuse_shrinking(self._config, earlier, sources, found.bad, self._published)
         if self._live:
             self.ledger.save(sources)
