@@ -82,7 +82,7 @@ def one_row_group() -> Path:
 
 
 def dictionary() -> Path:
-    """4 GB of strings that take 10 MB on disk."""
+    """4 GB of strings that take a few MB on disk."""
 
     def write(_: str, index: int, path: Path) -> None:
         rng = np.random.default_rng(index)
