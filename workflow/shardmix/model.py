@@ -1,5 +1,6 @@
 """What the stages hand to each other."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 ALGORITHM = 1
 PROVENANCE = ("_group", "_file", "_row")
 WEIGHT = "_weight"
+
+
+def overlapping(edges: list[int], start: int, stop: int) -> range:
+    """The parts between rising `edges` that overlap [start, stop)."""
+    return range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,10 @@ class Footer:
     @property
     def rows(self) -> int:
         return self.edges[-1]
+
+    def chunks_with(self, start: int, stop: int) -> range:
+        """The chunks that hold rows [start, stop)."""
+        return overlapping(self.edges, start, stop)
 
 
 @dataclass

@@ -10,8 +10,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from shardmix.config.values import Count, CountOrAuto, Dtype, Duration, Exact, Interval, Share, Size, Text, Texts, Whole
 from shardmix.errors import did_you_mean
+from shardmix.plan.quotas import MAX_SHARDS
 
-MAX_SHARDS = MAX_FILES = 1_000_000
+MAX_FILES = 1_000_000
 MIN_MEMORY = 300_000_000
 ALL_ROWS = (Fraction(0), Fraction(1))
 Shuffle = Literal["ranges", "global", "none"]

@@ -1,6 +1,7 @@
 """What the formats that hold NumPy arrays have in common."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,9 @@ class Array:
     take: Callable[[int, int], NDArray[Any]]
     stored: int  # bytes on disk
     seekable: bool = True
+
+
+Opener = Callable[[Source], AbstractContextManager[Mapping[str, Array]]]  # all that a format must supply
 
 
 def axis_of(source: Source, shape: tuple[int, ...]) -> int:
@@ -80,7 +84,12 @@ def _table(arrays: Mapping[str, Array], names: Sequence[str], start: int, stop: 
     return pa.Table.from_arrays(converted, schema=pa.schema(fields))
 
 
-def describe(source: Source, arrays: Mapping[str, Array]) -> Footer:
+def describe(opener: Opener, source: Source) -> Footer:
+    with opener(source) as arrays:
+        return _footer(source, arrays)
+
+
+def _footer(source: Source, arrays: Mapping[str, Array]) -> Footer:
     lengths = {array.shape[axis_of(source, array.shape)] for array in arrays.values()}
     if len(lengths) != 1:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items()) or "none"
@@ -115,9 +124,10 @@ def steps(source: Source, start: int, stop: int, room: Room) -> Iterator[tuple[i
 
 
 def read(
-    source: Source, arrays: Mapping[str, Array], columns: Sequence[str], start: int, stop: int, room: Room
+    opener: Opener, source: Source, columns: Sequence[str], start: int, stop: int, room: Room
 ) -> Iterator[list[pa.Table]]:
-    return ([_table(arrays, columns, low, high)] for low, high in steps(source, start, stop, room))
+    with opener(source) as arrays:
+        yield from ([_table(arrays, columns, low, high)] for low, high in steps(source, start, stop, room))
 
 
 def chosen(source: Source, names: Sequence[str]) -> list[str]:

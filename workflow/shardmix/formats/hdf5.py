@@ -1,18 +1,16 @@
 """HDF5 datasets, read by range with h5py."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmix.errors import require
-from shardmix.formats import Room, arrays
-from shardmix.model import Footer, Source
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from shardmix.formats import arrays
+from shardmix.model import Source
 
 
 def _array(source: Source, dataset: Any) -> arrays.Array:
@@ -39,11 +37,5 @@ def _opened(source: Source) -> Iterator[dict[str, arrays.Array]]:
         yield {label: _array(source, file[name]) for label, name in zip(labels, names, strict=True)}
 
 
-def describe(source: Source) -> Footer:
-    with _opened(source) as found:
-        return arrays.describe(source, found)
-
-
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> "Iterator[list[pa.Table]]":
-    with _opened(source) as found:
-        yield from arrays.read(source, found, columns, start, stop, room)
+describe = partial(arrays.describe, _opened)
+read = partial(arrays.read, _opened)

@@ -1,7 +1,6 @@
 """Arrow IPC, as a file (Feather) or as a stream (as Hugging Face datasets saves it), read through a memory map."""
 
 import mmap
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -73,8 +72,8 @@ def _as_stored(field: pa.Field) -> pa.Field:
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
     edges = source.footer.edges
     file = _File(source, sorted(map(source.footer.schema.names.index, columns)))
-    first = bisect_right(edges, start) - 1
-    for offset, batch in zip(edges[first : bisect_left(edges, stop)], file.batches(first), strict=False):
+    chunks = source.footer.chunks_with(start, stop)
+    for offset, batch in zip(edges[chunks.start : chunks.stop], file.batches(chunks.start), strict=False):
         for low, high in arrays.steps(source, max(start, offset), min(stop, offset + len(batch)), room):
             yield [pa.Table.from_batches([pa.concat_batches([batch[low - offset : high - offset]])])]
             file.release()

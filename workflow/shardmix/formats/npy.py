@@ -3,19 +3,17 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats import CHUNK_BYTES, Room, arrays
-from shardmix.model import Footer, Source
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from shardmix.formats import CHUNK_BYTES, arrays
+from shardmix.model import Source
 
 
 class Header(NamedTuple):
@@ -95,11 +93,5 @@ def _opened(source: Source) -> Iterator[dict[str, arrays.Array]]:
             raise OSError(first_line(error)) from None
 
 
-def describe(source: Source) -> Footer:
-    with _opened(source) as found:
-        return arrays.describe(source, found)
-
-
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> "Iterator[list[pa.Table]]":
-    with _opened(source) as found:
-        yield from arrays.read(source, found, columns, start, stop, room)
+describe = partial(arrays.describe, _opened)
+read = partial(arrays.read, _opened)

@@ -1,6 +1,5 @@
 """Reading Parquet: with polars where a chunk fits and its types are plain, else with pyarrow in small steps."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,7 +11,7 @@ import pyarrow.compute as pc
 from shardmix.arrow import types
 from shardmix.formats import Room
 from shardmix.formats.parquet_footer import column_sizes, describe, leaf_layout, open_file
-from shardmix.model import Source
+from shardmix.model import Source, overlapping
 from shardmix.units import MB
 
 __all__ = ["describe", "read"]
@@ -65,9 +64,9 @@ def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Ro
     file = _inspect(source)
     edges = source.footer.edges
     worth_polars = file.plain.issuperset(columns) and not (_is_flat(file, columns) and sum(source.footer.memory) < MB)
-    for chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+    for chunk in source.footer.chunks_with(start, stop):
         low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])
-        groups = range(bisect_right(file.edges, low) - 1, bisect_left(file.edges, high))
+        groups = overlapping(file.edges, low, high)
         tables = _with_polars(source, file, groups, columns, low, high, room) if worth_polars else []
         if tables:
             yield tables

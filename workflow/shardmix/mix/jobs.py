@@ -1,6 +1,5 @@
 """The three jobs: mix makes shards in one pass, deal and gather make them in two."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 import numpy as np
@@ -58,23 +57,24 @@ def deal(work: DealWork, context: Context) -> None:
     reader = _Reader(work.reading, Router(work.reading, context.shared.laps), context, wanted)
     finder = Router(work.reading)
     held: list[Block] = []
-    size = 0
+    size = routed = 0  # bytes and rows in `held`
     work.pile.parent.mkdir(parents=True, exist_ok=True)
     with disk.replacing(work.pile, synced=work.cached_on is None) as partial, partial.open("wb") as file:
         writer = PileWriter(file, types.in_transit(output), output)
 
         def room(needed: int) -> bool:
-            nonlocal size
-            sorting = memory.ORDER_BYTES * sum(len(block.routes) for block in held) if size > MB else 0
+            nonlocal size, routed
+            sorting = memory.ORDER_BYTES * routed if size > MB else 0
             if held and (size >= enough or not context.gauge.fits(needed + SPILLING + sorting)):
                 writer.write(held, lambda more: context.gauge.fits(more + SPILLING))
-                size = 0
+                size = routed = 0
             return context.gauge.fits(needed + SPILLING)
 
         for source, chunk in work.chunks:
             if extent := finder.extent(source.identity, *source.footer.edges[chunk : chunk + 2]):
                 for blocks, _ in reader.blocks(source, extent[0], extent[1], room):
                     size += sum(block.table.nbytes for block in blocks)
+                    routed += sum(len(block.routes) for block in blocks)
                     held += [blocks.pop()] if blocks else []
                     room(_STEP)
             context.advance()
@@ -117,8 +117,7 @@ def _reads(reading: Reading, turns: dict[int, int]) -> list[tuple[Source, int, i
     chunks: dict[tuple[tuple[str, str], int], Source] = {}
     for number in np.unique(reading.takes["span"]).tolist():
         span = reading.spans[number]
-        edges = span.source.footer.edges
-        for chunk in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
+        for chunk in span.source.footer.chunks_with(span.start, span.stop):
             chunks[span.source.identity, chunk] = span.source
     reads: list[tuple[int, int, int, tuple[Source, int, int]]] = []
     for (identity, chunk), source in chunks.items():
@@ -141,9 +140,9 @@ class _Reader:
     def blocks(self, source: Source, start: int, stop: int, room: formats.Room) -> Iterator[tuple[list[Block], bool]]:
         """Each block comes in a list, so that the caller can take the only reference to it."""
         footer, names = source.footer, set(self._layout.reads)
-        first, last = bisect_right(footer.edges, start) - 1, bisect_left(footer.edges, stop)
+        touched = sum(footer.chunk_bytes[chunk] for chunk in footer.chunks_with(start, stop))
         stored = sum(size for name, size in zip(footer.schema.names, footer.memory, strict=True) if name in names)
-        self._context.measured["decoded"] += stored * sum(footer.chunk_bytes[first:last]) // sum(footer.chunk_bytes)
+        self._context.measured["decoded"] += stored * touched // sum(footer.chunk_bytes)
         self._digests.take(source)  # the file is then in the page cache
         yield from map(lambda p: (self._route(source, p), p.last), rows.read(source, self._inputs, start, stop, room))  # noqa: C417
 

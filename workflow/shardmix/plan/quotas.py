@@ -6,6 +6,8 @@ from fractions import Fraction
 
 from shardmix.plan.allocate import apportion
 
+MAX_SHARDS = 1_000_000
+
 
 @dataclass(frozen=True)
 class ShardRule:

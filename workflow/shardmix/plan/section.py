@@ -11,9 +11,9 @@ from shardmix.errors import InputError
 from shardmix.plan import cuts, entities, keyed, quotas, streams
 from shardmix.plan.allocate import spread, spread_table
 from shardmix.plan.keyed import Ints
+from shardmix.plan.quotas import MAX_SHARDS
 from shardmix.plan.streams import Pieces, Stream
 
-MAX_SHARDS = 1_000_000
 MAX_LAPS = 100_000
 Stock = dict[tuple[str, str], Pieces]  # the unused rows of each (group, stratum), in order
 FileSizes = Callable[[Stream], tuple[Sequence[int], cuts.Interval]]

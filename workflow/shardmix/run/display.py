@@ -8,7 +8,7 @@ from pathlib import Path
 from shardmix.run.session import progress
 
 _NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks", "compare": "parts"}
-_LINE_SECONDS = 10
+_LINE_SECONDS = 60
 
 
 class Display:
@@ -29,7 +29,7 @@ class Display:
         shown: dict[str, tuple[int, int]] = {}
         started, ending = time.monotonic(), False
         while not ending:
-            ending = self._stop.wait(min(_LINE_SECONDS * 6, max(1.0, time.monotonic() - started)))
+            ending = self._stop.wait(min(_LINE_SECONDS, max(1.0, time.monotonic() - started)))
             for kind, (done, total) in self._state().items():
                 if done and shown.get(kind) != (done, total):
                     shown[kind] = done, total

@@ -1,7 +1,6 @@
 """What each shard of a plan costs, and refusals of what cannot fit."""
 
 import shutil
-from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -57,9 +56,9 @@ class Costs:
         found: Chunks = {}
         for number, a, b, low, high in takes[["span", "a", "b", "lo", "hi"]].tolist():
             span = self._plan.spans[number]
-            rows, edges = span.stop - span.start, span.source.footer.edges
+            rows = span.stop - span.start
             start, stop = span.start + low * rows // (b - a), span.start - (-high * rows // (b - a))
-            for chunk in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
+            for chunk in span.source.footer.chunks_with(start, stop):
                 found[span.source.identity, chunk] = span.source
         return found
 
