@@ -52,6 +52,14 @@ def timed(*command: object, **environment: str) -> Run:
     return Run(seconds, peak)
 
 
+def _warm(source: Path) -> None:
+    """So that no way finds more of its input in the page cache than another."""
+    for path in source.glob("*.parquet"):
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
 def rows_in(folder: Path) -> int:
     return sum(pq.read_metadata(path).num_rows for path in folder.rglob("*.parquet"))
 
@@ -65,7 +73,9 @@ def _complete(run: Run, folder: Path, expected: int | None) -> Run:
 
 def peer(method: str, source: Path, shards: int, row_group_rows: int = 3000) -> Run:
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    run = timed(sys.executable, HERE / "peers.py", method, source, OUTPUT, shards, ROW_GROUP_ROWS=str(row_group_rows))
+    _warm(source)
+    python = os.environ["DAFT_PYTHON"] if method == "daft" else sys.executable  # Daft needs an older pyarrow
+    run = timed(python, HERE / "peers.py", method, source, OUTPUT, shards, ROW_GROUP_ROWS=str(row_group_rows))
     return _complete(run, OUTPUT, rows_in(source))
 
 
@@ -81,6 +91,7 @@ def write_config(source: Path, **settings: Any) -> Path:
 def shardmix(source: Path, shards: int, fresh: bool = True, **settings: Any) -> Run:
     if fresh:
         shutil.rmtree(OUTPUT, ignore_errors=True)
+    _warm(source)
     run = timed(BIN / "shardmix", "run", write_config(source, **{"shards": {"count": shards}} | settings))
     run.jobs = [json.loads(path.read_text()) for path in OUTPUT.glob(".work/runs/*/*/*.json")]
     return _complete(run, (OUTPUT / "current").resolve(), None if "where" in settings else rows_in(source))

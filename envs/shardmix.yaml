@@ -16,3 +16,4 @@ dependencies:
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - uproot==5.7.9
+      - xxhash==4.1.0

@@ -57,7 +57,7 @@ def numbered(groups, start=0, first_file=0, folder="data", **options):
 class Roomy:
     """A gauge that has room for everything."""
 
-    limit = 2**60
+    limit = 10**12
 
     def free(self):
         return 10**12

@@ -41,7 +41,7 @@ def test_strings_that_are_far_larger_than_their_footer_says():
     assert kit.published().contents() == kit.run({"a": "a.parquet"}, output="roomy").contents()
 
 
-@pytest.mark.parametrize("limit", [LIMIT, memory.REUSE_FROM])
+@pytest.mark.parametrize("limit", [LIMIT, 2 * LIMIT])
 def test_a_row_that_cannot_fit_stops_the_job_with_advice(limit):
     kit.write(
         "a.parquet",

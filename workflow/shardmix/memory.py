@@ -1,19 +1,17 @@
 """The memory of a job: what the planner expects it to need, and what it has at this moment."""
 
 import os
-import time
 from functools import cache
 from pathlib import Path
 
+from shardmix import heap
 from shardmix.units import MB
 
 BASE = 140 * MB  # Python with its libraries
 ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
 _SAFE_SHARE = 0.9
-_POLARS_WORKING = 60 * MB  # what polars adds once it has read and written, beside what callers ask for
-REUSE_FROM = 800 * MB  # below this limit, the share that is kept spare is too small for pages that are kept
-DECAY_SECONDS = 0.25  # freed pages that are not used again go back within this time
+_KEEP_CLEAR = 56 * MB  # freed pages are given back before they bring a job nearer to its limit than this
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -46,44 +44,34 @@ def usable(limit: int) -> int:
 
 
 class Gauge:
-    """Says how much more a job may allocate, from its real resident size. Rows live in Arrow's pool.
+    """Says how much more a job may allocate, from its real resident size.
 
-    With `reuse` the pool keeps freed pages for a while, and they count as free. They may not suit the next
-    allocation, so a caller asks again after each step, and the gauge then waits for them to go back if it must.
+    Freed pages that the heap keeps count as free. They may not suit the next allocation, so whoever watches the job
+    calls `settle` often.
     """
 
-    def __init__(self, limit: int, reuse: bool) -> None:
-        import pyarrow as pa
-
-        self.limit, self._reuse = limit, reuse
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
         self._ceiling = int(limit * _SAFE_SHARE)
-        self._pool = pa.default_memory_pool()
-        self._least_other = 0
-        self._other = 0  # all that is not in the pool, as of the last wait
+        self._outside: int | None = 0  # what was resident beside the heap's used bytes after the last trim
 
     def free(self) -> int:
-        self._wait_for(self._ceiling)
-        return self._ceiling - resident()
+        self.settle()
+        if (sizes := heap.sizes()) is None or self._outside is None:
+            heap.trim()
+            self._outside = resident() - (sizes[0] if sizes else 0)
+            return self._ceiling - resident()
+        used, free = sizes
+        now = resident()  # after a trim not all free bytes are resident, so `now - free` alone would be too little
+        return self._ceiling - min(now, max(now - free, used + self._outside))
 
     def fits(self, needed: int) -> bool:
-        now, held = resident(), self._pool.bytes_allocated()
-        self._least_other = self._least_other or now - held + _POLARS_WORKING
-        self._other = min(self._other, now - held)
-        if now + needed <= self._ceiling:
-            return True
-        if not self._reuse:
-            return self._wait_for(needed)
-        return max(self._other, self._least_other) + held + needed <= self._ceiling and self._wait_for(0)
+        return resident() + needed <= self._ceiling or needed <= self.free()
 
-    def _wait_for(self, needed: int) -> bool:
-        deadline = time.monotonic() + 2 * DECAY_SECONDS * self._reuse
-        while resident() + needed > self._ceiling:
-            self._pool.release_unused()
-            if time.monotonic() >= deadline:
-                self._other = resident() - self._pool.bytes_allocated()
-                return resident() + needed <= self._ceiling
-            time.sleep(0.01)
-        return True
+    def settle(self) -> None:
+        if resident() > max(self._ceiling, self.limit - _KEEP_CLEAR):
+            heap.trim()
+            self._outside = None
 
 
 def of_machine() -> int:

@@ -113,6 +113,8 @@ def _convert_nested(array: pa.Array, kind: pa.DataType, dictionaries: Dictionari
 
 def conform(table: pa.Table, schema: pa.Schema, dictionaries: Dictionaries | None = None) -> pa.Table:
     """The schema's columns, found by name and converted. One that is absent is null."""
+    if table.schema.equals(schema, check_metadata=True):
+        return table
     present, columns = set(table.column_names), []
     for field in schema:
         column = table[field.name] if field.name in present else pa.chunked_array([pa.nulls(len(table))])

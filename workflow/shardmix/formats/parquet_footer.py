@@ -98,13 +98,13 @@ def _describe(file: pq.ParquetFile) -> Footer:
         chunk_rows[-1] += groups[index][0]
         chunk_bytes[-1] += size
     scaled = [[round(size * scale) for size in sizes] for sizes in (memory, disk)]
-    return Footer(schema, chunk_rows, chunk_bytes, scaled[0], scaled[1], _categories(file, filled))
+    return Footer(schema, chunk_rows, chunk_bytes, scaled[0], scaled[1], _categories(file, schema, filled))
 
 
-def _categories(file: pq.ParquetFile, groups: list[int]) -> dict[tuple[str, ...], list[Any] | None]:
+def _categories(file: pq.ParquetFile, schema: pa.Schema, groups: list[int]) -> dict[tuple[str, ...], list[Any] | None]:
     """Read the dictionaries where their size or order is part of the type. The first row brings them along."""
     found: dict[tuple[str, ...], dict[Any, None]] = {}
-    for field in file.schema_arrow if "dictionary<" in str(file.schema_arrow.types) else ():
+    for field in schema if "dictionary<" in str(schema.types) else ():
         for path, kind in types.leaves(field.type, (field.name,)):
             if is_.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32):
                 found[path] = {}

@@ -30,7 +30,6 @@ _FUNCTIONS = {
     "hash": "verify.jobs:hash_rows",
     "compare": "verify.jobs:compare",
 }
-_FRUGAL = "_SHARDMIX_FRUGAL"
 _LAST_MARGIN = 24 * units.MB  # more than a job can touch between two looks of the guard
 
 
@@ -51,17 +50,23 @@ def full_disk(*folders: Path | None) -> ShardmixError:
     return ShardmixError(f"No space is left on the disk of {where}. Free some and run again: finished work is kept.")
 
 
-def _configure(threads: int, reuse: bool) -> None:
+class _NoPandas:
+    """pyarrow imports pandas wherever it is installed. That costs each job 0.4 s and 30 MB."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+
+
+def _configure(threads: int) -> None:
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # Touching fresh pages is a third of the time with the allocators' defaults. Huge pages make it cheaper, and one
-    # arena lets any thread reuse what another freed. jemalloc's first arena gives large blocks back at once, which
-    # suits a job that is short of memory. With more memory the job's thread gets a second arena that keeps them.
-    common = f"dirty_decay_ms:{1000 * memory.DECAY_SECONDS:.0f},muzzy_decay_ms:0,lg_extent_max_active_fit:40,thp:always"
-    os.environ["_RJEM_MALLOC_CONF"] = f"{common},narenas:1"
-    os.environ["JE_ARROW_MALLOC_CONF"] = f"{common},narenas:{1 + reuse},oversize_threshold:{1 << 40}"
-    if sys.platform == "linux":  # Arrow's default, mimalloc, often keeps pages when it is asked to give them back
-        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "jemalloc"
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # see heap.py
+    # polars has a jemalloc of its own: one arena for all threads, in huge pages, which go back soon after their use.
+    os.environ["_RJEM_MALLOC_CONF"] = (
+        "narenas:1,thp:always,dirty_decay_ms:250,muzzy_decay_ms:0,lg_extent_max_active_fit:40"
+    )
+    sys.meta_path.insert(0, _NoPandas())
 
 
 def _fail(stem: Path, error: ShardmixError) -> NoReturn:
@@ -73,10 +78,15 @@ def _fail(stem: Path, error: ShardmixError) -> NoReturn:
         os._exit(error.exit_code)
 
 
-def _guard(stem: Path, run: Path, limit: int, job: Future[None], reuse: bool) -> None:
+def _is_within(limit: int, gauge: memory.Gauge) -> bool:
+    gauge.settle()
+    return memory.resident() < limit - _LAST_MARGIN
+
+
+def _guard(stem: Path, run: Path, limit: int, job: Future[None], gauge: memory.Gauge) -> None:
     """Wait for the job. End it just short of its memory limit, or when a newer run has removed this run's folder."""
     looked = time.monotonic()
-    while memory.resident() < limit - _LAST_MARGIN:
+    while _is_within(limit, gauge):
         if job.done():
             return
         time.sleep(0.005)
@@ -84,8 +94,6 @@ def _guard(stem: Path, run: Path, limit: int, job: Future[None], reuse: bool) ->
             looked = time.monotonic()
             if not run.exists():
                 os._exit(1)
-    if reuse:  # kept pages may be all that is too much, so start again without them. Finished shards stay
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {_FRUGAL: "1"})
     _fail(
         stem,
         ShardmixError(
@@ -100,21 +108,20 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
     """Run the job whose receipt is to be written, within what Snakemake granted it."""
     started, stem = time.monotonic(), Path(receipt).resolve().with_suffix("")
     run = stem.parent.parent
-    spec = stem.with_suffix(".spec").read_bytes()
-    _configure(int(threads), reuse := bool(spec[0]) and _FRUGAL not in os.environ)
-    workspace, limit, overhead, job, shared = pickle.loads(spec[1:])
+    _configure(int(threads))
+    workspace, limit, overhead, job, shared = pickle.loads(stem.with_suffix(".spec").read_bytes())
     if earlier := disk.read_json(stem.with_suffix(".error")):
         if earlier[2]:  # a retry cannot help
             sys.exit(earlier[1])
         stem.with_suffix(".error").unlink()
     granted = min(limit, max(int(megabytes) * units.MB - overhead, job.needs))
-    gauge = memory.Gauge(granted, reuse)
+    gauge = memory.Gauge(granted)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
         context = Context(workspace, run, gauge, int(threads), advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
         running = ThreadPoolExecutor(1).submit(execute, job, context)
         try:
-            _guard(stem, run, limit, running, reuse)
+            _guard(stem, run, limit, running, gauge)
             running.result()
         except KeyboardInterrupt:
             os._exit(130)

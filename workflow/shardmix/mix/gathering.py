@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmix.arrow import types
 from shardmix.formats import Room
@@ -15,6 +16,7 @@ from shardmix.plan.streams import edges_of
 from shardmix.units import MB
 
 _SMALL, _JOINED = 2 * MB, 16 * MB
+_CHUNK = MB  # ordered rows in chunks this small fit into the holes that the unordered ones leave in the heap
 
 
 @dataclass
@@ -44,29 +46,31 @@ def join(tables: Iterable[pa.Table]) -> pa.Table:
 class Ordered:
     """Rows `order` of some columns, to be fetched run by run.
 
-    Lists of numbers are put in order at once, column by column, where there is room: a column that was just made
-    contiguous is still in the processor's cache, which is three times as fast. The list of columns is emptied on
+    Scalars and simple lists are put in order at once, column by column, where there is room: a column that was just
+    made contiguous is still in the processor's cache, which is three times as fast. The list of columns is emptied on
     the way, to free them. Other plain columns are picked by polars for each run, and the rest by pyarrow.
     """
 
-    def __init__(self, columns: list[pa.ChunkedArray], order: Ints, output: pa.Schema, room: Room) -> None:
+    def __init__(
+        self, columns: list[pa.ChunkedArray], order: Ints, output: pa.Schema, room: Room, run_rows: int | None = None
+    ) -> None:
         self._order, self._names = order.astype(np.uint32, copy=False), [str(index) for index in range(len(columns))]
         self._others: dict[str, pa.ChunkedArray] = {}
         ready, waiting = {}, {}
         for name, field in zip(self._names, output, strict=True):  # polars would read patterns into real names
             column = columns.pop(0)
             shared = types.is_text(column.type) or types.is_bytes(column.type)
-            fits = (
-                not shared
-                and not pa.types.is_map(column.type)
-                and room(2 * column.nbytes * max(1, len(order) // len(column)))
-            )
+            unpacked = 8 if getattr(column.type, "value_type", None) == pa.bool_() else 1
+            copies = 2 * unpacked * max(1, len(order) // len(column))
+            fits = not shared and not pa.types.is_map(column.type) and room(copies * column.nbytes)
             if fits and column.num_chunks > 1:
                 column = pa.chunked_array([column.combine_chunks()])
             if not types.is_plain(field):
                 self._others[name] = column
-            elif fits and _is_list_of_numbers(column.chunk(0)):
-                ready[name] = _series(name, _take_as_bytes(column.chunk(0), self._order))
+            elif fits and _is_simple_list(column.chunk(0)):
+                ready[name] = _series(name, _take_as_bytes(column.chunk(0), self._order, run_rows or len(order)))
+            elif fits and pa.types.is_primitive(column.type):
+                ready[name] = _series(name, pc.take(column, pa.array(self._order), boundscheck=False))
             else:
                 waiting[name] = _series(name, column)
         self._ready, self._waiting = pl.DataFrame(ready), pl.DataFrame(waiting)
@@ -89,20 +93,32 @@ def _series(name: str, column: pa.Array | pa.ChunkedArray) -> pl.Series:
     return cast(pl.DataFrame, pl.from_arrow(pa.table({name: column}), rechunk=False)).to_series()
 
 
-def _is_list_of_numbers(array: pa.Array) -> bool:
-    jagged = types.is_jagged(array.type) and types.is_number(array.type.value_type)
-    return jagged and not array.null_count and not array.values.null_count and len(array.values) > 0
+def _is_simple_list(array: pa.Array) -> bool:
+    """A list of numbers or of booleans, without nulls."""
+    if not types.is_jagged(array.type) or array.null_count or array.values.null_count or not len(array.values):
+        return False
+    return types.is_number(array.type.value_type) or array.type.value_type == pa.bool_()
 
 
-def _take_as_bytes(array: pa.Array, rows: Ints) -> pa.Array:
-    """pyarrow copies a string in one move, but a list value by value."""
-    values = array.values
-    width = values.type.bit_width // 8
+def _take_as_bytes(array: pa.Array, rows: Ints, step: int) -> pa.ChunkedArray:
+    """pyarrow copies a string in one move, but a list value by value. Each chunk has a multiple of `step` rows."""
+    values, bits = array.values, array.type.value_type == pa.bool_()
+    width, data = max(1, values.type.bit_width // 8), values.buffers()[1]
+    if bits:
+        data = pa.py_buffer(np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little"))
     offsets = pa.py_buffer((array.offsets.to_numpy() + values.offset) * width)
-    taken = pa.Array.from_buffers(pa.large_binary(), len(array), [None, offsets, values.buffers()[1]]).take(rows)
-    ends = np.frombuffer(taken.buffers()[1], np.int64, len(rows) + 1) // width
-    flat = pa.Array.from_buffers(values.type, int(ends[-1]), [None, taken.buffers()[2] or pa.py_buffer(b"")])
-    return pa.LargeListArray.from_arrays(ends, flat, type=array.type)
+    strings = pa.Array.from_buffers(pa.large_binary(), len(array), [None, offsets, data])
+    step *= max(1, _CHUNK * len(array) // (data.size * step))
+    chunks = []
+    for start in range(0, len(rows), step):
+        taken = strings.take(rows[start : start + step])
+        ends = np.frombuffer(taken.buffers()[1], np.int64, len(taken) + 1) // width
+        data = taken.buffers()[2] or pa.py_buffer(b"")
+        if bits:
+            data = pa.py_buffer(np.packbits(np.frombuffer(data, np.uint8), bitorder="little"))
+        flat = pa.Array.from_buffers(values.type, int(ends[-1]), [None, data])
+        chunks.append(pa.LargeListArray.from_arrays(ends, flat, type=array.type))
+    return pa.chunked_array(chunks, array.type)
 
 
 def _take(column: pa.ChunkedArray, rows: Ints) -> pa.Array:

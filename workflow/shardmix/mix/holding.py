@@ -26,6 +26,7 @@ class Holding:
         self.spilled = 0
         self.gauge, self.scratch = gauge, scratch
         self._output, self._turns = output, turns
+        self._holes = gauge.limit // 12  # spilling this much earlier costs less than trimming the heap again and again
         self._blocks: list[tuple[Block, dict[int, slice]]] = []
         self._piled: dict[int, list[Piled]] = defaultdict(list)
         self._writer: PileWriter | None = None
@@ -39,11 +40,9 @@ class Holding:
 
     def room(self, needed: int) -> bool:
         """Spill until this many bytes are free, starting with the rows that are needed last."""
-        while not self.gauge.fits(needed + SPILLING):
-            if not self._blocks:
-                return False
+        while self._blocks and not self.gauge.fits(needed + SPILLING + self._holes):
             self._spill_some()
-        return True
+        return self.gauge.fits(needed + SPILLING)
 
     def size_of(self, shard: int) -> int:
         """About how many bytes the shard's rows take."""
@@ -53,11 +52,13 @@ class Holding:
 
     def room_for(self, shard: int, working: int) -> bool:
         """Make room to load the shard's parts, with `working` bytes on top."""
-        while not self.gauge.fits(working + sum(part.length for part in self._piled[shard])):
+        while True:
+            holes = self._holes if any(shard not in runs for _, runs in self._blocks) else 0
+            if self.gauge.fits(working + holes + sum(part.length for part in self._piled[shard])):
+                return True
             if not self._blocks:
                 return False
             self._spill_some(keep=shard)
-        return True
 
     def _spill_some(self, keep: int | None = None) -> None:
         def urgency(entry: tuple[Block, dict[int, slice]]) -> tuple[bool, float]:

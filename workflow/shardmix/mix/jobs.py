@@ -1,6 +1,9 @@
 """The three jobs: mix makes shards in one pass, deal and gather make them in two."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +11,11 @@ import pyarrow as pa
 from shardmix import disk, formats, memory, rows
 from shardmix.arrow import types
 from shardmix.arrow.convert import conform
+from shardmix.arrow.sizes import portions
 from shardmix.mix import piles
 from shardmix.mix.gathering import Ordered
 from shardmix.mix.holding import SPILLING, Holding
-from shardmix.mix.piles import Block, Piled, PileWriter
+from shardmix.mix.piles import Block, PileWriter
 from shardmix.mix.route import Router, Routes
 from shardmix.mix.storing import ShardWriter
 from shardmix.model import Source
@@ -19,6 +23,8 @@ from shardmix.sources.digests import Digests
 from shardmix.specs import Context, DealWork, GatherWork, MixWork, Reading, Shard
 from shardmix.units import MB
 
+_Read = TypeVar("_Read", tuple[Source, int], tuple[Source, int, int])
+_AHEAD = 16 * MB
 _STEP = 3 * rows.PORTION  # room for the next portion of rows and its routes
 
 
@@ -31,7 +37,7 @@ def mix(work: MixWork, context: Context) -> None:
     reader = _Reader(reading, Router(reading), context)
     touched: set[int] = set()
     with ShardWriter(holding, layout, work.encoding, context) as writer:
-        for source, start, stop in _reads(reading, turns):
+        for source, start, stop in reader.ahead(_reads(reading, turns)):
             for blocks, last in reader.blocks(source, start, stop, holding.room):
                 if blocks:
                     touched.update(holding.add(blocks.pop()))
@@ -70,7 +76,7 @@ def deal(work: DealWork, context: Context) -> None:
                 size = routed = 0
             return context.gauge.fits(needed + SPILLING)
 
-        for source, chunk in work.chunks:
+        for source, chunk in reader.ahead(work.chunks):
             if extent := finder.extent(source.identity, *source.footer.edges[chunk : chunk + 2]):
                 for blocks, _ in reader.blocks(source, extent[0], extent[1], room):
                     size += sum(block.table.nbytes for block in blocks)
@@ -95,11 +101,13 @@ def gather(work: GatherWork, context: Context) -> None:
     shards = _still_missing(work.shards, context)
     holding = Holding(work.layout.output, {}, context.gauge, context.workspace.scratch)
     step = max(1, 200_000 // len(work.piles))  # bounds the index entries in memory
-    with ShardWriter(holding, work.layout, work.encoding, context) as writer:
+    with ShardWriter(holding, work.layout, work.encoding, context) as writer, ThreadPoolExecutor(1) as background:
         for some in (shards[start : start + step] for start in range(0, len(shards), step)):
             found = piles.parts_for(work.piles, [shard.index for shard in some])
-            for shard in some:
-                holding.adopt(shard.index, [Piled(work.piles[pile], *place) for pile, *place in found.pop(shard.index)])
+            for shard, following in zip_longest(some, some[1:]):
+                if following:
+                    background.submit(piles.read_ahead, found[following.index])
+                holding.adopt(shard.index, found.pop(shard.index))
                 writer.write(shard)
 
 
@@ -137,13 +145,20 @@ class _Reader:
         self._digests = Digests(reading.unhashed, context.workspace)
         context.measured["decoded"] = 0
 
+    def ahead(self, reads: Sequence[_Read]) -> Iterator[_Read]:
+        """Go through the reads. The next sources are hashed meanwhile, so that decoding need not wait for the disk."""
+        runs = [reads[start:stop] for start, stop in portions(np.array([read[0].size for read in reads]), _AHEAD)]
+        for index, run in enumerate(runs):
+            for early in runs[index : index + 2]:
+                self._digests.start(read[0] for read in early)
+            yield from run
+
     def blocks(self, source: Source, start: int, stop: int, room: formats.Room) -> Iterator[tuple[list[Block], bool]]:
         """Each block comes in a list, so that the caller can take the only reference to it."""
         footer, names = source.footer, set(self._layout.reads)
         touched = sum(footer.chunk_bytes[chunk] for chunk in footer.chunks_with(start, stop))
         stored = sum(size for name, size in zip(footer.schema.names, footer.memory, strict=True) if name in names)
         self._context.measured["decoded"] += stored * touched // sum(footer.chunk_bytes)
-        self._digests.take(source)  # the file is then in the page cache
         yield from map(lambda p: (self._route(source, p), p.last), rows.read(source, self._inputs, start, stop, room))  # noqa: C417
 
     def _route(self, source: Source, portion: rows.Portion) -> list[Block]:

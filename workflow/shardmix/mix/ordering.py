@@ -42,7 +42,6 @@ def _assemble(parts: list[Part | Piled], rows: int, holding: Holding) -> tuple[p
             arrived, before = arrived + len(own), before + len(part.table)
             yield part.table
             del part
-            holding.gauge.fits(0)  # lets freed pages go back before more are touched
 
     table = join(tables()) if parts else schema.empty_table()
     if arrived != rows or (filling == _EMPTY).any():
@@ -81,7 +80,7 @@ def in_memory(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | No
         order = order[keyed.shuffled(shard.rows, shard.salt)]
     rows, columns = fixed or _rows_per_group(row_bytes(table, order)), table.columns
     del table
-    ordered = Ordered(columns, order, output, lambda needed: holding.gauge.fits(needed + writing))
+    ordered = Ordered(columns, order, output, lambda needed: holding.gauge.fits(needed + writing), rows)
     return RowGroups(rows, _runs(ordered, shard.rows, rows))
 
 

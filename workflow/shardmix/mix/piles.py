@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,7 @@ from shardmix.mix.route import Routes
 from shardmix.plan.streams import edges_of
 
 _ENTRY = np.dtype([(name, "<i8") for name in ("shard", "offset", "length")])
+_ADVICE = 1 << 19  # the kernel reads ahead only so much for one call
 _SLOT = pa.field("slot", pa.uint32())
 
 
@@ -29,7 +31,7 @@ class Block:
     routes: Routes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Piled:
     """A part that is on disk."""
 
@@ -124,15 +126,26 @@ def _in_shard_order(blocks: list[Block], output: pa.Schema, room: Room) -> Itera
         yield ordered.table(start, stop, schema), routes[start:stop]
 
 
-def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[tuple[int, int, int]]]:
-    """For each shard, its parts as (pile, offset, length)."""
-    found: dict[int, list[tuple[int, int, int]]] = {shard: [] for shard in shards}
-    for number, path in enumerate(piles):
+def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[Piled]]:
+    """The parts of each shard."""
+    found: dict[int, list[Piled]] = {shard: [] for shard in shards}
+    for path in piles:
         with path.open("rb") as file:
             file.seek(-8, os.SEEK_END)
             size = int.from_bytes(file.read(8), "little") * _ENTRY.itemsize
             file.seek(-8 - size, os.SEEK_END)
             entries = np.frombuffer(file.read(size), _ENTRY)
         for shard, offset, length in entries[np.isin(entries["shard"], shards)].tolist():
-            found[shard].append((number, offset, length))
+            found[shard].append(Piled(path, offset, length))
     return found
+
+
+def read_ahead(parts: list[Piled]) -> None:
+    """Bring parts of piles into the page cache."""
+    for pile, own in groupby(parts if hasattr(os, "posix_fadvise") else (), lambda part: part.file):
+        assert isinstance(pile, Path)
+        with pile.open("rb") as file:
+            for part in own:
+                end = part.offset + part.length
+                for offset in range(part.offset, end, _ADVICE):
+                    os.posix_fadvise(file.fileno(), offset, min(_ADVICE, end - offset), os.POSIX_FADV_WILLNEED)

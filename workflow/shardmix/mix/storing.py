@@ -1,5 +1,6 @@
 """Putting finished shards into the store."""
 
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,26 +15,28 @@ from shardmix.mix.holding import Holding
 from shardmix.model import Layout
 from shardmix.specs import Context, Encoding, Shard
 
+_UNSYNCED = 2  # how many shards the disk may lag behind
+
 
 class ShardWriter:
     """Each shard is checksummed and synced in the background, while the next is being read."""
 
     def __init__(self, holding: Holding, layout: Layout, encoding: Encoding, context: Context) -> None:
         self._holding, self._layout, self._encoding, self._context = holding, layout, encoding, context
-        self._background = ThreadPoolExecutor(1)
-        self._storing: Future[None] | None = None
+        self._background = ThreadPoolExecutor(2)
+        self._storing: deque[Future[None]] = deque()
 
     def __enter__(self) -> "ShardWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._background.shutdown()
-        self._wait()
+        self._wait(0)
         self._context.measured["spilled"] = self._holding.spilled
 
-    def _wait(self) -> None:
-        if self._storing:
-            self._storing.result()
+    def _wait(self, most: int) -> None:
+        while self._storing and (len(self._storing) > most or self._storing[0].done()):
+            self._storing.popleft().result()
 
     def write(self, shard: Shard) -> None:
         holding, output, threads = self._holding, self._layout.output, self._context.threads
@@ -47,11 +50,11 @@ class ShardWriter:
         partial = disk.partial_name(self._context.workspace.shard(shard.key))
         try:
             statistics = encode(partial, groups, self._layout, self._encoding)
-            self._wait()
+            self._wait(_UNSYNCED)
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
-        self._storing = self._background.submit(self._store, shard, partial, statistics)
+        self._storing.append(self._background.submit(self._store, shard, partial, statistics))
 
     def _store(self, shard: Shard, written: Path, statistics: dict[str, Any]) -> None:
         """The receipt comes last: a shard counts only once that is there."""

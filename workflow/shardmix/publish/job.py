@@ -36,7 +36,7 @@ def publish(draft: Draft, context: Context) -> None:
     checksums = packs.records(workspace.cache(digests.CACHE))
     for source in manifest["sources"]:
         storage.check_unchanged(source["path"], source["fingerprint"])
-        source["sha256"] = source["sha256"] or checksums.get(source["fingerprint"], {}).get("sha256")
+        source["xxh128"] = source["xxh128"] or checksums.get(source["fingerprint"], {}).get("xxh128")
     measured = findings.drifts(manifest, statistics)
     manifest["warnings"] += findings.warnings(manifest, measured)
     name = _version_id(manifest)

@@ -85,7 +85,7 @@ def assign_generations(sources: list[Source], previous: Json, ledger: Ledger) ->
             source.generation = following
             continue
         source.generation = entry["generation"]
-        if entry["token"] != source.token and not (entry["sha256"] and entry["sha256"] == ledger.checksum(source)):
+        if entry["token"] != source.token and not (entry["xxh128"] and entry["xxh128"] == ledger.checksum(source)):
             changed.append(source.path)
     if changed:
         raise InputError(

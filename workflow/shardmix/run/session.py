@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from shardmix import disk, memory
+from shardmix import disk
 from shardmix.errors import InputError, ShardmixError, listing
 from shardmix.run import slurm
 from shardmix.schedule.site import Sizing
@@ -104,10 +104,8 @@ class Session:
             (folder / shared[id(job.shared)]).write_bytes(pickle.dumps(job.shared))
         sizing = self.task.sizing
         overhead = _CLUSTER_OVERHEAD if sizing.site.cluster else 0
-        # This gets a byte of its own, since the job needs it before it imports any library.
-        reuse = self.needs(job.kind, number)[1] * MB - overhead >= memory.REUSE_FROM
         spec = self.task.workspace, sizing.limit, overhead, replace(job, shared=None), shared.get(id(job.shared))
-        (folder / job.kind / f"{number}.spec").write_bytes(bytes([reuse]) + pickle.dumps(spec))
+        (folder / job.kind / f"{number}.spec").write_bytes(pickle.dumps(spec))
         (folder / job.kind / f"{number}.needs").write_text(" ".join(map(str, self.needs(job.kind, number))))
 
     def needs(self, kind: str, number: int) -> tuple[int, int, int, int]:

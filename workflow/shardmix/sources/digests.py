@@ -1,6 +1,9 @@
 """Telling a source whose content changed from one that was only touched or copied."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 from shardmix import disk, packs, storage
@@ -12,32 +15,42 @@ CACHE = "digests"
 LEDGER = "ledger.json"
 
 
+def _checksum(source: Source) -> str:
+    """XXH3-128, as `xxhsum -H2` prints it. SHA-256 would add a tenth to a job, and more on older processors."""
+    import xxhash
+
+    storage.check_source(source)
+    with open(source.path, "rb") as file:
+        checksum = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    storage.check_source(source)
+    return checksum
+
+
 class Digests:
-    """Records the checksums of sources, each as the job comes to it."""
+    """Records the checksums of sources in the background. That also brings them into the page cache."""
 
     def __init__(self, sources: Sequence[Source], workspace: Workspace) -> None:
         self._waiting = {source.identity: source for source in sources}
         self._writer = packs.PackWriter(workspace.cache(CACHE))
+        self._background = ThreadPoolExecutor(1)
+        self._started: list[Future[list[tuple[Source, str]]]] = []
 
-    def take(self, source: Source) -> None:
-        if self._waiting.pop(source.identity, None):
-            storage.check_source(source)
-            checksum = disk.sha256(source.path)
-            storage.check_source(source)
-            self._writer.add(source.fingerprint, {"sha256": checksum})
+    def start(self, sources: Iterable[Source]) -> None:
+        if new := [source for source in sources if self._waiting.pop(source.identity, None)]:
+            self._started.append(self._background.submit(lambda: [(source, _checksum(source)) for source in new]))
 
-    def finish(self) -> None:
+    def finish(self, advance: Callable[[], object] = lambda: None) -> None:
         for source in list(self._waiting.values()):
-            self.take(source)
+            self.start([source])
+        for source, checksum in chain.from_iterable(started.result() for started in self._started):
+            self._writer.add(source.fingerprint, {"xxh128": checksum})
+            advance()
+        self._background.shutdown()
         self._writer.seal()
 
 
 def digest(sources: list[Source], context: Context) -> None:
-    digests = Digests(sources, context.workspace)
-    for source in sources:
-        digests.take(source)
-        context.advance()
-    digests.finish()
+    Digests(sources, context.workspace).finish(context.advance)
 
 
 def remembered(workspace: Workspace) -> list[dict[str, Any]]:
@@ -58,8 +71,8 @@ class Ledger:
         self.reload()
 
     def reload(self) -> None:
-        self._checksums = {e["fingerprint"]: e["sha256"] for es in self._known.values() for e in es if e["sha256"]}
-        self._checksums |= {key: r["sha256"] for key, r in packs.records(self._workspace.cache(CACHE)).items()}
+        self._checksums = {e["fingerprint"]: e["xxh128"] for es in self._known.values() for e in es if e["xxh128"]}
+        self._checksums |= {key: r["xxh128"] for key, r in packs.records(self._workspace.cache(CACHE)).items()}
 
     def checksum(self, source: Source) -> str | None:
         return self._checksums.get(source.fingerprint)
@@ -85,7 +98,7 @@ class Ledger:
             "rows": source.footer.rows,
             "generation": source.generation,
             "bytes": source.size,
-            "sha256": self.checksum(source),
+            "xxh128": self.checksum(source),
             "fingerprint": source.fingerprint,
             "token": source.token,
         }
