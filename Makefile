@@ -32,10 +32,12 @@ lint: .venv/.dev
 docs: .venv/.run
 	$(BIN)/python -m shardmix.config.reference
 
-# CASES=all runs every case of bench/run.py.
+# CASES=all runs every case of bench/run.py. Daft needs an older pyarrow, so it gets an environment of its own.
 bench: .venv/.dev
-	$(INSTALL) --constraint envs/requirements-dev.txt --group bench
-	$(BIN)/python bench/run.py $(CASES)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/daft
+	$(BIN)/uv pip install --quiet --python .venv/daft/bin/python --compile-bytecode --group bench
+	$(BIN)/python -m compileall -q workflow
+	DAFT_PYTHON="$(CURDIR)/.venv/daft/bin/python" $(BIN)/python bench/run.py $(CASES)
 
 pins: .venv/.run
 	$(COMPILE) --extra hdf5 --extra images --extra root --group dev --output-file envs/requirements-dev.txt

@@ -115,3 +115,4 @@ class GatherWork:
     piles: list[Path]
     shards: list[Shard]
     encoding: Encoding
+    local: bool  # on a shared file system, freeing parts of piles would make all nodes fight for their locks

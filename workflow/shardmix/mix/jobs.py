@@ -12,7 +12,7 @@ from shardmix import disk, formats, memory, rows
 from shardmix.arrow import types
 from shardmix.arrow.convert import conform
 from shardmix.arrow.sizes import portions
-from shardmix.mix import piles
+from shardmix.mix import paging, piles
 from shardmix.mix.gathering import Ordered
 from shardmix.mix.holding import SPILLING, Holding
 from shardmix.mix.piles import Block, PileWriter
@@ -106,9 +106,9 @@ def gather(work: GatherWork, context: Context) -> None:
             found = piles.parts_for(work.piles, [shard.index for shard in some])
             for shard, following in zip_longest(some, some[1:]):
                 if following:
-                    background.submit(piles.read_ahead, found[following.index])
-                holding.adopt(shard.index, found.pop(shard.index))
-                writer.write(shard)
+                    background.submit(paging.read_ahead, found[following.index])
+                holding.adopt(shard.index, parts := found.pop(shard.index))
+                writer.write(shard, spent=parts if work.local else [])
 
 
 def _still_missing(shards: list[Shard], context: Context) -> list[Shard]:

@@ -1,14 +1,16 @@
 """Rows on scratch, as plain Arrow messages. One file serves many shards, and an index says whose each is."""
 
 import os
+import struct
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import ShardmixError
@@ -18,8 +20,8 @@ from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.route import Routes
 from shardmix.plan.streams import edges_of
 
-_ENTRY = np.dtype([(name, "<i8") for name in ("shard", "offset", "length")])
-_ADVICE = 1 << 19  # the kernel reads ahead only so much for one call
+_ENTRY = np.dtype([(name, "<u8") for name in ("shard", "offset", "length", "checksum")])
+_TRAILER = struct.Struct("<QQ")  # the index's size and checksum
 _SLOT = pa.field("slot", pa.uint32())
 
 
@@ -38,35 +40,45 @@ class Piled:
     file: IO[bytes] | Path
     offset: int
     length: int
+    checksum: int
 
     def load(self, schema: pa.Schema) -> Part:
         buffer = pa.allocate_buffer(self.length)
-        if isinstance(self.file, Path):
-            with self.file.open("rb", buffering=0) as file:
-                _fill(memoryview(buffer), file, self.offset)
-        else:
-            _fill(memoryview(buffer), self.file, self.offset)
+        with self.file.open("rb", buffering=0) if isinstance(self.file, Path) else nullcontext(self.file) as file:
+            whole = _fill(memoryview(buffer), file, self.offset)
+        if not whole or xxhash.xxh3_64_intdigest(buffer) != self.checksum:
+            raise _damaged(self.file)
         batch = pa.ipc.read_record_batch(buffer, schema.append(_SLOT))
         # In a copy each column owns its memory, and can be freed without the others.
         table = pa.Table.from_batches([pa.concat_batches([batch.remove_column(len(schema))])])
         return Part(table, None, batch.column(len(schema)).to_numpy().copy())
 
 
-def _fill(buffer: memoryview, file: IO[bytes], offset: int) -> None:
+def _fill(buffer: memoryview, file: IO[bytes], offset: int) -> bool:
     done = 0
-    while done < len(buffer):
-        if not (count := os.preadv(file.fileno(), [buffer[done:]], offset + done)):
-            raise ShardmixError(f"The scratch file {file.name} is cut short. Delete it and run again.")
+    while done < len(buffer) and (count := os.preadv(file.fileno(), [buffer[done:]], offset + done)):
         done += count
+    return done == len(buffer)
+
+
+def _damaged(file: IO[bytes] | Path) -> ShardmixError:
+    """The error to raise. A pile counts only with its note, so without the notes the next run deals again."""
+    if not isinstance(file, Path):
+        return ShardmixError("Rows came back damaged from scratch. Check the disk of execution.scratch, and run again.")
+    for note in file.parent.glob("*.json"):
+        note.unlink(missing_ok=True)
+    return ShardmixError(f"The scratch file {file} is damaged. Run again: its rows will be read from the sources.")
 
 
 class PileWriter:
     def __init__(self, file: IO[bytes], schema: pa.Schema, output: pa.Schema) -> None:
         self.file = file
         self._output = output
-        self._sink = pa.BufferedOutputStream(pa.PythonFile(_KeptOpen(file), "w"), 1 << 18)
+        self._hashed = _Hashed(file)
+        self._sink = pa.BufferedOutputStream(pa.PythonFile(self._hashed, "w"), 1 << 18)
         self._writer = pa.ipc.new_stream(self._sink, schema.append(_SLOT))
         self._writer.write_batch(pa.RecordBatch.from_pylist([], schema.append(_SLOT)))  # puts the schema out of the way
+        self._sink.flush()
         self._entries: list[np.ndarray] = []
 
     @property
@@ -80,28 +92,34 @@ class PileWriter:
             batch = table.append_column(_SLOT, pa.array(routes.slots, _SLOT.type)).combine_chunks().to_batches()[0]
             for shard, start, stop in routes.runs():
                 offset = self.size
+                self._hashed.checksum.reset()
                 self._writer.write_batch(batch[start:stop])
-                entries.append((shard, offset, self.size - offset))
-        self._sink.flush()
+                self._sink.flush()
+                entries.append((shard, offset, self.size - offset, self._hashed.checksum.intdigest()))
         self.file.flush()
         self._entries.append(np.array(entries, _ENTRY))
-        return [(shard, Piled(self.file, offset, length)) for shard, offset, length in entries]
+        return [(shard, Piled(self.file, *place)) for shard, *place in entries]
 
     def finish(self) -> None:
-        """End the file with its index, sorted by shard, and the number of entries."""
+        """End the file with its index, sorted by shard."""
         entries = np.concatenate([np.zeros(0, _ENTRY), *self._entries])
-        self._sink.write(entries[entries["shard"].argsort(kind="stable")].tobytes())
-        self._sink.write(len(entries).to_bytes(8, "little"))
+        index = entries[entries["shard"].argsort(kind="stable")].tobytes()
+        self._sink.write(index + _TRAILER.pack(len(index), xxhash.xxh3_64_intdigest(index)))
         self._sink.flush()
 
 
-class _KeptOpen:
-    """Lets the parts of a file outlive its writer."""
+class _Hashed:
+    """A file that hashes what is written to it, and that outlives its writer."""
 
     closed = False
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.write, self.flush = file.write, file.flush
+        self._file, self.flush = file, file.flush
+        self.checksum = xxhash.xxh3_64()
+
+    def write(self, data: bytes) -> int:
+        self.checksum.update(data)
+        return self._file.write(data)
 
     def close(self) -> None:
         """Leave the file open."""
@@ -126,26 +144,21 @@ def _in_shard_order(blocks: list[Block], output: pa.Schema, room: Room) -> Itera
         yield ordered.table(start, stop, schema), routes[start:stop]
 
 
+def _index(pile: Path) -> np.ndarray:
+    with pile.open("rb") as file:
+        end = file.seek(max(0, pile.stat().st_size - _TRAILER.size))
+        size, checksum = _TRAILER.unpack(file.read().ljust(_TRAILER.size))
+        file.seek(max(0, end - size))
+        if size > end or xxhash.xxh3_64_intdigest(index := file.read(size)) != checksum:
+            raise _damaged(pile)
+    return np.frombuffer(index, _ENTRY)
+
+
 def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[Piled]]:
     """The parts of each shard."""
     found: dict[int, list[Piled]] = {shard: [] for shard in shards}
-    for path in piles:
-        with path.open("rb") as file:
-            file.seek(-8, os.SEEK_END)
-            size = int.from_bytes(file.read(8), "little") * _ENTRY.itemsize
-            file.seek(-8 - size, os.SEEK_END)
-            entries = np.frombuffer(file.read(size), _ENTRY)
-        for shard, offset, length in entries[np.isin(entries["shard"], shards)].tolist():
-            found[shard].append(Piled(path, offset, length))
+    for pile in piles:
+        entries = _index(pile)
+        for shard, *place in entries[np.isin(entries["shard"], shards)].tolist():
+            found[shard].append(Piled(pile, *place))
     return found
-
-
-def read_ahead(parts: list[Piled]) -> None:
-    """Bring parts of piles into the page cache."""
-    for pile, own in groupby(parts if hasattr(os, "posix_fadvise") else (), lambda part: part.file):
-        assert isinstance(pile, Path)
-        with pile.open("rb") as file:
-            for part in own:
-                end = part.offset + part.length
-                for offset in range(part.offset, end, _ADVICE):
-                    os.posix_fadvise(file.fileno(), offset, min(_ADVICE, end - offset), os.POSIX_FADV_WILLNEED)

@@ -1,6 +1,7 @@
 """Putting finished shards into the store."""
 
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import polars as pl
 import pyarrow as pa
 
 from shardmix import disk, memory
-from shardmix.mix import ordering
+from shardmix.mix import ordering, paging
 from shardmix.mix.encoding import encode
 from shardmix.mix.holding import Holding
+from shardmix.mix.piles import Piled
 from shardmix.model import Layout
 from shardmix.specs import Context, Encoding, Shard
 
@@ -38,7 +40,8 @@ class ShardWriter:
         while self._storing and (len(self._storing) > most or self._storing[0].done()):
             self._storing.popleft().result()
 
-    def write(self, shard: Shard) -> None:
+    def write(self, shard: Shard, spent: Sequence[Piled] = ()) -> None:
+        """The `spent` parts are discarded once the shard is safe."""
         holding, output, threads = self._holding, self._layout.output, self._context.threads
         fixed = self._encoding.row_group_rows
         group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else memory.ROW_GROUP
@@ -54,9 +57,9 @@ class ShardWriter:
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
-        self._storing.append(self._background.submit(self._store, shard, partial, statistics))
+        self._storing.append(self._background.submit(self._store, shard, partial, statistics, spent))
 
-    def _store(self, shard: Shard, written: Path, statistics: dict[str, Any]) -> None:
+    def _store(self, shard: Shard, written: Path, statistics: dict[str, Any], spent: Sequence[Piled]) -> None:
         """The receipt comes last: a shard counts only once that is there."""
         workspace = self._context.workspace
         receipt = {"rows": shard.rows, "bytes": written.stat().st_size, "sha256": disk.sha256(written)}
@@ -65,3 +68,6 @@ class ShardWriter:
         libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
         disk.write_json(workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
         self._context.advance()
+        if spent:
+            disk.sync(workspace.store)
+            paging.discard(spent)

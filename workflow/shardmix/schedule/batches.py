@@ -90,7 +90,7 @@ class Batches:
         for batch in self._runs(iterations, self.costs.writing[indices].tolist(), 0):
             own = [index for _, index in batch]
             shards = [placed.shard(index) for placed, index in batch]
-            work = GatherWork(sections[0].layout, piles, shards, self.plan.encoding)
+            work = GatherWork(sections[0].layout, piles, shards, self.plan.encoding, not self.sizing.site.cluster)
             needs = memory.limit_for(1.1 * self.costs.held[own].max() + _WORKING)
             self.gather.append(Job("gather", work, int(self.costs.writing[own].sum()), needs, len(batch)))
 

@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
+import xxhash
+
 from shardmix import disk, packs, storage
 from shardmix.model import Source
 from shardmix.specs import Context
@@ -17,11 +19,9 @@ LEDGER = "ledger.json"
 
 def _checksum(source: Source) -> str:
     """XXH3-128, as `xxhsum -H2` prints it. SHA-256 would add a tenth to a job, and more on older processors."""
-    import xxhash
-
     storage.check_source(source)
     with open(source.path, "rb") as file:
-        checksum = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        checksum = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     storage.check_source(source)
     return checksum
 
