@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import statistics
 import sys
@@ -28,28 +29,36 @@ class Run:
     tree: int  # the peak of the summed resident memory of all its processes
     jobs: list[dict[str, Any]] = field(default_factory=list)
     rows: int = 0
+    largest: int = 0  # the highest peak of one process
 
     @property
     def job_peak(self) -> int:
         return max((job["peak"] for job in self.jobs), default=0)
 
 
+def _resident(pid: int) -> tuple[int, int]:
+    """The bytes that a process has now, and the most that it has had."""
+    found = dict(re.findall(r"(VmRSS|VmHWM):\s*(\d+)", Path(f"/proc/{pid}/status").read_text()))
+    return 1024 * int(found.get("VmRSS", 0)), 1024 * int(found.get("VmHWM", 0))
+
+
 def timed(*command: object, **environment: str) -> Run:
     os.sync()
     with tempfile.TemporaryFile() as log:
-        started, peak = time.perf_counter(), 0
+        started, peak, largest = time.perf_counter(), 0, 0
         process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, cwd=DATA, env=os.environ | environment)
         while True:
             with contextlib.suppress(psutil.TimeoutExpired):
                 code = process.wait(0.1)
                 break
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+            with contextlib.suppress(psutil.Error, OSError):
+                sizes = [_resident(each.pid) for each in [process, *process.children(recursive=True)]]
+                peak, largest = max(peak, sum(now for now, _ in sizes)), max(largest, *(top for _, top in sizes))
         seconds = time.perf_counter() - started
         if code:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode()[-3000:]}")
-    return Run(seconds, peak)
+    return Run(seconds, peak, largest=largest)
 
 
 def _warm(source: Path) -> None:

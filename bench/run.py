@@ -1,6 +1,7 @@
 """The benchmarks: `run.py [--repeats N] [CASE ...]`. docs/performance.md has the method and the figures."""
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -69,12 +70,13 @@ def shapes(repeats: int) -> None:
     compare("5,000 small files", _floor_and_modes(data.small_files(), 10, 400_000), repeats)
 
 
+def _hard_cases() -> list[tuple[str, Path, int]]:
+    return [("5 GB in one row group", data.one_row_group(), 28), ("Dictionary strings", data.dictionary(), 2)]
+
+
 def memory(_: int) -> None:
     rows: list[list[object]] = []
-    for name, source, shards in (
-        ("5 GB in one row group", data.one_row_group(), 28),
-        ("Dictionary strings", data.dictionary(), 2),
-    ):
+    for name, source, shards in _hard_cases():
         for mode in MODES:
             run = shardmix(source, shards, shuffle=mode)
             rows.append([name, mode, f"{run.seconds:.0f}", gb(run.job_peak)])
@@ -82,8 +84,29 @@ def memory(_: int) -> None:
 
 
 def deep(_: int) -> None:
-    shardmix(data.standard(), 14)
-    compare("`verify --deep`", {"Standard job": partial(timed, BIN / "shardmix", "verify", OUTPUT, "--deep")}, 1)
+    """The deep check removes its receipts, so its largest process stands in for its largest job."""
+    rows: list[list[object]] = []
+    for name, source, shards in (("Standard set", data.standard(), 14), *_hard_cases()):
+        shardmix(source, shards)
+        run = timed(BIN / "shardmix", "verify", OUTPUT, "--deep")
+        rows.append([name, f"{run.seconds:.0f}", gb(run.largest)])
+    table("`verify --deep` under `memory: 1GB`", ["Input", "Seconds", "Largest process"], rows)
+
+
+def report(_: int) -> None:
+    run = shardmix(data.standard(), 14)
+    parts = json.loads(subprocess.check_output([sys.executable, HERE / "reporting.py", DATA / "config.yaml"]))
+    jobs = sum(job["rule"] == "mix" for job in run.jobs)
+    costs = {
+        "Statistics of scalar columns, in each job": parts["scalars"] / jobs,
+        "The map of sources": parts["map"],
+        "The whole publish job, which renders the report": max(
+            j["seconds"] for j in run.jobs if j["rule"] == "publish"
+        ),
+    }
+    costs |= {"Together": sum(costs.values()), "`list_stats` on top": (parts["lists"] - parts["scalars"]) / jobs}
+    rows: list[list[object]] = [[name, f"{cost:.2f}", f"{cost / run.seconds:.1%}"] for name, cost in costs.items()]
+    table("The report", ["Part", "Seconds", "Of the standard job"], rows)
 
 
 def planning(repeats: int) -> None:
@@ -111,7 +134,7 @@ def loading(repeats: int) -> None:
 
 CASES = {
     case.__name__: case
-    for case in (standard, larger, scaling, decoding, options, shapes, memory, deep, planning, loading)
+    for case in (standard, larger, scaling, decoding, options, shapes, memory, deep, report, planning, loading)
 }
 
 if __name__ == "__main__":

@@ -116,3 +116,13 @@ def test_a_source_that_changes_during_the_run(rule):
         kit.run(groups, before=change)
     assert not Path("out/current").exists()
     assert sorted(kit.checked(groups).column()) == [*range(5, 10), *range(100, 105)]
+
+
+def test_a_refused_run_keeps_the_footers_that_it_read(monkeypatch):
+    groups = kit.numbered({"a": [5, 5]})
+    bad = next(Path().rglob("*.parquet")).with_name("bad.parquet")
+    bad.touch()
+    assert "is empty" in kit.refusal(groups)
+    bad.unlink()
+    monkeypatch.setattr("shardmix.sources.catalog.describe", lambda source: pytest.fail(f"{source.path} again"))
+    assert len(kit.run(groups).table()) == 10

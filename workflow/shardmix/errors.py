@@ -1,6 +1,7 @@
 """Errors that a user can act on. Each is shown without a traceback and has an exit code."""
 
 import difflib
+import errno
 import importlib
 from collections.abc import Iterable
 from typing import Any
@@ -26,6 +27,18 @@ class LockedError(ShardmixError):
     """Another run is working on the same output."""
 
     exit_code = 75
+
+
+def full_disk(*folders: object) -> ShardmixError:
+    where = " or ".join(str(folder) for folder in folders if folder)
+    return ShardmixError(f"No space is left on the disk of {where}. Free some and run again: finished work is kept.")
+
+
+def as_user_error(error: OSError) -> ShardmixError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return full_disk(error.filename or "the output")
+    kind = InputError if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else ShardmixError
+    return kind(f"{error.filename or 'A file'}: {error.strerror or error}.")
 
 
 def require(module: str, extra: str) -> Any:

@@ -1,6 +1,7 @@
 """The memory of a job: what the planner expects it to need, and what it has at this moment."""
 
 import os
+import resource
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +27,13 @@ def resident() -> int:
 
         return int(psutil.Process().memory_info().rss)
     return int(os.pread(descriptor, 128, 0).split()[1]) * _PAGE
+
+
+def peak() -> int:
+    status = Path("/proc/self/status")
+    if status.exists():  # getrusage would count the parent's memory before exec as well
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def writer_needs(row_group_bytes: float, threads: int) -> int:

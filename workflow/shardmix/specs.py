@@ -116,3 +116,13 @@ class GatherWork:
     shards: list[Shard]
     encoding: Encoding
     local: bool  # on a shared file system, freeing parts of piles would make all nodes fight for their locks
+
+
+@dataclass
+class Draft:
+    """All of a version that is known before its shards are."""
+
+    manifest: dict[str, Any]
+    plan: dict[str, Any]
+    recipe: str
+    origins: dict[str, Any]  # for the report

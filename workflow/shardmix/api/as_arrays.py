@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from shardmix.arrow import types
+from shardmix.arrow.convert import unstack
 from shardmix.arrow.widen import ConflictError, widen
 from shardmix.errors import InputError
 from shardmix.formats import arrays, npy
@@ -71,10 +72,7 @@ def join(
 
 
 def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
-    values, shape = column.combine_chunks(), [len(column)]
-    while pa.types.is_fixed_size_list(values.type) and not values.null_count:
-        shape.append(values.type.list_size)
-        values = values.flatten()
+    values, shape = unstack(column.combine_chunks())
     if types.children(values.type):
         raise InputError(
             f"'{name}' is {column.type}, which has no fixed shape. Leave it out with columns=, or omit as_numpy."

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmix.arrow import types
+from shardmix.arrow.convert import unstack
 from shardmix.errors import InputError
 
 
@@ -19,12 +20,9 @@ def _is_dense(kind: pa.DataType) -> bool:
 
 
 def _dense(name: str, array: pa.Array) -> NDArray[Any]:
-    shape = [len(array)]
     if types.is_extension(array.type):
         return _dense(name, array.storage).reshape(len(array), *getattr(array.type, "shape", [-1]))
-    while pa.types.is_fixed_size_list(array.type) and not array.null_count:
-        shape.append(array.type.list_size)
-        array = array.flatten()
+    array, shape = unstack(array)
     if array.null_count and not pa.types.is_floating(array.type):
         raise InputError(
             f"'{name}' has nulls, which a tensor cannot hold. Fill them with derive, or leave it out with columns=."

@@ -43,6 +43,15 @@ def unnest(array: pa.Array) -> tuple[Ints, pa.Array]:
     return offsets - offsets[0], array.values[offsets[0] : offsets[-1]]
 
 
+def unstack(array: pa.Array) -> tuple[pa.Array, list[int]]:
+    """The values within lists of fixed size, and the shape that they have as a tensor."""
+    shape = [len(array)]
+    while is_.is_fixed_size_list(array.type) and not array.null_count:
+        shape.append(array.type.list_size)
+        array = array.flatten()
+    return array, shape
+
+
 def dictionaries(array: pa.Array, path: FieldPath) -> Iterator[tuple[FieldPath, pa.Array]]:
     """The dictionaries within an array, at any depth."""
     kind = array.type

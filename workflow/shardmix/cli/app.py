@@ -11,10 +11,9 @@ import typer
 
 from shardmix import __version__, units, versions
 from shardmix.cli.launch import HOME, Layers, Snakemake
-from shardmix.errors import InputError, ShardmixError
+from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.publish import locks, tidy
 from shardmix.publish.state import State
-from shardmix.run.bridge import as_user_error
 from shardmix.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -1,18 +1,14 @@
 """Starting the shipped Snakefile in this process."""
 
 import contextlib
-import gc
-import importlib
 import io
 import os
 import re
-import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from shardmix.cli import haste
 from shardmix.errors import InputError, ShardmixError
 from shardmix.run import bridge
 
@@ -34,34 +30,9 @@ def _with_shipped_profile(arguments: Sequence[str]) -> Iterator[str]:
             previous = word
 
 
-class _Deferred(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(importlib.import_module(self.__name__), name)
-
-
-def _import_snakemake() -> None:
-    """In half the time: the collector finds nothing among new modules, and the Slurm plugin rarely uses its pandas."""
-    pandas = sys.modules.setdefault("pandas", _Deferred("pandas"))
-    gc.disable()
-    importlib.import_module("snakemake.cli")
-    gc.freeze()
-    gc.enable()
-    if isinstance(pandas, _Deferred) and sys.modules["pandas"] is pandas:
-        del sys.modules["pandas"]
-
-
-def _cancel_timers() -> None:
-    """Snakemake's scheduler leaves a timer of a second running, which Python would wait for."""
-    for thread in threading.enumerate():
-        if isinstance(thread, threading.Timer):
-            thread.cancel()
-
-
 class Snakemake:
     def __init__(self, arguments: Sequence[str]) -> None:
-        _import_snakemake()
+        haste.import_snakemake()
         from snakemake import cli
 
         fixed = [
@@ -121,7 +92,7 @@ class Snakemake:
         launch = bridge.launch = bridge.Launch(make_task)
         start = Path.cwd()
         succeeded = cli.args_to_api(self._options, self._parser)
-        _cancel_timers()
+        haste.cancel_timers()
         with contextlib.chdir(start / (self._options.directory or os.curdir)):
             lines = [line for each in launch.bridges for line in each.conclude() or ()]
         if not succeeded:

@@ -55,8 +55,7 @@ def _imbalance(splits: Json) -> float:
 def _loads(batches: Batches, nodes: int) -> Table:
     sources = batches.plan.sources
     sizes = [batches.plan.sizes.reads.memory(source) for source in sources]
-    stages = {"mix": batches.mix, "deal": batches.deal, "gather": batches.gather}
-    columns: dict[str, list[float]] = {name: [job.cost for job in jobs] for name, jobs in stages.items() if jobs}
+    columns: dict[str, list[float]] = {name: [job.cost for job in jobs] for name, jobs in batches.by_rule.items()}
     columns["files dealt by count"] = packing.by_count(sizes, nodes)
     shares = [[load / sum(loads) for load in loads] for loads in columns.values()]
     shown = min(max(map(len, shares)), 16)
@@ -80,12 +79,11 @@ def show(batches: Batches, notes: Sequence[str]) -> None:
     rows = [row for name, split in splits.items() for row in _group_rows(name, split)]
     width = len(headers) - (not any(row[-1] for row in rows))
     console.print(_table(headers[:width], 2, [row[:width] for row in rows]), soft_wrap=False)
-    stages = {"mix": batches.mix, "deal": batches.deal, "gather": batches.gather}
     imbalance = _imbalance(splits)
     facts = {
         "Balance": "each shard has each group's share to within "
         + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),
-        "Jobs": ", ".join(f"{len(jobs):,} {name}" for name, jobs in stages.items() if jobs),
+        "Jobs": ", ".join(f"{len(jobs):,} {name}" for name, jobs in batches.by_rule.items()),
         "Reading": (
             f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least"
         ),

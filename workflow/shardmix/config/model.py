@@ -2,213 +2,16 @@
 
 import re
 from fractions import Fraction
-from functools import cached_property
-from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from shardmix.config.values import Count, CountOrAuto, Dtype, Duration, Exact, Interval, Share, Size, Text, Texts, Whole
+from shardmix.config.sections import Execution, Group, Parquet, Reweight, Section, Shards, Shuffle, Split, refuse
+from shardmix.config.values import Count, CountOrAuto, Duration, Interval, Text, Texts, Whole
 from shardmix.errors import did_you_mean
-from shardmix.plan.quotas import MAX_SHARDS
 
 MAX_FILES = 1_000_000
-MIN_MEMORY = 300_000_000
 ALL_ROWS = (Fraction(0), Fraction(1))
-Shuffle = Literal["ranges", "global", "none"]
-_LEVELS = {"zstd": (1, 22), "gzip": (0, 9), "brotli": (0, 11)}
-
-
-def refuse(condition: object, message: str) -> None:
-    if condition:
-        raise ValueError(message)
-
-
-def _tab(value: object) -> object:
-    return "\t" if value in ("tab", "\\t") else value
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, validate_default=True, use_attribute_docstrings=True, defer_build=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            keys = [field.alias or name for name, field in cls.model_fields.items()]
-            unknown = [f"unknown key '{key}'. {did_you_mean(str(key), keys)}" for key in data if key not in keys]
-            refuse(unknown, " ".join(unknown))
-        return data
-
-
-class Read(Section):
-    separator: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)] | None = None
-    """CSV: the character between values. Found from the file by default."""
-    decimal: Literal[".", ","] | None = None
-    """CSV: the decimal mark."""
-    encoding: Text | None = None
-    """CSV and JSON Lines: by default UTF-8 or UTF-16, and else Windows-1252."""
-    header: bool | None = None
-    """CSV: `false` if the first row is data. The columns are then `column_0`, `column_1` and so on."""
-    skip_rows: Annotated[Whole, Field(ge=0)] | None = None
-    """CSV: the lines above the header."""
-    null_values: list[str] | None = None
-    """CSV: the spellings of null. By default an empty cell, and among numbers also `NA`, `null` and the like."""
-    dtypes: dict[Text, Dtype] | None = None
-    """CSV and JSON Lines: types for some columns, such as `string`, `int32`, `float32`, `date32` or `timestamp[ms]`."""
-    axis: Whole | None = None
-    """npy, npz and HDF5: the axis along which arrays are joined. 0 unless given."""
-    dataset: Texts | None = None
-    """npz and HDF5: the arrays to read, or their folder. All by default."""
-    tree: Text | None = None
-    """ROOT: the tree to read, where a file has several."""
-
-    @model_validator(mode="after")
-    def _known_encoding(self) -> Self:
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            refuse(True, f"there is no encoding called '{self.encoding}'")
-        return self
-
-    @cached_property
-    def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True)
-
-
-class Group(Section):
-    files: Texts
-    """A glob, a folder or a list of them. `**`, `{a,b}`, `{0000..0199}`, `~` and `$VARIABLE` work."""
-    weight: Share | None = None
-    """The group's share of the mix. Give it for all groups or none. Without it every row is used once."""
-    where: Text | None = None
-    """A selection on top of the global one."""
-    derive: dict[Text, Text] = {}
-    """New columns for this group. They override global ones, and every group must end up with the same names."""
-    load_range: Interval | None = None
-    """Replaces the global `load_range`."""
-    format: Literal["parquet", "arrow", "npy", "npz", "hdf5", "root", "csv", "tsv", "ecsv", "jsonl", "image"] | None = (
-        None
-    )
-    """`parquet`, `arrow`, `npy`, `npz`, `hdf5`, `root`, `csv`, `tsv`, `ecsv`, `jsonl` or `image`."""
-    read: Read = Read.model_construct()
-    """The format's options."""
-
-    @model_validator(mode="after")
-    def _plain_addresses(self) -> Self:
-        for text in self.files:
-            refuse(
-                re.match(r"\w+://([^/]*[@:]|.*\?\w+=)", text),
-                "an address must hold no credentials or options: use the AWS settings",
-            )
-            refuse(re.match(r"(?!s3:)\w+://", text), "files must be on a disk or at s3://")
-        return self
-
-
-class Shards(Section):
-    count: Count | None = None
-    """The number of shards."""
-    rows: Count | None = None
-    """The most rows in a shard."""
-    size: Size | None = None
-    """The size of a shard on disk, estimated from the sources. 512MB unless `count` or `rows` is given."""
-    multiple_of: Count = 1
-    """Rounds the number of shards up, for example to GPUs times loader workers."""
-
-    @model_validator(mode="after")
-    def _one_measure(self) -> Self:
-        refuse([self.count, self.rows, self.size].count(None) < 2, "give only one of count, rows and size")
-        refuse(max(self.count or 0, self.multiple_of) > MAX_SHARDS, f"the limit is {MAX_SHARDS:,} shards")
-        return self
-
-
-class Split(Section):
-    fraction: Share | None = None
-    """Takes this share of the rows by a stable hash. Fractions take their intervals in the order written."""
-    where: Text | None = None
-    """Takes the rows that meet this SQL condition."""
-    files: Texts | None = None
-    """Takes the files that match these globs, by their path or by their name within the group."""
-    load_range: Interval | None = None
-    """Takes this part of every file, relative to the group's `load_range`."""
-    shards: Shards | None = None
-    """Replaces the global `shards`."""
-    shuffle: Shuffle | None = None
-    """Replaces the global `shuffle`."""
-    natural: bool = False
-    """Keeps the split's own proportions: no group weights, no `total_rows` and no resampling."""
-
-    @model_validator(mode="after")
-    def _one_rule(self) -> Self:
-        rules = [self.fraction, self.where, self.files, self.load_range]
-        refuse(rules.count(None) != 3, "give exactly one of fraction, where, files and load_range")
-        return self
-
-
-class Reweight(Section):
-    classes: dict[Text, Text] | None = None
-    """Class names and their SQL conditions. By default each group is a class."""
-    bins: dict[Text, list[Exact]]
-    """One to three columns with their bin edges. A bin holds its lower edge, and the last its upper one too."""
-    target: Text = "flat"
-    """`flat`, or the class whose shape the others take."""
-    mode: Literal["column", "resample"] = "column"
-    """`column` adds `_weight`, from 0 to 1. `resample` keeps each row with that probability instead."""
-    class_weights: dict[Text, Share] = {}
-    """The relative total weight of classes. A class that is not named has 1."""
-    max_weight: Share | None = None
-    """Caps a row's weight at this multiple of the mean weight of its class."""
-
-    @model_validator(mode="after")
-    def _edges(self) -> Self:
-        refuse(not 1 <= len(self.bins) <= 3, "bins takes one to three columns")
-        for column, edges in self.bins.items():
-            rising = len(edges) > 1 and all(low < high for low, high in pairwise(edges))
-            refuse(not rising, f"the bins of '{column}' need two or more rising edges")
-        return self
-
-
-class Parquet(Section):
-    compression: Literal["zstd", "snappy", "gzip", "lz4", "brotli", "none"] = "zstd"
-    """The codec."""
-    level: Whole | None = None
-    """The level of zstd (1 to 22), gzip (0 to 9) or brotli (0 to 11). 1 unless given."""
-    row_group_rows: CountOrAuto = "auto"
-    """Rows in a row group. `auto` aims at 16 MB in memory."""
-
-    @model_validator(mode="after")
-    def _level(self) -> Self:
-        if self.level is not None:
-            refuse(self.compression not in _LEVELS, f"{self.compression} has no levels: remove level")
-            low, high = _LEVELS[self.compression]
-            refuse(not low <= self.level <= high, f"the level of {self.compression} goes from {low} to {high}")
-        return self
-
-    @property
-    def codec_level(self) -> int | None:
-        return 1 if self.level is None and self.compression in _LEVELS else self.level
-
-
-class Execution(Section):
-    memory: Size = "2GB"  # type: ignore[assignment]
-    """The most resident memory of one job."""
-    threads: CountOrAuto = "auto"
-    """Threads of one job. Fewer are used where the memory would not hold them."""
-    nodes: CountOrAuto = "auto"
-    """Packs each stage into this many batches of equal cost."""
-    iterations_per_job: CountOrAuto = "auto"
-    """Shards that one job writes. `auto` joins neighbours where that saves start-up or decoding."""
-    scratch: Text | None = None
-    """A folder for temporary data that all nodes share. By default it is inside `output`."""
-
-    @model_validator(mode="after")
-    def _possible(self) -> Self:
-        refuse(self.memory < MIN_MEMORY, f"memory is {self.memory:,} bytes, and a job needs 300MB at least")
-        both = "auto" not in (self.nodes, self.iterations_per_job)
-        refuse(both, "nodes and iterations_per_job both decide the number of jobs: give one")
-        return self
 
 
 def _as_group(value: object) -> object:
@@ -240,7 +43,7 @@ class Config(Section):
     """For a column that only some files have: `strict` refuses, `union` fills in nulls and `common` drops it."""
     where: Text | None = None
     """Keeps the rows that meet this polars SQL condition. A comparison with a NaN or a null is never met."""
-    derive: dict[Text, Text] = {}
+    derive: dict[Text, Text] = Field({})
     """New columns and their polars SQL expressions. Later ones, and all conditions, can use them."""
     provenance: bool = False
     """Adds the columns `_group`, `_file` and `_row`."""

@@ -5,18 +5,18 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from shardmix.config import model
+from shardmix.config import model, sections
 
 MARKER = "<!-- Generated from the model by `make docs`. -->"
-_SECTIONS: dict[str, type[model.Section]] = {
+_SECTIONS: dict[str, type[sections.Section]] = {
     "Top level": model.Config,
-    "`groups.NAME`": model.Group,
-    "`groups.NAME.read`": model.Read,
-    "`shards`": model.Shards,
-    "`splits.NAME`": model.Split,
-    "`reweight`": model.Reweight,
-    "`parquet`": model.Parquet,
-    "`execution`": model.Execution,
+    "`groups.NAME`": sections.Group,
+    "`groups.NAME.read`": sections.Read,
+    "`shards`": sections.Shards,
+    "`splits.NAME`": sections.Split,
+    "`reweight`": sections.Reweight,
+    "`parquet`": sections.Parquet,
+    "`execution`": sections.Execution,
 }
 
 

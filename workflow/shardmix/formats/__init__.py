@@ -83,3 +83,10 @@ def needs_ingest(source: Source) -> bool:
 
 def no_room(_: int) -> bool:
     return False
+
+
+def placeholder(start: bytes) -> str | None:
+    """Why a file that starts so holds no data of any format."""
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer: fetch the data with `git lfs pull`"
+    return None if start else "is empty"

@@ -14,7 +14,7 @@ from shardmix.arrow import types
 from shardmix.arrow.convert import dictionaries
 from shardmix.arrow.sizes import STRING_OVERHEAD
 from shardmix.errors import BadFileError, ShardmixError, first_line
-from shardmix.formats import CHUNK_BYTES
+from shardmix.formats import CHUNK_BYTES, placeholder
 from shardmix.model import Footer, Source
 from shardmix.units import MB
 
@@ -133,10 +133,8 @@ def _diagnose(source: Source, error: Exception) -> str:
             start = file.read(64)
     except OSError as problem:
         return f"cannot be opened: {problem.strerror}"
-    if not start:
-        return "is empty"
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer: fetch the data with `git lfs pull`"
+    if reason := placeholder(start):
+        return reason
     if not start.startswith(b"PAR"):
         return "is not a Parquet file"
     return "is truncated" if "magic bytes" in str(error) else f"is truncated or damaged: {first_line(error)}"

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from shardmix.arrow import types
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import CHUNK_BYTES, Room, parquet
+from shardmix.formats import CHUNK_BYTES, Room, parquet, placeholder
 from shardmix.model import Footer, Source
 
 Result = TypeVar("Result")
@@ -42,10 +42,8 @@ def _encodings(source: Source) -> list[str]:
     """The encodings to try, in order."""
     with _unpacked(source.path) as file:
         start = file.read(256)
-    if not start:
-        raise BadFileError("is empty")
-    if start.startswith(b"version https://git-lfs"):
-        raise BadFileError("is a Git LFS pointer: fetch the data with `git lfs pull`")
+    if reason := placeholder(start):
+        raise BadFileError(reason)
     if "encoding" in source.options:
         return [source.options["encoding"]]
     if marked := [name for mark, name in _MARKS.items() if start.startswith(mark)]:

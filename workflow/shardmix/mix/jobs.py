@@ -1,30 +1,21 @@
 """The three jobs: mix makes shards in one pass, deal and gather make them in two."""
 
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
-from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from shardmix import disk, formats, memory, rows
+from shardmix import disk, memory, rows
 from shardmix.arrow import types
-from shardmix.arrow.convert import conform
-from shardmix.arrow.sizes import portions
 from shardmix.mix import paging, piles
-from shardmix.mix.gathering import Ordered
 from shardmix.mix.holding import SPILLING, Holding
 from shardmix.mix.piles import Block, PileWriter
-from shardmix.mix.route import Router, Routes
+from shardmix.mix.reading import Reader, reads_in_turn
+from shardmix.mix.route import Router
 from shardmix.mix.storing import ShardWriter
-from shardmix.model import Source
-from shardmix.sources.digests import Digests
-from shardmix.specs import Context, DealWork, GatherWork, MixWork, Reading, Shard
+from shardmix.specs import Context, DealWork, GatherWork, MixWork, Shard
 from shardmix.units import MB
 
-_Read = TypeVar("_Read", tuple[Source, int], tuple[Source, int, int])
-_AHEAD = 16 * MB
 _STEP = 3 * rows.PORTION  # room for the next portion of rows and its routes
 
 
@@ -34,10 +25,10 @@ def mix(work: MixWork, context: Context) -> None:
     reading.takes = reading.takes[np.isin(reading.takes["shard"], list(shards))]
     turns = {index: turn for turn, index in enumerate(shards)}
     holding = Holding(layout.output, turns, context.gauge, context.workspace.scratch)
-    reader = _Reader(reading, Router(reading), context)
+    reader = Reader(reading, Router(reading), context)
     touched: set[int] = set()
     with ShardWriter(holding, layout, work.encoding, context) as writer:
-        for source, start, stop in reader.ahead(_reads(reading, turns)):
+        for source, start, stop in reader.ahead(reads_in_turn(reading, turns)):
             for blocks, last in reader.blocks(source, start, stop, holding.room):
                 if blocks:
                     touched.update(holding.add(blocks.pop()))
@@ -60,7 +51,7 @@ def deal(work: DealWork, context: Context) -> None:
     for start, stop in work.wanted:
         wanted[start:stop] = True
     enough = max(64 * MB, int(wanted.sum()) * MB // 2)  # so that the parts are not tiny
-    reader = _Reader(work.reading, Router(work.reading, context.shared.laps), context, wanted)
+    reader = Reader(work.reading, Router(work.reading, context.shared.laps), context, wanted)
     finder = Router(work.reading)
     held: list[Block] = []
     size = routed = 0  # bytes and rows in `held`
@@ -117,71 +108,3 @@ def _still_missing(shards: list[Shard], context: Context) -> list[Shard]:
     for _ in range(len(shards) - len(missing)):
         context.advance()
     return missing
-
-
-def _reads(reading: Reading, turns: dict[int, int]) -> list[tuple[Source, int, int]]:
-    """The needed rows of each chunk, in the order in which shards need them. Each chunk is decoded once."""
-    router = Router(reading)
-    chunks: dict[tuple[tuple[str, str], int], Source] = {}
-    for number in np.unique(reading.takes["span"]).tolist():
-        span = reading.spans[number]
-        for chunk in span.source.footer.chunks_with(span.start, span.stop):
-            chunks[span.source.identity, chunk] = span.source
-    reads: list[tuple[int, int, int, tuple[Source, int, int]]] = []
-    for (identity, chunk), source in chunks.items():
-        if extent := router.extent(identity, *source.footer.edges[chunk : chunk + 2]):
-            needed = [turns[shard] for shard in extent[2]]
-            reads.append((min(needed), -max(needed), len(reads), (source, extent[0], extent[1])))
-    return [read for *_, read in sorted(reads)]
-
-
-class _Reader:
-    """Reads rows, adds the config's columns and routes them."""
-
-    def __init__(self, reading: Reading, router: Router, context: Context, wanted: np.ndarray | None = None) -> None:
-        self._layout, self._router, self._context, self._wanted = reading.layout, router, context, wanted
-        self._inputs = rows.schema_of(reading.layout, reading.layout.reads)
-        self._output = types.in_transit(reading.layout.output)
-        self._digests = Digests(reading.unhashed, context.workspace)
-        context.measured["decoded"] = 0
-
-    def ahead(self, reads: Sequence[_Read]) -> Iterator[_Read]:
-        """Go through the reads. The next sources are hashed meanwhile, so that decoding need not wait for the disk."""
-        runs = [reads[start:stop] for start, stop in portions(np.array([read[0].size for read in reads]), _AHEAD)]
-        for index, run in enumerate(runs):
-            for early in runs[index : index + 2]:
-                self._digests.start(read[0] for read in early)
-            yield from run
-
-    def blocks(self, source: Source, start: int, stop: int, room: formats.Room) -> Iterator[tuple[list[Block], bool]]:
-        """Each block comes in a list, so that the caller can take the only reference to it."""
-        footer, names = source.footer, set(self._layout.reads)
-        touched = sum(footer.chunk_bytes[chunk] for chunk in footer.chunks_with(start, stop))
-        stored = sum(size for name, size in zip(footer.schema.names, footer.memory, strict=True) if name in names)
-        self._context.measured["decoded"] += stored * touched // sum(footer.chunk_bytes)
-        yield from map(lambda p: (self._route(source, p), p.last), rows.read(source, self._inputs, start, stop, room))  # noqa: C417
-
-    def _route(self, source: Source, portion: rows.Portion) -> list[Block]:
-        table = portion.table
-        routes = self._router.route(source.identity, portion.start, portion.start + len(table))
-        if self._wanted is not None and not (keep := self._wanted[routes.shards]).all():
-            routes = routes[keep]
-        if not len(routes):
-            return []
-        numbers = np.arange(len(table))
-        if self._layout.derive[source.group]:
-            # An expression may fail on rows that were not selected, so it never sees them.
-            numbers, places = np.unique(routes.rows, return_inverse=True)
-            if len(numbers) < len(table):
-                kept = pa.schema([self._layout.inputs.field(name) for name in self._inputs.names])
-                table = (
-                    Ordered(table.columns, numbers, kept, formats.no_room).table(0, len(numbers), self._inputs)
-                    if len(kept)
-                    else table[: len(numbers)]
-                )
-                routes = Routes(places.astype(np.uint32), routes.shards, routes.slots)
-        table = rows.with_added(table, self._layout, source, numbers + portion.start)
-        return [Block(conform(table, self._output), routes.by_shard())]
-
-    def finish(self) -> None:
-        self._digests.finish()

@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from shardmix import __version__, disk, packs, storage, versions
@@ -15,19 +14,11 @@ from shardmix.publish import locks, tidy
 from shardmix.publish.state import State
 from shardmix.report import card, findings, page
 from shardmix.sources import digests
-from shardmix.specs import Context
+from shardmix.specs import Context, Draft
 from shardmix.versions import MANIFEST, Json
 from shardmix.workspace import Workspace
 
 _FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
-
-
-@dataclass
-class Draft:
-    manifest: Json
-    plan: Json
-    recipe: str
-    origins: Json  # for the report
 
 
 def publish(draft: Draft, context: Context) -> None:

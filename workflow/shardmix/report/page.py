@@ -1,7 +1,6 @@
 """`report.html`, and the way back from it to its plots."""
 
 import re
-from itertools import islice
 
 import yaml
 
@@ -9,7 +8,6 @@ from shardmix.report import plots, templates
 from shardmix.report.drift import Drift
 from shardmix.versions import Json
 
-_PLOTTED_SPLITS = 5
 _MOST_ROWS = 1000
 
 
@@ -22,7 +20,8 @@ def render(manifest: Json, origins: Json, drifts: dict[str, dict[str, Drift]], j
             plots.sizes(name, split),
             *([plots.drift(name, drifts[name])] if drifts[name] else []),
         ]
-        for name, split in islice(splits.items(), _PLOTTED_SPLITS)
+        for name, split in splits.items()
+        if name in origins["splits"]
     }
     rules = {rule: [job for job in jobs if job["rule"] == rule] for rule in dict.fromkeys(job["rule"] for job in jobs)}
     limit = manifest["config"]["execution"]["memory"]

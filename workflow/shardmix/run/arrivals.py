@@ -27,13 +27,11 @@ def reason_to_wait(config: Config, ready: list[Source], young: list[Source], pub
     known = {(source["group"], source["name"]) for source in published}
     filled = {source.group for source in ready}
     for source in young:
-        if source.identity in known or source.group not in filled:
-            role = (
-                "is published"
-                if source.identity in known
-                else f"is all that group '{source.group}' has, with any others"
-            )
-            return f"Postponed: {source.path} {role} and changed less than {config.settle:,} s ago (settle)."
+        fact = f"Postponed: {source.path} changed less than {config.settle:,} s ago (settle), and"
+        if source.identity in known:
+            return f"{fact} is published."
+        if source.group not in filled:
+            return f"{fact} the group '{source.group}' has no older file."
     return None
 
 

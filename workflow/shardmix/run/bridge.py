@@ -1,7 +1,6 @@
 """All that the Snakefile calls. In a job on a cluster node it reads that job's needs and nothing else."""
 
 import atexit
-import errno
 import os
 import secrets
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardmix import heap
-from shardmix.errors import InputError, ShardmixError
+from shardmix.errors import ShardmixError, as_user_error
 from shardmix.units import MB
 
 if TYPE_CHECKING:
@@ -187,12 +186,3 @@ class Bridge:
                 print(line, file=sys.stderr)
         except ShardmixError as error:
             self._abort(error)
-
-
-def as_user_error(error: OSError) -> ShardmixError:
-    from shardmix.jobs.main import full_disk
-
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return full_disk(Path(error.filename or "the output"))
-    kind = InputError if isinstance(error, PermissionError | NotADirectoryError | FileExistsError) else ShardmixError
-    return kind(f"{error.filename or 'A file'}: {error.strerror or error}.")

@@ -24,13 +24,8 @@ class Intake:
     def __init__(
         self, config: Config, workspace: Workspace, sizing: Sizing, published: Json | None, live: bool
     ) -> None:
-        self._config, self._workspace, self._sizing, self._published, self._live = (
-            config,
-            workspace,
-            sizing,
-            published,
-            live,
-        )
+        self._config, self._workspace, self._sizing = config, workspace, sizing
+        self._published, self._live = published, live
         self._appending = published if config.update == "append" else None
         self.ledger = Ledger(workspace, published["sources"] if published else [])
         self.converted: list[str] = []  # the keys of the ingested sources
@@ -40,9 +35,10 @@ class Intake:
         if self._appending:
             arrivals.refuse_other_settings(self._config, self._appending)
         catalog = Catalog(self._workspace.work / "catalog.json")
-        sources = self._without(
-            sources, catalog.describe([s for s in sources if not formats.needs_ingest(s)])[1], found
-        )
+        bad = catalog.describe([source for source in sources if not formats.needs_ingest(source)])[1]
+        if self._live:
+            catalog.save(prune=False)
+        sources = self._without(sources, bad, found)
         if unsure := self.ledger.assign(sources):
             yield Stage(per_file.digest_jobs(unsure, self._sizing))
             self.ledger.reload()
@@ -54,7 +50,7 @@ class Intake:
             self.converted = list(map(ingest.key_of, others))
             sources = self._without(sources, ingest.from_cache(others, folder, catalog, found.warnings), found)
         if self._live:
-            catalog.save()
+            catalog.save(prune=True)
         if self._published:
             earlier = State.load(self._workspace).files or files_of(self._published["config"])
             arrivals.refuse_shrinking(self._config, earlier, sources, found.bad, self._published)

@@ -13,7 +13,6 @@ from shardmix.config.shaping import shaping
 from shardmix.errors import InputError
 from shardmix.model import Source
 from shardmix.publish import locks, tidy
-from shardmix.publish.job import Draft
 from shardmix.publish.state import State
 from shardmix.run import arrivals, slurm, summary
 from shardmix.run.intake import Intake
@@ -26,7 +25,7 @@ from shardmix.schedule.origins import origins
 from shardmix.schedule.site import Site, Sizing
 from shardmix.sources.discover import Found, discover
 from shardmix.sources.patterns import expand
-from shardmix.specs import Job, Stage
+from shardmix.specs import Draft, Job, Stage
 from shardmix.workspace import Workspace
 
 

@@ -1,23 +1,19 @@
-"""The jobs that scan: they leave a label for each row, counts, and what the key checks need."""
+"""The job that scans: it leaves a label for each row, counts, and what the key checks need."""
 
 import json
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
-from shardmix import packs, rows
-from shardmix.errors import InputError
-from shardmix.model import Stored
+from shardmix import rows
 from shardmix.packs import PackWriter, Record
 from shardmix.plan.keyed import Ints
-from shardmix.scan.judge import Verdict, judge, key_hashes, value_at
-from shardmix.scan.rules import CACHE, KEY, LABEL, MAX_STRATA, RUN, KeyWork, ScanWork, Unit, too_many_strata
+from shardmix.scan.judge import Verdict, judge, key_hashes
+from shardmix.scan.rules import CACHE, KEY, LABEL, MAX_STRATA, RUN, ScanWork, Unit, too_many_strata
 from shardmix.specs import Context
 
-_STEP = 1 << 19
-_JUDGING = 120 * _STEP  # the arrays that are computed for a window of rows
+_JUDGING = 120 * rows.WINDOW  # the arrays that are computed for a window of rows
 
 
 def scan(work: ScanWork, context: Context) -> None:
@@ -103,43 +99,3 @@ class _Tally:
             "flow": dict(self._flow),
             "cells": [[*cell, count] for cell, count in sorted(self._cells.items())],
         }
-
-
-def check_keys(work: KeyWork, context: Context) -> None:
-    for share in range(work.shares):
-        _check_share(work, share)
-    writer = PackWriter(context.workspace.cache(CACHE))
-    writer.add(work.key, {})
-    writer.seal()
-    context.advance()
-
-
-def _check_share(work: KeyWork, share: int) -> None:
-    found = [
-        (number, part) for number, (_, array) in enumerate(work.arrays) for part in _share(array, share, work.shares)
-    ]
-    keys = np.concatenate([np.zeros(0, np.uint64), *(part["key"] for _, part in found)])
-    splits = np.concatenate([np.zeros(0, np.int16), *(part["split"] for _, part in found)])
-    order = keys.argsort()
-    keys, splits = keys[order], splits[order]
-    if len(leaks := np.flatnonzero((keys[1:] == keys[:-1]) & (splits[1:] != splits[:-1]))):
-        places = {
-            int(entry["split"]): (work.arrays[number][0], int(entry["row"]))
-            for number, part in found
-            for entry in part[part["key"] == keys[leaks[0]]]
-        }
-        unit, row = next(iter(places.values()))
-        name = str(unit.rules.split_key)
-        where = " and in ".join(
-            f"'{u.rules.splits[s].name}' ({u.source.path}, row {r:,})" for s, (u, r) in places.items()
-        )
-        raise InputError(
-            f"The key {name} = {value_at(unit, work.layout, row, name)} is in {where}. "
-            "Split by fraction, which keeps a key together, or change the rules."
-        )
-
-
-def _share(array: Stored, share: int, shares: int) -> Iterator[np.ndarray]:
-    for start in range(0, array.count, _STEP):
-        part = packs.load(array, start, start + _STEP)
-        yield part[part["key"] % np.uint64(shares) == share]

@@ -52,6 +52,10 @@ class Batches:
         self.sizing.give_threads(self.mix + self.deal, spare / 2)
         self.sizing.give_threads(self.gather, spare / 2)
 
+    @property
+    def by_rule(self) -> dict[str, list[Job]]:
+        return {jobs[0].kind: jobs for jobs in (self.mix, self.deal, self.gather) if jobs}
+
     def _runs(self, iterations: list[Iteration], costs: Sequence[float], overlap: float) -> list[list[Iteration]]:
         if step := self.sizing.iterations_per_job:
             return [iterations[start : start + step] for start in range(0, len(iterations), step)]

@@ -1,7 +1,6 @@
 """The plan as JSON: `plan.json`, and all of the manifest that is known before the shards are."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,7 @@ from shardmix.plan import entities, streams
 from shardmix.scan import reweight
 from shardmix.schedule.batches import Batches
 from shardmix.schedule.blueprint import Blueprint, Placed
-from shardmix.versions import FORMAT_VERSION
-
-Json = dict[str, Any]
+from shardmix.versions import FORMAT_VERSION, Json
 
 
 def _iterations(plan: Blueprint, placed: Placed) -> Iterator[Json]:
@@ -55,9 +52,8 @@ def splits_json(plan: Blueprint) -> Json:
         split = splits.setdefault(placed.split, {"rows": 0, "shuffle": request.shuffle, "groups": {}, "shards": []})
         if request.entities:
             sizes = np.concatenate([np.diff(entities.boundaries(stream)) for stream in placed.section.streams])
-            split["entity_rows"] = round(
-                float(sizes @ sizes / sizes.sum()), 2
-            )  # of the entity that a row is in, on average
+            # The size of the entity that a row is in, on average.
+            split["entity_rows"] = round(float(sizes @ sizes / sizes.sum()), 2)
         for own, rows in enumerate(placed.section.rows.tolist()):
             split["rows"] += rows
             split["shards"].append(

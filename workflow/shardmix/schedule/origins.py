@@ -11,7 +11,7 @@ from shardmix.versions import Json
 
 _BINS = 112
 _SAMPLE = 400_000
-_MAPPED_SPLITS = 5
+_PLOTTED_SPLITS = 5
 
 
 def _follow(placed: Placed, every: int) -> tuple[Ints, np.ndarray, Ints]:
@@ -39,7 +39,7 @@ def origins(plan: Blueprint) -> Json:
         np.array([(firsts[s.source.identity] + s.start, s.stop - s.start) for s in plan.spans]).T / edges[-1]
     )
     splits = {}
-    for name in list(plan.config.all_splits)[:_MAPPED_SPLITS]:
+    for name in list(plan.config.all_splits)[:_PLOTTED_SPLITS]:
         own = [placed for placed in plan.placed if placed.split == name]
         count, rows = sum(p.section.shards for p in own), sum(int(p.section.rows.sum()) for p in own)
         width = min(count, _BINS)

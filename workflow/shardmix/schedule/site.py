@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from shardmix import memory
-from shardmix.config.model import Execution
+from shardmix.config.sections import Execution
 from shardmix.specs import Job
 from shardmix.units import MB
 

@@ -50,10 +50,11 @@ class Catalog:
                 good.append(source)
         return good, bad
 
-    def save(self) -> None:
-        if self._path and (self._changed or len(self._used) != len(self._entries)):
-            files = {key: self._entries[key] for key in self._used}
-            schemas = {name: self._encoded[name] for name in self._schemas}
+    def save(self, prune: bool) -> None:
+        """With `prune` it forgets the files that nobody has asked for."""
+        files = {key: self._entries[key] for key in self._used} if prune else self._entries
+        if self._path and (self._changed or len(files) != len(self._entries)):
+            schemas = {entry[0]: self._encoded[entry[0]] for entry in files.values()}
             disk.write_json(self._path, {"format": _FORMAT, "files": files, "schemas": schemas})
             self._entries, self._changed = files, False
 

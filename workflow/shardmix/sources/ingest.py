@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from shardmix import disk, formats, packs, storage
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import ALGORITHM, Source
@@ -52,7 +50,6 @@ def ingest(work: IngestWork, context: Context) -> None:
             elif target.exists():
                 writer.attach("table", target)
             writer.add(key_of(source), record)
-            pa.default_memory_pool().release_unused()
         context.advance()
     writer.seal()
 

@@ -1,7 +1,7 @@
 """The stages of a deep check: hash all rows of the sources and the shards, then compare the two as multisets."""
 
 import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -22,7 +22,7 @@ from shardmix.sources import digests, discover, ingest
 from shardmix.sources.catalog import Catalog
 from shardmix.sources.layout import settle_layout
 from shardmix.specs import Job, Stage
-from shardmix.verify import checksums
+from shardmix.verify import checksums, findings
 from shardmix.verify.work import RECORD, Allowance, CompareWork, HashWork, ShardRows, SourceRows
 from shardmix.versions import Json, Published
 from shardmix.workspace import Workspace
@@ -82,7 +82,7 @@ class DeepCheck:
         )
         refuse_without_space({self._folder: size})
         yield Stage(self._hash_jobs())
-        if any(found["problems"] for found in self._findings("hash")):
+        if any(found["problems"] for found in findings.of("hash", self._folder)):
             return
         shares = 1 + 8 * size // memory.usable(self.sizing.limit)
         groups = [list(self._config.groups).index(source.group) for source in self._sources]
@@ -174,38 +174,15 @@ class DeepCheck:
 
         return per_file.pack("hash", items, costs, work, 400 * units.MB, self.sizing)
 
-    def _findings(self, stage: str) -> list[Json]:
-        return [disk.read_json(path) for path in sorted(self._folder.glob(f"{stage}-*.json"))]
-
     def conclusion(self, seconds: float) -> list[str]:
-        shards, hashed = self._version.shards, self._findings("hash")
+        shards, hashed = self._version.shards, findings.of("hash", self._folder)
+        compared = findings.of("compare", self._folder)
         problems = self._problems + [problem for found in hashed for problem in found["problems"]]
-        problems = problems or list(self._differences()) or list(self._miscounts(hashed))
+        problems = problems or list(findings.differences(compared, self._sources, shards))
+        problems = problems or [
+            *findings.wrong_supplies(hashed, self._allowances, self._version.manifest),
+            *findings.wrong_shares(compared, list(self._config.groups), shards),
+        ]
         checksums.conclude(self._version, [shards[n] for found in hashed for n in found["damaged"]], problems)
         rows = units.count(sum(shard["rows"] for shard in shards), "row")
         return [f"OK: all {rows} of {units.count(len(shards), 'shard')} match the sources ({units.duration(seconds)})."]
-
-    def _differences(self) -> Iterator[str]:
-        compared = self._findings("compare")
-        for name, meaning in (("lost", "missing from the shards"), ("surplus", "in the shards too often, or altered")):
-            if count := sum(found[name] for found in compared):
-                origin, row = min(tuple(place) for found in compared for place in found[f"{name}_at"])
-                path = self._sources[origin].path if origin >= 0 else self._version.shards[~origin]["path"]
-                yield f"{units.count(count, 'row')} {meaning}, such as row {row:,} of {path}"
-
-    def _miscounts(self, hashed: list[Json]) -> Iterator[str]:
-        """Where the manifest's numbers are not those of the rows."""
-        for kind, allowance in enumerate(self._allowances):
-            seen = sum(found["available"].get(str(kind), 0) for found in hashed)
-            stated = self._version.manifest["splits"][allowance.split]["groups"][allowance.group]["available"]
-            if seen != stated:
-                yield f"'{allowance.group}' has {seen:,} rows for '{allowance.split}', and the manifest says {stated:,}"
-        composition: Counter[tuple[int, int]] = Counter()
-        for found in self._findings("compare"):
-            composition.update({(shard, group): rows for shard, group, rows in found["groups"]})
-        shards, groups = self._version.shards, list(self._config.groups)
-        for (shard, group), rows in composition.items():
-            if rows > (stated := shards[shard]["groups"][groups[group]]):
-                yield (
-                    f"{shards[shard]['path']} has {rows:,} rows of '{groups[group]}', and the manifest says {stated:,}"
-                )

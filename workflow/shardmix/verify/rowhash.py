@@ -1,9 +1,8 @@
 """A 64-bit hash of each whole row, which depends on its values and not on how a file stores them."""
 
-import hashlib
-
 import numpy as np
 import pyarrow as pa
+import xxhash
 from pyarrow import types as is_
 
 from shardmix.arrow import types
@@ -43,8 +42,7 @@ def _values(array: pa.Array) -> Hashes:
         if width in (1, 2, 4, 8):
             return np.frombuffer(raw, f"u{width}").astype(np.uint64)
         data = np.frombuffer(raw, f"V{width}").tolist()
-    digests = b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in data)
-    return np.frombuffer(digests, np.uint64).copy()
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, data), np.uint64, len(data))
 
 
 def _words(array: pa.Array, kind: pa.DataType) -> Hashes:

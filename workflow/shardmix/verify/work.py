@@ -11,6 +11,7 @@ from shardmix.versions import Json
 
 # `origin` is a source's number, or ~number for a shard. `kind` says how often a source's row may appear.
 RECORD = np.dtype([("hash", "<u8"), ("row", "<i8"), ("origin", "<i4"), ("kind", "<i4")])
+EXAMPLES = 5  # of each kind of problem
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The jobs of a deep check. Each leaves its findings as a JSON file beside the hashes."""
+"""The first job of a deep check: hashing every row. It leaves its findings as a JSON file beside the hashes."""
 
 import secrets
 from collections import Counter
@@ -21,11 +21,10 @@ from shardmix.specs import Context
 from shardmix.units import MB
 from shardmix.verify.checksums import damage
 from shardmix.verify.rowhash import row_hashes
-from shardmix.verify.work import RECORD, CompareWork, HashWork, ShardRows, SourceRows
+from shardmix.verify.work import EXAMPLES, RECORD, HashWork, ShardRows, SourceRows
 
 _RUN = 1 << 19  # records that are sorted and written at a time
 _AT_ONCE = 2 * MB
-_EXAMPLES = 5
 
 
 class _Output:
@@ -145,7 +144,7 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
                     times[within] += 1
                     output.add(hashes[within], keyed.key("shard", shard), numbers[within], item.number, -1)
             wrong = np.flatnonzero((times < own * allowance.least) | (times > own * allowance.most))
-            if len(wrong) and len(output.problems) < _EXAMPLES:
+            if len(wrong) and len(output.problems) < EXAMPLES:
                 output.problems.append(
                     f"the plan uses row {numbers[wrong[0]]:,} of {source.path} {times[wrong[0]]} times"
                 )
@@ -187,49 +186,3 @@ def _hashes(table: pa.Table, chosen: Ints, source: Source, numbers: Ints, work: 
         ):
             table = table.append_column(name, pa.array(values))
     return row_hashes(table, layout.output)[chosen]
-
-
-def compare(work: CompareWork, context: Context) -> None:
-    files = [name for path in work.folder.glob("hash-*.json") for name in disk.read_json(path)["files"]]
-    least, most = (np.array([*(getattr(a, end) for a in work.allowances), 1]) for end in ("least", "most"))
-    found: dict[str, Any] = {"lost": 0, "surplus": 0, "lost_at": [], "surplus_at": [], "groups": []}
-    composition: Counter[tuple[int, int]] = Counter()
-    for share in work.shares:
-        records = np.concatenate([np.zeros(0, RECORD), *(_share(work.folder / name, share, work.of) for name in files)])
-        if len(records):
-            composition.update(_compare(records[records["hash"].argsort()], least, most, work.groups, found))
-        context.advance()
-    found["groups"] = [[*pair, count] for pair, count in composition.items()]
-    disk.write_json(work.folder / f"compare-{work.shares.start}.json", found)
-
-
-def _share(path: Path, share: int, shares: int) -> NDArray[Any]:
-    from bisect import bisect_left
-
-    records = np.load(path, mmap_mode="r")
-    low, high = (
-        bisect_left(records, (edge << 64) // shares, key=lambda r: int(r["hash"])) for edge in (share, share + 1)
-    )
-    return np.array(records[low:high])
-
-
-def _compare(
-    records: NDArray[Any], least: Ints, most: Ints, groups: list[int], found: dict[str, Any]
-) -> dict[Any, int]:
-    """Compare as multisets. Gives the rows of each (shard, group), where a row's values tell its group."""
-    new = np.append(True, records["hash"][1:] != records["hash"][:-1])
-    starts, which, stored = np.flatnonzero(new), new.cumsum() - 1, records["origin"] < 0
-    count = np.add.reduceat(stored, starts, dtype=np.int64)
-    low, high = (np.add.reduceat(bound[records["kind"]] * ~stored, starts) for bound in (least, most))
-    for name, excess, side in (("lost", low - count, ~stored), ("surplus", count - high, stored)):
-        found[name] += int(excess.clip(0).sum())
-        examples = records[side & (excess > 0)[which]][: _EXAMPLES - len(found[f"{name}_at"])]
-        found[f"{name}_at"] += examples[["origin", "row"]].tolist()
-    group = np.array(groups, np.int32)[records["origin"].clip(0)]
-    first = np.minimum.reduceat(np.where(stored, len(groups) + max(groups), group), starts)
-    sure = stored & (first == np.maximum.reduceat(np.where(stored, -1, group), starts))[which]
-    width = max(groups) + 1
-    pairs, counts = np.unique(
-        ~records["origin"][sure].astype(np.int64) * width + first[which[sure]], return_counts=True
-    )
-    return {divmod(pair, width): rows for pair, rows in zip(pairs.tolist(), counts.tolist(), strict=True)}
