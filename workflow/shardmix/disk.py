@@ -56,8 +56,8 @@ def replacing(path: Path, synced: bool = True) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: object, indent: int | None = None) -> None:
-    with replacing(path) as partial:
+def write_json(path: Path, value: object, indent: int | None = None, synced: bool = True) -> None:
+    with replacing(path, synced) as partial:
         partial.write_text(json.dumps(value, indent=indent, allow_nan=False) + "\n")
 
 

@@ -19,8 +19,8 @@ _SEAL_SECONDS = 5  # what a crash can cost, beyond the file in hand
 class PackWriter:
     """Collects records and their arrays. A pack counts once its JSON file is there."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, synced: bool = True) -> None:
+        self._folder, self._synced = folder, synced
         folder.mkdir(parents=True, exist_ok=True)
         self._begin()
 
@@ -59,7 +59,7 @@ class PackWriter:
             file.close()
             disk.sync(Path(file.name))
         if self._records:
-            disk.write_json(self.path("json"), self._records)
+            disk.write_json(self.path("json"), self._records, synced=self._synced)
         self._begin()
 
 

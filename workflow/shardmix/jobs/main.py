@@ -77,6 +77,6 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
             _fail(stem, error)
     measured = {"rule": job.kind, "host": socket.gethostname(), "planned": job.cost, "threads": int(threads)}
     measured |= {"seconds": round(time.monotonic() - started, 3), "peak": memory.peak(), **context.measured}
-    disk.write_json(stem.with_suffix(".json"), measured)
+    disk.write_json(stem.with_suffix(".json"), measured, synced=False)  # only this run reads it
     sys.stdout.flush()
     os._exit(0)  # all is on disk, and freeing the libraries' memory one by one would only take time

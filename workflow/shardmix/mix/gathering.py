@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -56,7 +57,8 @@ class Ordered:
     ) -> None:
         self._order, self._names = order.astype(np.uint32, copy=False), [str(index) for index in range(len(columns))]
         self._others: dict[str, pa.ChunkedArray] = {}
-        ready, waiting = {}, {}
+        self._ready: dict[str, pa.ChunkedArray] = {}
+        waiting = {}
         for name, field in zip(self._names, output, strict=True):  # polars would read patterns into real names
             column = columns.pop(0)
             shared = types.is_text(column.type) or types.is_bytes(column.type)
@@ -68,23 +70,29 @@ class Ordered:
             if not types.is_plain(field):
                 self._others[name] = column
             elif fits and _is_simple_list(column.chunk(0)):
-                ready[name] = _series(name, _take_as_bytes(column.chunk(0), self._order, run_rows or len(order)))
+                self._ready[name] = _take_as_bytes(column.chunk(0), self._order, run_rows or len(order))
             elif fits and pa.types.is_primitive(column.type):
-                ready[name] = _series(name, pc.take(column, pa.array(self._order), boundscheck=False))
+                self._ready[name] = pc.take(column, pa.array(self._order), boundscheck=False)
             else:
                 waiting[name] = _series(name, column)
-        self._ready, self._waiting = pl.DataFrame(ready), pl.DataFrame(waiting)
+        self._waiting = pl.DataFrame(waiting)
+
+    @cached_property
+    def _ready_frame(self) -> pl.DataFrame:
+        return pl.DataFrame([_series(name, column) for name, column in self._ready.items()])
+
+    def _picked(self, start: int, stop: int) -> pl.DataFrame:
+        return self._waiting[pl.Series(self._order[start:stop])] if self._waiting.width else self._waiting
 
     def frame(self, start: int, stop: int) -> pl.DataFrame:
         """The plain columns, named by their positions."""
-        found = self._ready[start:stop].to_dict()
-        if self._waiting.width:
-            found |= self._waiting[pl.Series(self._order[start:stop])].to_dict()
+        found = self._ready_frame[start:stop].to_dict() | self._picked(start, stop).to_dict()
         return pl.DataFrame([found[name] for name in self._names if name in found])
 
     def table(self, start: int, stop: int, schema: pa.Schema) -> pa.Table:
-        plain = self.frame(start, stop).to_arrow(compat_level=pl.CompatLevel.oldest())
-        found = dict(zip(plain.column_names, plain.columns, strict=True))
+        picked = self._picked(start, stop).to_arrow(compat_level=pl.CompatLevel.oldest())
+        found = dict(zip(picked.column_names, picked.columns, strict=True))
+        found |= {name: column[start:stop] for name, column in self._ready.items()}
         found |= {name: _take(column, self._order[start:stop]) for name, column in self._others.items()}
         return pa.Table.from_arrays([found[name] for name in self._names], schema=schema)
 

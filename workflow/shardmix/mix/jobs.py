@@ -85,6 +85,7 @@ def deal(work: DealWork, context: Context) -> None:
             "wanted": work.wanted,
             "cached_on": work.cached_on,
         },
+        synced=work.cached_on is None,
     )
 
 

@@ -12,7 +12,7 @@ from shardmix.errors import ShardmixError
 from shardmix.formats import no_room
 from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.holding import Holding
-from shardmix.mix.piles import Block, Piled
+from shardmix.mix.piles import Block, Piled, loaded
 from shardmix.mix.route import Routes
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
@@ -35,8 +35,7 @@ def _assemble(parts: list[Part | Piled], rows: int, holding: Holding) -> tuple[p
 
     def tables() -> Iterator[pa.Table]:
         nonlocal arrived, before
-        while parts:
-            part = _loaded(parts.pop(), schema)
+        for part in loaded(parts, schema):
             own = np.arange(len(part.table), dtype=np.uint32) if part.rows is None else part.rows
             filling[part.slots] = own + np.uint32(before)
             arrived, before = arrived + len(own), before + len(part.table)
@@ -50,10 +49,6 @@ def _assemble(parts: list[Part | Piled], rows: int, holding: Holding) -> tuple[p
             "Run `shardmix gc` on the output to clear its work files, and run again."
         )
     return table, filling
-
-
-def _loaded(part: Part | Piled, schema: pa.Schema) -> Part:
-    return part.load(schema) if isinstance(part, Piled) else part
 
 
 def _group_bytes(sizes: Ints, rows: int) -> Ints:
@@ -91,7 +86,7 @@ def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | N
     if shard.salt is not None:
         positions[keyed.shuffled(shard.rows, shard.salt)] = positions.copy()
     sizes = np.zeros(shard.rows, np.int64)
-    for part in (_loaded(part, holding.schema) for part in parts):
+    for part in loaded(parts.copy(), holding.schema):
         sizes[positions[part.slots]] = row_bytes(part.table, part.rows)
     rows = fixed or _rows_per_group(sizes)
     groups = _group_bytes(sizes, rows) + memory.ORDER_BYTES * rows
@@ -99,8 +94,7 @@ def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | N
     budget = holding.gauge.free() - memory.writer_needs(int(groups.max()), threads) - memory.ROW_GROUP
     starts = np.array([start * rows for start, _ in portions(groups, budget * 4 // 5)] + [shard.rows], np.uint32)
     windows = Holding(output, {}, holding.gauge, holding.scratch)
-    while parts:
-        part = _loaded(parts.pop(), holding.schema)
+    for part in loaded(parts, holding.schema):
         placed = positions[part.slots]
         window = starts.searchsorted(placed, "right") - 1
         own = np.arange(len(placed), dtype=np.uint32) if part.rows is None else part.rows

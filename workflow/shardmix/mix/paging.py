@@ -10,7 +10,8 @@ from pathlib import Path
 
 from shardmix.mix.piles import Piled
 
-_STEP = 1 << 19  # the kernel reads ahead only so much for one call, and a smaller hole frees too little
+_STEP = 1 << 19  # the kernel reads ahead only so much for one call
+_WORTH_A_HOLE = 1 << 17
 _PUNCH_HOLE = 3  # with FALLOC_FL_KEEP_SIZE
 
 
@@ -30,5 +31,5 @@ def read_ahead(parts: Sequence[Piled]) -> None:
 
 def discard(parts: Sequence[Piled]) -> None:
     """Free the parts' space, where the file system can. What is still in the page cache then never reaches the disk."""
-    for descriptor, start, stop in _opened([part for part in parts if part.length >= _STEP], "r+b"):
+    for descriptor, start, stop in _opened([part for part in parts if part.length >= _WORTH_A_HOLE], "r+b"):
         ctypes.CDLL(None).fallocate(descriptor, _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(stop - start))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,11 @@ from shardmix.memory import ROW_GROUP
 from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.route import Routes
 from shardmix.plan.streams import edges_of
+from shardmix.units import MB
 
 _ENTRY = np.dtype([(name, "<u8") for name in ("shard", "offset", "length", "checksum")])
 _TRAILER = struct.Struct("<QQ")  # the index's size and checksum
+_JOINED = 12 * MB
 _SLOT = pa.field("slot", pa.uint32())
 
 
@@ -42,16 +44,33 @@ class Piled:
     length: int
     checksum: int
 
-    def load(self, schema: pa.Schema) -> Part:
+    def batch(self, schema: pa.Schema) -> pa.RecordBatch:
         buffer = pa.allocate_buffer(self.length)
         with self.file.open("rb", buffering=0) if isinstance(self.file, Path) else nullcontext(self.file) as file:
             whole = _fill(memoryview(buffer), file, self.offset)
         if not whole or xxhash.xxh3_64_intdigest(buffer) != self.checksum:
             raise _damaged(self.file)
-        batch = pa.ipc.read_record_batch(buffer, schema.append(_SLOT))
-        # In a copy each column owns its memory, and can be freed without the others.
-        table = pa.Table.from_batches([pa.concat_batches([batch.remove_column(len(schema))])])
-        return Part(table, None, batch.column(len(schema)).to_numpy().copy())
+        return pa.ipc.read_record_batch(buffer, schema)
+
+
+def loaded(parts: list[Part | Piled], schema: pa.Schema) -> Iterator[Part]:
+    """The parts in memory, the last first. Small ones from disk are joined. Empties `parts`."""
+    stored = schema.append(_SLOT)
+    while parts:
+        run: list[Piled] = []
+        size = 0
+        while parts and isinstance(last := parts[-1], Piled) and (not run or size + last.length <= _JOINED):
+            size += last.length
+            run.append(cast(Piled, parts.pop()))
+        del last
+        yield _joined(run, stored) if run else cast(Part, parts.pop())
+
+
+def _joined(run: list[Piled], stored: pa.Schema) -> Part:
+    """In a copy each column owns its memory, and can be freed without the others."""
+    batch = pa.concat_batches([part.batch(stored) for part in run])
+    slot = len(stored) - 1
+    return Part(pa.Table.from_batches([batch.remove_column(slot)]), None, batch.column(slot).to_numpy())
 
 
 def _fill(buffer: memoryview, file: IO[bytes], offset: int) -> bool:

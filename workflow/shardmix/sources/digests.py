@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
 from typing import Any
 
 import xxhash
@@ -31,19 +30,25 @@ class Digests:
 
     def __init__(self, sources: Sequence[Source], workspace: Workspace) -> None:
         self._waiting = {source.identity: source for source in sources}
-        self._writer = packs.PackWriter(workspace.cache(CACHE))
+        # Syncing would wait for the job's other writes, and a checksum that a reboot loses is only taken again.
+        self._writer = packs.PackWriter(workspace.cache(CACHE), synced=False)
         self._background = ThreadPoolExecutor(1)
-        self._started: list[Future[list[tuple[Source, str]]]] = []
+        self._started: list[Future[None]] = []
 
     def start(self, sources: Iterable[Source]) -> None:
         if new := [source for source in sources if self._waiting.pop(source.identity, None)]:
-            self._started.append(self._background.submit(lambda: [(source, _checksum(source)) for source in new]))
+            self._started.append(self._background.submit(self._take, new))
+
+    def _take(self, sources: list[Source]) -> None:
+        for source in sources:
+            self._writer.add(source.fingerprint, {"xxh128": _checksum(source)})
 
     def finish(self, advance: Callable[[], object] = lambda: None) -> None:
+        """Take the checksums that nobody has started, and wait for all."""
         for source in list(self._waiting.values()):
             self.start([source])
-        for source, checksum in chain.from_iterable(started.result() for started in self._started):
-            self._writer.add(source.fingerprint, {"xxh128": checksum})
+        for started in self._started:
+            started.result()
             advance()
         self._background.shutdown()
         self._writer.seal()
