@@ -135,3 +135,29 @@ rule train:
     kit.numbered({"b": [5]}, start=500, first_file=1)
     command("snakemake", "-c", "2", "--configfile", "c.json")
     assert Path("trained.txt").stat().st_mtime_ns > written
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["--cores", "0"], "Give --cores all"),
+        (["--config", "execution.memory=4GB"], "'execution={memory: 4GB}'"),
+        (["--profile", "slurm"], "--profile cluster"),
+        (["--profile", "cluster"], "sbatch is not on the PATH"),
+    ],
+)
+def test_a_newcomers_options(arguments, advice):
+    config = kit.config_file(kit.numbered({"a": [5]}))
+    Path("bin").mkdir()
+    for name in ("bash", "which"):
+        Path("bin", name).symlink_to(shutil.which(name))
+    without_slurm = os.environ | {"PATH": str(Path("bin").absolute())}
+    assert advice in kit.command("shardmix", "run", config, *arguments, code=2, env=without_slurm).stderr
+
+
+def test_data_in_place_of_a_config_and_current_in_place_of_an_output():
+    result = kit.run(kit.numbered({"a": [5]}))
+    for path in ("data", "data/a/f0.parquet"):
+        assert "shardmix init" in kit.command("shardmix", "run", path, code=2).stderr
+    assert kit.command("shardmix", "pin", "out/current").stdout.strip() == str(result.path)
+    assert "--allow-shrink" in kit.command("shardmix", "run", "-h").stdout

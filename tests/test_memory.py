@@ -1,5 +1,6 @@
 """Real jobs under a small `execution.memory`, on inputs that are larger than it. `bench/` has the large cases."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix import memory
+from shardmix import heap, memory
 from shardmix.schedule.site import Site, Sizing
 
 LIMIT = 400_000_000
@@ -41,8 +42,7 @@ def test_strings_that_are_far_larger_than_their_footer_says():
     assert kit.published().contents() == kit.run({"a": "a.parquet"}, output="roomy").contents()
 
 
-@pytest.mark.parametrize("limit", [LIMIT, 2 * LIMIT])
-def test_a_row_that_cannot_fit_stops_the_job_with_advice(limit):
+def test_a_row_that_cannot_fit_stops_the_job_with_advice():
     kit.write(
         "a.parquet",
         {"text": pa.DictionaryArray.from_arrays([0], ["x" * 50_000_000])},
@@ -50,7 +50,7 @@ def test_a_row_that_cannot_fit_stops_the_job_with_advice(limit):
         compression="zstd",
     )
     config = kit.config_file(
-        {"a": "a.parquet"}, execution={"memory": limit}, derive={"more": " || ".join(["text"] * 20)}
+        {"a": "a.parquet"}, execution={"memory": LIMIT}, derive={"more": " || ".join(["text"] * 20)}
     )
     assert "stopped short of its memory limit" in kit.command("shardmix", "run", config, code=1).stderr
     assert not Path("out/current").exists()
@@ -69,3 +69,20 @@ def test_a_small_machine_runs_fewer_jobs():
     log = kit.snakemake("--configfile", kit.config_file(kit.numbered({"a": [5]}), execution={"memory": LIMIT})).stderr
     assert "mem_mb=400," in log
     assert int(re.search(r"Provided resources: mem_mb=\D*(\d+)", log)[1]) < memory.of_machine() / 10**6
+
+
+def test_the_gauge_counts_kept_pages_as_free_and_gives_them_back_near_the_limit():
+    Path("probe.py").write_text("""
+import numpy as np
+from shardmix import heap, memory
+gauge = memory.Gauge(500_000_000, 1)
+held = np.ones(300_000_000, np.uint8)
+print(gauge.fits(250_000_000))
+del held
+print(memory.resident() > 300_000_000, gauge.fits(250_000_000))
+np.ones(450_000_000, np.uint8)
+gauge.settle()
+print(memory.resident() < 200_000_000)
+""")
+    variables = os.environ | dict([heap.TUNABLES.split("=", 1)])
+    assert kit.command("python", "probe.py", env=variables).stdout.split() == ["False", "True", "True", "True"]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xxhash
 
 import kit
 from shardmix import demo, memory
@@ -219,3 +220,8 @@ def test_nodes_are_packed_by_cost(shuffle):
         assert max(costs) < 1.05 * np.mean(costs)
     for job in task.batches.mix:
         assert (np.diff([shard.index for shard in job.work.shards]) == 1).all()
+
+
+def test_sources_have_the_checksum_that_xxhsum_gives():
+    (source,) = kit.run(kit.numbered({"a": [50]})).manifest["sources"]
+    assert source["xxh128"] == xxhash.xxh128_hexdigest(Path(source["path"]).read_bytes())

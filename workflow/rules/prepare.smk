@@ -16,9 +16,10 @@ rule digest:
         mem_mb=bridge.megabytes,
         runtime=bridge.minutes,
     params:
+        variables=bridge.variables,
         command=bridge.command,
     shell:
-        "{params.command:q} {output.receipt:q} {threads} {resources.mem_mb} >{log:q} 2>&1"
+        "{params.variables} {params.command:q} {output.receipt:q} {threads} {resources.mem_mb} >{log:q} 2>&1"
 
 
 # Convert text files to Parquet, and check that images decode.

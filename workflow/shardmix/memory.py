@@ -12,7 +12,7 @@ BASE = 140 * MB  # Python with its libraries
 ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
 _SAFE_SHARE = 0.9
-_KEEP_CLEAR = 56 * MB  # freed pages are given back before they bring a job nearer to its limit than this
+_KEEP_CLEAR = 56 * MB  # for each thread and each GB of the limit: freed pages go back before they come nearer to it
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -58,9 +58,10 @@ class Gauge:
     calls `settle` often.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, threads: int) -> None:
         self.limit = limit
         self._ceiling = int(limit * _SAFE_SHARE)
+        self._trim_from = max(self._ceiling, limit - _KEEP_CLEAR * max(threads, limit / (1000 * MB)))
         self._outside: int | None = 0  # what was resident beside the heap's used bytes after the last trim
 
     def free(self) -> int:
@@ -77,7 +78,7 @@ class Gauge:
         return resident() + needed <= self._ceiling or needed <= self.free()
 
     def settle(self) -> None:
-        if resident() > max(self._ceiling, self.limit - _KEEP_CLEAR):
+        if resident() > self._trim_from:
             heap.trim()
             self._outside = None
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shardmix import __version__, units, versions
+from shardmix import __version__, formats, units, versions
 from shardmix.cli.launch import HOME, Layers, Snakemake
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.publish import locks, tidy
@@ -20,11 +20,17 @@ if TYPE_CHECKING:
     from shardmix.run.pipeline import Pipeline
     from shardmix.schedule.site import Site
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 _FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True}
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")]
 Output = Annotated[Path, typer.Argument(metavar="OUTPUT", help="The folder that the config calls output.")]
-Version = Annotated[str | None, typer.Argument(metavar="[VERSION]", help="A version's id. By default the current one.")]
+Version = Annotated[str | None, typer.Argument(metavar="VERSION", help="A version's id. By default the current one.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 
 
@@ -55,6 +61,8 @@ def _read(config: Path) -> dict[str, Any]:
 
     if str(config).startswith("-"):
         raise InputError(f"Give the config file first, and options such as {config} after it.")
+    if config.is_dir() or formats.by_extension(config.name):
+        raise InputError(f"{config} is not a config file. To write one for your data: shardmix init NAME:'GLOB'")
     return loading.read_yaml(config)
 
 
@@ -66,7 +74,9 @@ def _run(settings: dict[str, Any], arguments: list[str], last: dict[str, Any] | 
 @app.command(context_settings=_FORWARDING)
 def demo(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(help="Where to put data, config and shards.")] = Path("shardmix-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to put data, config and shards.")] = Path(
+        "shardmix-demo"
+    ),
 ) -> None:
     """Make small jet-like data and mix it."""
     from shardmix import demo as data
@@ -82,7 +92,7 @@ def demo(
 
 @app.command()
 def init(
-    groups: Annotated[list[str], typer.Argument(metavar="NAME:GLOB...", help="Such as QCD:'data/QCD_*.parquet'.")],
+    groups: Annotated[list[str], typer.Argument(metavar="NAME:GLOB", help="Such as QCD:'data/QCD_*.parquet'.")],
     file: Annotated[Path, typer.Option("--file", "-f", help="The config to write.")] = Path("shardmix.yaml"),
     output: Annotated[str, typer.Option("--output", "-o", help="The folder for the shards.")] = "results/shards",
 ) -> None:
@@ -175,7 +185,9 @@ def verify(
 
 
 def _workspace(output: Path) -> Workspace:
-    workspace = Workspace(output.expanduser().absolute())
+    """The output folder, also for its `current`."""
+    folder = output.expanduser().absolute()
+    workspace = Workspace(folder.parent if folder.name == "current" and folder.is_symlink() else folder)
     if not workspace.work.is_dir():
         raise InputError(f"{output} is not an output of shardmix. Give the folder that the config calls output.")
     return workspace
@@ -207,7 +219,7 @@ def gc(output: Output) -> None:
 def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
     workspace = _workspace(output)
     with locks.exclusive(workspace):
-        path = versions.resolve(output, version and os.path.basename(version.rstrip("/"))).path
+        path = versions.resolve(workspace.output, version and os.path.basename(version.rstrip("/"))).path
         tidy.set_pin(workspace, path.name, pinned)
     return path
 

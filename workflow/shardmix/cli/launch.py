@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Layers = list[dict[str, Any]]
 _PACKAGE = Path(__file__).resolve().parent.parent
 HOME = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent.parent
+_SETTINGS = "Settings go after --config, as in --config seed=3 'execution={memory: 4GB}'."
 
 
 def _with_shipped_profile(arguments: Sequence[str]) -> Iterator[str]:
@@ -49,15 +50,13 @@ class Snakemake:
                 self._parser, self._options = cli.parse_args([*fixed, *_with_shipped_profile(arguments)])
         except SystemExit:
             reason = re.split("[Ee]rror: ", said.getvalue())[-1].strip()
+            hint = "The shipped profile for Slurm is --profile cluster." if "profile" in reason else _SETTINGS
             raise InputError(
-                f"Snakemake, which gets the options that shardmix does not know, says: {reason}\n"
-                "Settings go after --config, as in --config seed=3."
+                f"Snakemake, which gets the options that shardmix does not know, says: {reason}\n{hint}"
             ) from None
         options = self._options
         if options.targets:
-            raise InputError(
-                f"Unexpected argument '{options.targets[0]}'. Settings go after --config, as in --config seed=3."
-            )
+            raise InputError(f"Unexpected argument '{options.targets[0]}'. {_SETTINGS}")
         self.cluster = options.executor not in (None, "local", "dryrun", "touch")
         if not self.cluster and options.cores is None and options.jobs is None:
             options.cores = cli.parse_cores("all")
@@ -82,7 +81,7 @@ class Snakemake:
                 cli.parse_config(self._options.config),
             ]
         except ValueError as error:
-            raise InputError(f"--config: {error}") from None
+            raise InputError(f"--config: {error} {_SETTINGS}") from None
 
     def run(self, make_task: "Callable[[Layers, Site], Task]") -> list[str]:
         """Carry the task out, and give its summary."""

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shardmix import memory, units
+from shardmix.config.sections import MIN_MEMORY
 from shardmix.plan import packing
 from shardmix.schedule import documents
 from shardmix.schedule.batches import Batches
@@ -88,7 +89,7 @@ def show(batches: Batches, notes: Sequence[str]) -> None:
             f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least"
         ),
         "Memory": (
-            f"{units.size(memory.limit_for(costs.held.max()))} at least for a job, of the "
+            f"{units.size(max(MIN_MEMORY, memory.limit_for(costs.held.max())))} at least for a job, of the "
             f"{units.size(sizing.limit)} allowed"
         ),
         "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(batches.scratch)} of scratch",

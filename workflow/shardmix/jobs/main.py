@@ -64,7 +64,7 @@ def main(receipt: str, threads: str, megabytes: str) -> None:
             sys.exit(earlier[1])
         stem.with_suffix(".error").unlink()
     granted = min(limit, max(int(megabytes) * units.MB - overhead, job.needs))
-    gauge = memory.Gauge(granted)
+    gauge = memory.Gauge(granted, int(threads))
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
         context = Context(workspace, run, gauge, int(threads), advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None

@@ -3,6 +3,7 @@
 import atexit
 import os
 import secrets
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardmix import heap
-from shardmix.errors import ShardmixError, as_user_error
+from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.units import MB
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ class Bridge:
         self._run = secrets.token_hex(8)
         self.run_pattern = self._run if workflow.is_main_process else "[0-9a-f]{16}"
         conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
-        self.command = ["env", heap.TUNABLES, "python" if conda else sys.executable, str(home / "scripts/job.py")]
+        self.command = ["python" if conda else sys.executable, str(home / "scripts/job.py")]
+        self.variables = heap.TUNABLES
         if workflow.is_main_process:
             # A job that read the user's files again would fail if they were edited or deleted meanwhile.
             self._files = [] if self._in_module else list(workflow.config_settings.configfiles)
@@ -120,6 +122,10 @@ class Bridge:
             workflow = self._workflow
             live = workflow.executor_plugin is not None and not workflow.dryrun and not workflow.touch
             site = Site(cluster=bool(workflow.executor_plugin and workflow.non_local_exec))
+            if live and 0 in (workflow.resource_settings.cores, workflow.resource_settings.nodes):
+                raise InputError("With 0 cores or jobs nothing would ever start. Give --cores all, or a number.")
+            if site.cluster and live and workflow.executor_plugin.name == "slurm" and not shutil.which("sbatch"):
+                raise InputError("Slurm's sbatch is not on the PATH. Start on a login node, or omit --profile.")
             if not site.cluster:
                 site = Site(cores=workflow.resource_settings.cores or site.cores)
                 if "mem_mb" not in workflow.global_resources:
