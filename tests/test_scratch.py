@@ -1,5 +1,6 @@
 """Piles on scratch: their damage never reaches a shard, and their space comes back."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +56,14 @@ def test_piles_shrink_as_shards_become_safe_and_a_shard_lost_after_that_is_made_
     with pytest.raises(ShardmixError, match="is damaged"):
         kit.run(groups, **SETTINGS)
     assert kit.checked(groups, **SETTINGS).written == 1
+
+
+def test_a_job_of_a_run_that_was_taken_over_leaves_the_piles_whole(groups):
+    def before(job):
+        if job.kind == "gather":
+            shutil.rmtree("out/.work/runs")
+        if job.kind == "publish":
+            assert pile().stat().st_blocks * 512 >= pile().stat().st_size
+
+    with pytest.raises(ShardmixError, match="taken over"):
+        kit.run(groups, before=before, **SETTINGS)

@@ -66,13 +66,14 @@ class Gauge:
 
     def free(self) -> int:
         self.settle()
-        if (sizes := heap.sizes()) is None or self._outside is None:
+        sizes, outside = heap.sizes(), self._outside  # another thread may reset that at any moment
+        if sizes is None or outside is None:
             heap.trim()
             self._outside = resident() - (sizes[0] if sizes else 0)
             return self._ceiling - resident()
         used, free = sizes
         now = resident()  # after a trim not all free bytes are resident, so `now - free` alone would be too little
-        return self._ceiling - min(now, max(now - free, used + self._outside))
+        return self._ceiling - min(now, max(now - free, used + outside))
 
     def fits(self, needed: int) -> bool:
         return resident() + needed <= self._ceiling or needed <= self.free()

@@ -1,4 +1,4 @@
-"""Starting and ending Snakemake two seconds sooner."""
+"""Starting and ending Snakemake sooner."""
 
 import gc
 import importlib
@@ -16,7 +16,7 @@ class _Deferred(ModuleType):
 
 
 def import_snakemake() -> None:
-    """In half the time: the collector finds nothing among new modules, and the Slurm plugin rarely uses its pandas."""
+    """The collector finds nothing among new modules, and the Slurm plugin rarely uses its pandas."""
     pandas = sys.modules.setdefault("pandas", _Deferred("pandas"))
     gc.disable()
     importlib.import_module("snakemake.cli")

@@ -68,6 +68,6 @@ class ShardWriter:
         libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
         disk.write_json(workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
         self._context.advance()
-        if spent:
+        if spent and self._context.run.exists():  # a newer run may have planned before this receipt was there
             disk.sync(workspace.store)
             paging.discard(spent)
