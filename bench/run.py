@@ -26,7 +26,7 @@ def standard(repeats: int) -> None:
     source = data.standard()
     peers = {"polars, all in memory": "polars", "DuckDB": "duckdb", "weaver's way": "weaver", "Daft": "daft"}
     ways = _floor_and_modes(source, 14) | {name: partial(peer, method, source, 14) for name, method in peers.items()}
-    compare("Standard set", ways, repeats, once=peers if os.environ.get("PEERS_ONCE") else ())
+    compare("Standard set", ways, repeats, once=list(peers)[1:] if os.environ.get("SLOW_PEERS_ONCE") else ())
 
 
 def larger(repeats: int) -> None:

@@ -12,7 +12,7 @@ BASE = 140 * MB  # Python with its libraries
 ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
 _SAFE_SHARE = 0.9
-_KEEP_CLEAR = 56 * MB  # for each thread and each GB of the limit: freed pages go back before they come nearer to it
+_KEEP_CLEAR = 76 * MB  # for each thread and each GB of the limit: freed pages go back before they come nearer to it
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 

@@ -26,7 +26,7 @@ class Holding:
         self.spilled = 0
         self.gauge, self.scratch = gauge, scratch
         self._output, self._turns = output, turns
-        self._holes = gauge.limit // 12  # spilling this much earlier costs less than trimming the heap again and again
+        self._holes = gauge.limit // 10  # spilling this much earlier costs less than trimming the heap again and again
         self._blocks: list[tuple[Block, dict[int, slice]]] = []
         self._piled: dict[int, list[Piled]] = defaultdict(list)
         self._writer: PileWriter | None = None
