@@ -56,9 +56,9 @@ def replacing(path: Path, synced: bool = True) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: object, indent: int | None = None, synced: bool = True) -> None:
+def write_json(path: Path, value: object, synced: bool = True) -> None:
     with replacing(path, synced) as partial:
-        partial.write_text(json.dumps(value, indent=indent, allow_nan=False) + "\n")
+        partial.write_text(json.dumps(value, allow_nan=False) + "\n")
 
 
 def read_json(path: Path, default: Any = None) -> Any:

@@ -27,9 +27,8 @@ class RowGroups:
     runs: Iterator[tuple[Ordered, int, int]]
 
 
-def _assemble(parts: list[Part | Piled], rows: int, holding: Holding) -> tuple[pa.Table, Ints]:
+def _assemble(parts: list[Part | Piled], rows: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
     """One table, and the row of it that fills each slot. Every slot must be filled exactly once."""
-    schema = holding.schema
     filling = np.full(rows, _EMPTY, np.uint32)
     arrived = before = 0
 
@@ -70,7 +69,7 @@ def _runs(ordered: Ordered, count: int, rows: int) -> Iterator[tuple[Ordered, in
 
 def in_memory(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | None, writing: int) -> RowGroups:
     """`writing` bytes must stay free."""
-    table, order = _assemble(holding.release(shard.index), shard.rows, holding)
+    table, order = _assemble(holding.release(shard.index), shard.rows, holding.schema)
     if shard.salt is not None:
         order = order[keyed.shuffled(shard.rows, shard.salt)]
     rows, columns = fixed or _rows_per_group(row_bytes(table, order)), table.columns
@@ -103,7 +102,7 @@ def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | N
 
     def runs() -> Iterator[tuple[Ordered, int, int]]:
         for window, count in enumerate(np.diff(starts).tolist()):
-            table, order = _assemble(windows.release(window), count, holding)
+            table, order = _assemble(windows.release(window), count, holding.schema)
             yield from _runs(Ordered(table.columns, order, output, no_room), count, rows)
             del table
 
