@@ -7,7 +7,9 @@ dependencies:
   - pip
   - pip:
       - awkward==2.15.1
+      - charset-normalizer==3.5.3
       - h5py==3.16.0
+      - hdf5plugin==7.1.0
       - jinja2==3.1.6
       - numpy==2.4.6
       - pillow==13.0.0

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL = ".partial"
+_CHECKSUM = "#checksum"
 
 
 def digest(*values: object) -> str:
-    """A short name for JSON-like values."""
-    text = json.dumps(values, sort_keys=True, default=str, separators=(",", ":"))
+    """A short name for JSON values. Anything else is an error, since its text could change with the code."""
+    text = json.dumps(values, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -62,8 +63,21 @@ def write_json(path: Path, value: object, synced: bool = True) -> None:
 
 
 def read_json(path: Path, default: Any = None) -> Any:
-    """The file's value, or `default` when it is missing or damaged."""
+    """The file's value, or `default` when it is missing, damaged or of another type than `default`."""
     try:
-        return json.loads(path.read_bytes())
+        value = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return default
+    return value if default is None or isinstance(value, type(default)) else default
+
+
+def write_checked(path: Path, value: dict[str, Any], synced: bool = True) -> None:
+    """Write JSON with a checksum, so that damage shows even where the file still parses."""
+    write_json(path, value | {_CHECKSUM: digest(value)}, synced)
+
+
+def read_checked(path: Path) -> dict[str, Any]:
+    """What `write_checked` wrote, or nothing if it is missing or damaged. Format version 1 began without checksums."""
+    value: dict[str, Any] = read_json(path, {})
+    stated = value.pop(_CHECKSUM, None)
+    return value if stated is None or stated == digest(value) else {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from shardmix import disk
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
 
     from shardmix.arrow.convert import Dictionaries
 
-# Part of every stored result's key. Raise it when the same plan would give other rows or another order.
+# Part of the keys of scans and shards. Raise it when the same plan would give other rows or another order.
+# An appended generation keeps the value that it was published with.
 ALGORITHM = 1
 PROVENANCE = ("_group", "_file", "_row")
 WEIGHT = "_weight"
@@ -22,6 +24,12 @@ WEIGHT = "_weight"
 def overlapping(edges: list[int], start: int, stop: int) -> range:
     """The parts between rising `edges` that overlap [start, stop)."""
     return range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+
+
+def hive_values(path: str) -> dict[str, str | None]:
+    """The columns that folders such as `year=2024` stand for."""
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder[1:])
+    return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,9 @@ class Footer:
     disk: list[int]  # bytes of each column, stored
     # The categories of dictionary columns, or None where there are too many to list.
     categories: dict[tuple[str, ...], list[Any] | None] = field(default_factory=dict)
+    # Above 0 where a corrected reader may give other values for this file than an earlier release did.
+    revision: int = 0
+    warnings: tuple[str, ...] = ()  # what the reader leaves out of the file, in whole sentences
 
     @cached_property
     def edges(self) -> list[int]:
@@ -64,13 +75,9 @@ class Source:
     partitions: dict[str, str | None] = field(default_factory=dict)  # from Hive folders
     token: str = ""  # stands for the content, and outlives a fingerprint that changed for no reason
     generation: int = 0
+    algorithm: int = ALGORITHM  # that of its generation
     footer: Footer = field(init=False, repr=False)
     converted: "Source | None" = None  # the Parquet file in which an ingested source's rows are stored
-
-    @property
-    def content(self) -> object:
-        """All that decides its rows."""
-        return self.token if self.format == "parquet" else (self.token, self.format, self.options)
 
     @property
     def remote(self) -> bool:
@@ -112,6 +119,7 @@ class Weights:
 
     @cached_property
     def digest(self) -> str:
+        """Part of the keys of scans and shards."""
         return disk.digest(list(self.classes.items()), list(self.bins.items()), self.table)
 
     def looks_at(self) -> tuple[list[str], list[str]]:
@@ -131,3 +139,5 @@ class Layout:
     dictionaries: "Dictionaries"
     provenance: bool = False
     weights: Weights | None = None  # set when `_weight` is added
+    # The expressions that may give other values, under these types, than they did in an earlier release.
+    revised: frozenset[str] = frozenset()

@@ -126,3 +126,4 @@ class Draft:
     plan: dict[str, Any]
     recipe: str
     origins: dict[str, Any]  # for the report
+    settings: dict[str, Any]  # those that enter the version's id

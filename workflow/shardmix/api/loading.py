@@ -23,7 +23,7 @@ from shardmix.errors import BadFileError, InputError, ShardmixError, first_line,
 from shardmix.model import Source
 from shardmix.plan import packing
 from shardmix.sources import ingest
-from shardmix.sources.catalog import Catalog, describe
+from shardmix.sources.catalog import Catalog, describe, reader_warnings
 from shardmix.sources.discover import Skipped, discover
 from shardmix.sources.layout import settle_layout
 
@@ -71,7 +71,7 @@ def load(
         lengths = as_arrays.lengths(sources, headers, axis)
         return as_arrays.join(sources, headers, _share(sources, lengths, rank, world_size, balance), axis, dtype)
     _catalog(sources, comm, found.warnings)
-    for warning in found.warnings:
+    for warning in found.warnings + reader_warnings(sources):
         warnings.warn(warning, stacklevel=2)
     table = _read(config, sources, _share(sources, [each.footer.rows for each in sources], rank, world_size, balance))
     return as_arrays.from_table(table, axis, dtype) if as_numpy else _frame(table, dtype)

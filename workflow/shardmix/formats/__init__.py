@@ -21,6 +21,7 @@ class Format(NamedTuple):
     extensions: str
     options: str = ""  # the keys of `read` that it takes
     ingested: bool = False
+    revision: int = 0  # of an ingested format: raise it when the same file would give other rows
 
 
 _DELIMITED = "separator decimal encoding header skip_rows null_values dtypes"

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from shardmix import __version__, disk, packs, storage, versions
-from shardmix.config.shaping import files_of, shaping
+from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.moments import Moments
 from shardmix.publish import locks, tidy
@@ -30,7 +30,7 @@ def publish(draft: Draft, context: Context) -> None:
         source["xxh128"] = source["xxh128"] or checksums.get(source["fingerprint"], {}).get("xxh128")
     measured = findings.drifts(manifest, statistics)
     manifest["warnings"] += findings.warnings(manifest, measured)
-    name = _version_id(manifest)
+    name = _version_id(manifest, draft.settings)
     manifest = {"version": name, "created": locks.now(), **manifest, "files": _FILES}
     receipts = sorted(context.run.glob("*/*.json"), key=lambda path: (path.parent.name, int(path.stem)))
     texts = {
@@ -86,16 +86,13 @@ def _verify(manifest: Json, workspace: Workspace) -> findings.Statistics:
     return statistics
 
 
-def _version_id(manifest: Json) -> str:
+def _version_id(manifest: Json, settings: Json) -> str:
     """A hash of the shards and of what made them, but of no path, time or `execution` setting."""
-    settings = shaping(manifest["config"])
-    groups = {name: group | {"files": None} for name, group in settings["groups"].items()}
-    splits = {name: split | {"files": None} for name, split in (settings["splits"] or {}).items()}
     return disk.digest(
         [(shard["path"], shard["sha256"]) for shard in versions.shards_of(manifest)],
         [(source["group"], source["name"], source["rows"], source["generation"]) for source in manifest["sources"]],
         [(skipped["group"], skipped["name"]) for skipped in manifest["skipped"]],
-        settings | {"groups": groups, "splits": splits},
+        settings,
     )[:12]
 
 

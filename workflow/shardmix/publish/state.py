@@ -1,6 +1,7 @@
 """What an output remembers between runs, beside its versions. Losing it costs time, never data."""
 
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from shardmix import disk
@@ -21,9 +22,14 @@ class State:
 
     @classmethod
     def load(cls, workspace: Workspace) -> "State":
-        stored = disk.read_json(workspace.work / "state.json", {})
+        stored = disk.read_checked(workspace.work / "state.json")
         return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+
+    def scratch_of(self, workspace: Workspace) -> Path:
+        """The output's own scratch folder. In a copy of an output, `scratch` still names the original's."""
+        shared = self.scratch and self.config["execution"]["scratch"]
+        return Workspace(workspace.output, Path(self.scratch).parent if self.scratch and shared else None).scratch
 
     def save(self, workspace: Workspace) -> None:
         if self != State.load(workspace):
-            disk.write_json(workspace.work / "state.json", asdict(self))
+            disk.write_checked(workspace.work / "state.json", asdict(self))

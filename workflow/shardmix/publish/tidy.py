@@ -91,7 +91,7 @@ def work_files(workspace: Workspace, removed: Removed) -> None:
     removed.files(workspace.work.glob(f".*{disk.PARTIAL}"))
     for folder in workspace.versions.glob(f".*{disk.PARTIAL}"):
         removed.folder(folder)
-    scratch = Path(state.scratch) if state.scratch else workspace.scratch
+    scratch = state.scratch_of(workspace)
     removed.folder(scratch / "piles")
     for folder in scratch.glob("verify-*"):  # a deep check takes no lock, so only its age shows that it died
         if time.time() - folder.stat().st_mtime > 7 * 86400:

@@ -1,5 +1,6 @@
 """Comparing the sources of this run with those that are published."""
 
+import json
 import re
 import time
 from collections.abc import Sequence
@@ -64,8 +65,8 @@ def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: 
 
 
 def refuse_other_settings(config: Config, previous: Json) -> None:
-    now, then = shaping(config.as_json()), shaping(validate(previous["config"]).as_json())
-    if changed := [key for key in now if repr(now[key]) != repr(then[key])]:
+    now, then = shaping(config), shaping(validate(previous["config"]))
+    if changed := [key for key in now | then if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
         raise InputError(
             f"update: append needs the settings of the published shards, but these changed: {', '.join(changed)}. "
             f"Change them back, {_REBUILD}"

@@ -11,7 +11,7 @@ from shardmix.run import arrivals
 from shardmix.schedule import per_file
 from shardmix.schedule.site import Sizing
 from shardmix.sources import ingest
-from shardmix.sources.catalog import Catalog
+from shardmix.sources.catalog import Catalog, reader_warnings
 from shardmix.sources.digests import Ledger
 from shardmix.sources.discover import Found, Skipped
 from shardmix.sources.layout import settle_layout
@@ -49,6 +49,7 @@ class Intake:
                 yield Stage(jobs)
             self.converted = list(map(ingest.key_of, others))
             sources = self._without(sources, ingest.from_cache(others, folder, catalog, found.warnings), found)
+        found.warnings += reader_warnings(sources)
         if self._live:
             catalog.save(prune=True)
         if self._published:

@@ -9,7 +9,7 @@ from typing import IO
 
 from shardmix import disk, versions
 from shardmix.config.model import Config
-from shardmix.config.shaping import shaping
+from shardmix.config.shaping import shaping, without_paths
 from shardmix.errors import InputError
 from shardmix.model import Source
 from shardmix.publish import locks, tidy
@@ -132,9 +132,7 @@ class Pipeline:
 
     def _recipe(self, plan: Blueprint) -> str:
         sources = [(source.identity, source.token, source.generation) for source in plan.sources]
-        return disk.digest(
-            plan.keys, sources, [(s.group, s.name) for s in self.found.bad], shaping(self.config.as_json())
-        )
+        return disk.digest(plan.keys, sources, [(s.group, s.name) for s in self.found.bad], shaping(self.config))
 
     def _remember(self, plan: Blueprint) -> State:
         state, survey = State.load(self.workspace), plan.survey
@@ -188,9 +186,8 @@ class Pipeline:
             "skipped": [asdict(skipped) for skipped in self.found.bad],
             "warnings": self.found.warnings,
         }
-        publish = Job(
-            "publish", Draft(manifest, documents.plan_json(plan), recipe, origins(plan)), 0, self.sizing.limit
-        )
+        draft = Draft(manifest, documents.plan_json(plan), recipe, origins(plan), without_paths(shaping(self.config)))
+        publish = Job("publish", draft, 0, self.sizing.limit)
         return [*batches.mix, *batches.deal, *batches.gather, *batches.digests(), publish]
 
     def conclusion(self, seconds: float) -> list[str]:

@@ -8,10 +8,10 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 
-from shardmix import disk, packs
+from shardmix import cache_keys, packs
 from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
-from shardmix.model import ALGORITHM, Layout, Source, Weights
+from shardmix.model import Layout, Source, Weights
 from shardmix.packs import Record
 from shardmix.plan.cuts import Interval, rows_in
 from shardmix.scan import reweight
@@ -141,12 +141,7 @@ class Survey:
         return [self._keyed(Unit("", source, a, b, rules, columns)) for a, b in pairwise([*cuts, stop]) if a < b]
 
     def _keyed(self, unit: Unit) -> Unit:
-        source = unit.source
-        kinds = [(name, str(self.layout.inputs.field(name).type)) for name in unit.columns]
-        rules = vars(unit.rules) | {"splits": [vars(split) for split in unit.rules.splits], "weights": None}
-        ordered = list(unit.rules.derive), unit.rules.weights and unit.rules.weights.digest
-        key = disk.digest(ALGORITHM, source.identity, source.content, unit.start, unit.stop, kinds, rules, ordered)
-        return replace(unit, key=key)
+        return replace(unit, key=cache_keys.scan(unit, self.layout))
 
     def flow(self, sources: list[Source]) -> dict[str, dict[str, int]]:
         """For each group, the rows that are left after each step."""

@@ -1,15 +1,13 @@
 """The plan of all splits and generations, with the key under which each shard is stored."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
-from numpy.lib.recfunctions import repack_fields
 
-from shardmix import disk
+from shardmix import cache_keys
 from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
 from shardmix.model import ALGORITHM, Layout, Source, Span
@@ -18,7 +16,7 @@ from shardmix.plan.allocate import apportion
 from shardmix.plan.cuts import Interval
 from shardmix.plan.quotas import ShardRule
 from shardmix.plan.section import Request, Section, Stock, plan_section
-from shardmix.plan.streams import Pieces, Stream
+from shardmix.plan.streams import Stream
 from shardmix.scan.stock import Stockroom
 from shardmix.scan.survey import Survey, interval_of
 from shardmix.schedule.sizes import RowSizes
@@ -150,35 +148,17 @@ class Blueprint:
         return files, ALL_ROWS
 
     @cached_property
-    def _span_keys(self) -> np.ndarray:
-        keys = (disk.digest(s.source.identity, s.source.content, s.start, s.stop, s.key) for s in self.spans)
-        return np.frombuffer(bytes.fromhex("".join(keys)), "V16")
-
-    def _content(self, takes: Pieces) -> bytes:
-        numbers = repack_fields(takes[["label", "size", "a", "b", "lo", "hi", "lap", "at"]])
-        return bytes(self._span_keys[takes["span"]].tobytes() + numbers.tobytes())
+    def _span_keys(self) -> list[str]:
+        return [cache_keys.span(span) for span in self.spans]
 
     def _keys(self, placed: Placed) -> list[str]:
-        section, layout = placed.section, placed.layout
-        common = disk.digest(
-            ALGORITHM,
-            self.config.seed,
-            self.encoding,
-            layout.output.serialize().to_pybytes().hex(),
-            [(name, str(layout.inputs.field(name).type)) for name in layout.reads],
-            [(group, list(derive.items())) for group, derive in layout.derive.items() if derive],
-            list(layout.dictionaries.items()),
-            layout.weights and layout.weights.digest,
-        )
+        section = placed.section
+        common = cache_keys.section(ALGORITHM, self.config.seed, self.encoding, placed.layout)
         if section.laps:
-            whole = hashlib.sha256(self._content(section.takes) + section.cuts.tobytes()).hexdigest()
-            common = disk.digest(common, whole, section.laps)
-        return [
-            hashlib.sha256(
-                f"{common} {section.order_salt(shard)} ".encode() + self._content(section.takes_of(shard))
-            ).hexdigest()[:32]
-            for shard in range(section.shards)
-        ]
+            content = cache_keys.pieces(section.takes, self._span_keys) + section.cuts.tobytes()
+            common = cache_keys.permuted_section(common, content, section.laps)
+        contents = (cache_keys.pieces(section.takes_of(shard), self._span_keys) for shard in range(section.shards))
+        return [cache_keys.shard(common, section.order_salt(shard), content) for shard, content in enumerate(contents)]
 
 
 def _refuse_empty(request: Request, supply: dict[str, int]) -> None:

@@ -1,6 +1,7 @@
 """Footers of all sources, read in parallel and cached by fingerprint."""
 
 import base64
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from shardmix.errors import BadFileError, first_line
 from shardmix.model import Footer, Source
 from shardmix.sources.discover import Skipped
 
-_FORMAT = 1
+_FORMAT = 2
 _THREADS = 8
+_MOST_WARNINGS = 10
 
 
 def describe(source: Source) -> Footer:
@@ -26,7 +28,7 @@ def describe(source: Source) -> Footer:
 class Catalog:
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
-        stored = disk.read_json(path, {}) if path else {}
+        stored = disk.read_checked(path) if path else {}
         stored = stored if stored.get("format") == _FORMAT else {}
         self._entries: dict[str, list[Any]] = stored.get("files", {})
         self._encoded: dict[str, str] = stored.get("schemas", {})
@@ -55,7 +57,7 @@ class Catalog:
         files = {key: self._entries[key] for key in self._used} if prune else self._entries
         if self._path and (self._changed or len(files) != len(self._entries)):
             schemas = {entry[0]: self._encoded[entry[0]] for entry in files.values()}
-            disk.write_json(self._path, {"format": _FORMAT, "files": files, "schemas": schemas})
+            disk.write_checked(self._path, {"format": _FORMAT, "files": files, "schemas": schemas})
             self._entries, self._changed = files, False
 
     def _learn(self, sources: list[tuple[str, Source]]) -> dict[str, str]:
@@ -70,17 +72,27 @@ class Catalog:
             name = disk.digest(encoded)
             self._encoded[name] = encoded
             categories = [[path, values and list(map(_to_json, values))] for path, values in footer.categories.items()]
-            self._entries[key] = [name, footer.chunk_rows, footer.chunk_bytes, footer.memory, footer.disk, categories]
+            sizes = [footer.chunk_rows, footer.chunk_bytes, footer.memory, footer.disk]
+            self._entries[key] = [name, *sizes, categories, footer.revision, list(footer.warnings)]
             self._changed = True
         return reasons
 
     def _footer(self, key: str) -> Footer:
         self._used.add(key)
-        name, chunk_rows, chunk_bytes, memory, stored, listed = self._entries[key]
+        name, chunk_rows, chunk_bytes, memory, stored, listed, revision, warnings = self._entries[key]
         if name not in self._schemas:
             self._schemas[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self._encoded[name])))
         categories = {tuple(path): values and list(map(_from_json, values)) for path, values in listed}
-        return Footer(self._schemas[name], chunk_rows, chunk_bytes, memory, stored, categories)
+        return Footer(
+            self._schemas[name], chunk_rows, chunk_bytes, memory, stored, categories, revision, tuple(warnings)
+        )
+
+
+def reader_warnings(sources: Sequence[Source]) -> list[str]:
+    """What the readers leave out of these files. Beyond the first few, the warnings are only counted."""
+    found = list(dict.fromkeys(warning for source in sources for warning in source.footer.warnings))
+    more = len(found) - _MOST_WARNINGS
+    return found[:_MOST_WARNINGS] + ([f"There are {more:,} more warnings about source files."] if more > 0 else [])
 
 
 def _to_json(value: str | bytes) -> str | list[str]:

@@ -4,12 +4,11 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
-from urllib.parse import unquote
 
 from shardmix import formats, s3, storage
 from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
-from shardmix.model import Source
+from shardmix.model import Source, hive_values
 from shardmix.sources.patterns import Pattern, natural, too_many
 from shardmix.sources.s3_patterns import S3Pattern
 
@@ -66,7 +65,7 @@ def source(config: Config, group: str, name: str, path: str, status: storage.Sta
     }
     if kind == "image":
         options["label"] = os.path.basename(os.path.dirname(path))
-    return Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, _partitions(name))
+    return Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name))
 
 
 def _refuse_unused_options(group: str, options: dict[str, object], sources: list[Source]) -> None:
@@ -129,8 +128,3 @@ def _unique(name: str, path: str, taken: set[str]) -> str:
         name = "/".join(parts[-name.count("/") - 2 :])
     taken.add(name)
     return name
-
-
-def _partitions(name: str) -> dict[str, str | None]:
-    pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder[1:])
-    return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}

@@ -1,12 +1,12 @@
 """Formats that must be read whole before they can be planned with. Jobs do that once, and the result is cached."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shardmix import disk, formats, packs, storage
+from shardmix import cache_keys, formats, packs, storage
 from shardmix.errors import BadFileError, first_line
-from shardmix.model import ALGORITHM, Source
+from shardmix.model import Source
 from shardmix.packs import Record
 from shardmix.sources.catalog import Catalog
 from shardmix.sources.discover import Skipped
@@ -22,7 +22,7 @@ class IngestWork:
 
 
 def key_of(source: Source) -> str:
-    return disk.digest(ALGORITHM, source.content)
+    return cache_keys.conversion(source, formats.FORMATS[source.format].revision)
 
 
 def examine(source: Source, target: Path | None) -> Record:
@@ -68,6 +68,8 @@ def settle(sources: Sequence[Source], records: Sequence[Record], warnings: list[
     for reader in dict.fromkeys(map(formats.ingester, sources)):
         if own := [(s, record) for s, record in pairs if formats.ingester(s) is reader and "bad" not in record]:
             reader.settle([source for source, _ in own], [record for _, record in own])
+            for source, _ in own:
+                source.footer = replace(source.footer, revision=formats.FORMATS[source.format].revision)
     return [Skipped(s.group, s.name, s.path, record["bad"]) for s, record in pairs if "bad" in record]
 
 

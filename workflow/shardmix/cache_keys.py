@@ -1,0 +1,134 @@
+"""The keys under which shards, scans and converted files are stored.
+
+Users' outputs hold these keys, so a key that changes makes a run redo finished work. Each one is therefore spelled
+out here, and does not follow the names or fields of any class. Golden tests hold the values. Something new enters a
+key through `_with`, which leaves the key alone while the new thing is at its default.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from shardmix import disk
+from shardmix.model import Layout, Source, Span, hive_values
+
+if TYPE_CHECKING:
+    from shardmix.plan.section import Lap
+    from shardmix.plan.streams import Pieces
+    from shardmix.scan.rules import Rules, Unit
+    from shardmix.specs import Encoding
+
+# The fields of a piece that decide which rows it holds and where they go, in the order in which they are hashed.
+_PIECE_FIELDS = ["label", "size", "a", "b", "lo", "hi", "lap", "at"]
+
+
+def _with(*values: object, **additions: object) -> str:
+    """The hash of `values`, and of those `additions` that are not empty, zero or None."""
+    used = {name: value for name, value in additions.items() if value}
+    return disk.digest(*values, used) if used else disk.digest(*values)
+
+
+def _content(source: Source) -> object:
+    """The file's bytes, and how they are read."""
+    return source.token if source.format == "parquet" else [source.token, source.format, source.options]
+
+
+def _reading(source: Source) -> dict[str, object]:
+    """What else decides a source's values: a corrected reader, and Hive folders that its name does not show."""
+    own_folders = source.partitions != hive_values(source.name)
+    return {"revision": source.footer.revision, "partitions": own_folders and [source.partitions]}
+
+
+def conversion(source: Source, revision: int) -> str:
+    """The key of a text file's converted rows. `revision` is that of its format's reader."""
+    return _with(1, _content(source), revision=revision)
+
+
+def _rules(rules: "Rules") -> dict[str, object]:
+    splits = [
+        {
+            "name": split.name,
+            "hashes": split.hashes,
+            "where": split.where,
+            "rows": split.rows,
+            "stratified": split.stratified,
+            "resampled": split.resampled,
+        }
+        for split in rules.splits
+    ]
+    return {
+        "rows": rules.rows,
+        "conditions": rules.conditions,
+        "derive": rules.derive,
+        "splits": splits,
+        "split_key": rules.split_key,
+        "check_keys": rules.check_keys,
+        "entity_key": rules.entity_key,
+        "stratify": rules.stratify,
+        "weights": None,
+        "seed": rules.seed,
+    }
+
+
+def scan(unit: "Unit", layout: Layout) -> str:
+    """The key of the labels that a scan gives to a unit's rows."""
+    source, rules = unit.source, unit.rules
+    return _with(
+        source.algorithm,
+        source.identity,
+        _content(source),
+        unit.start,
+        unit.stop,
+        [(name, str(layout.inputs.field(name).type)) for name in unit.columns],
+        _rules(rules),
+        (list(rules.derive), rules.weights and rules.weights.digest),
+        revised=sorted(layout.revised.intersection([*rules.looks_at()[0], *rules.derive.values()])),
+        **_reading(source),
+    )
+
+
+def span(rows: Span) -> str:
+    """The key of some rows of a source, with their labels."""
+    source = rows.source
+    return _with(source.identity, _content(source), rows.start, rows.stop, rows.key, **_reading(source))
+
+
+def pieces(takes: "Pieces", span_keys: Sequence[str]) -> bytes:
+    """Pieces as bytes. Their spans' keys stand for the spans' numbers, which change when another file joins."""
+    from numpy.lib.recfunctions import repack_fields
+
+    spans = bytes.fromhex("".join(span_keys[number] for number in takes["span"].tolist()))
+    return spans + bytes(repack_fields(takes[_PIECE_FIELDS]).tobytes())
+
+
+def section(algorithm: int, seed: int, encoding: "Encoding", layout: Layout) -> str:
+    """What all shards of one split and generation have in common."""
+    texts = [text for derive in layout.derive.values() for text in derive.values()]
+    texts += layout.weights.looks_at()[0] if layout.weights else []
+    categories = [
+        (path, [value if isinstance(value, str) else repr(value) for value in values])
+        for path, values in layout.dictionaries.items()
+    ]
+    return _with(
+        algorithm,
+        seed,
+        f"Encoding(compression='{encoding.compression}', level={encoding.level}, "
+        f"row_group_rows={encoding.row_group_rows}, list_stats={encoding.list_stats})",
+        layout.output.serialize().to_pybytes().hex(),
+        [(name, str(layout.inputs.field(name).type)) for name in layout.reads],
+        [(group, list(derive.items())) for group, derive in layout.derive.items() if derive],
+        categories,
+        layout.weights and layout.weights.digest,
+        revised=sorted(layout.revised.intersection(texts)),
+    )
+
+
+def permuted_section(common: str, content: bytes, laps: Iterable["Lap"]) -> str:
+    """Under `shuffle: global` each shard depends on all of its section's pieces and cuts, which are `content`."""
+    spelled = [f"Lap(stream={lap.stream}, start={lap.start}, size={lap.size}, salt={lap.salt})" for lap in laps]
+    return disk.digest(common, hashlib.sha256(content).hexdigest(), spelled)
+
+
+def shard(common: str, salt: int | None, content: bytes) -> str:
+    """`common` is the key of the shard's section, and `content` its own pieces."""
+    return hashlib.sha256(f"{common} {salt} ".encode() + content).hexdigest()[:32]
