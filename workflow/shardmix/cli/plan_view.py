@@ -77,26 +77,26 @@ def show(batches: Batches, notes: Sequence[str]) -> None:
         f"{units.count(len(plan.sources), 'file')}, {size}, {units.count(len(plan.layout.output), 'column')} kept"
     )
     headers = ["Split", "Group", "Rows", "Share", "Rows in a shard", "Repeats (+), unused (-)"]
-    rows = [row for name, split in splits.items() for row in _group_rows(name, split)]
+    rows = [row for name, split in splits.items() if split["shards"] for row in _group_rows(name, split)]
     width = len(headers) - (not any(row[-1] for row in rows))
     console.print(_table(headers[:width], 2, [row[:width] for row in rows]), soft_wrap=False)
     imbalance = _imbalance(splits)
     facts = {
         "Balance": "each shard has each group's share to within "
         + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),
-        "Jobs": ", ".join(f"{len(jobs):,} {name}" for name, jobs in batches.by_rule.items()),
+        "Jobs": ", ".join(f"{len(jobs):,} {name}" for name, jobs in batches.by_rule.items()) or "none",
         "Reading": (
             f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least"
         ),
         "Memory": (
-            f"{units.size(max(MIN_MEMORY, memory.limit_for(costs.held.max())))} at least for a job, of the "
+            f"{units.size(max(MIN_MEMORY, memory.limit_for(costs.held.max(initial=0))))} at least for a job, of the "
             f"{units.size(sizing.limit)} allowed"
         ),
         "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(batches.scratch)} of scratch",
     }
     for name, fact in facts.items():
         console.print(f"{name + ':':9}{fact}")
-    if sizing.nodes:
+    if sizing.nodes and batches.by_rule:
         console.print(_loads(batches, sizing.nodes), soft_wrap=False)
     for note in notes:
         console.print(note)

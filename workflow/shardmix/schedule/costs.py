@@ -30,14 +30,14 @@ class Costs:
         extent = np.array([span.stop - span.start for span in plan.spans])
         reading = (sizes.read * np.maximum(extent, taken) + FILE_COST) / np.maximum(taken, 1)
         self.memory, self.disk, self.reading = (self._per_shard(row) for row in (sizes.memory, sizes.disk, reading))
-        self.rows = np.concatenate([placed.section.rows for placed in plan.placed])
+        self.rows = np.concatenate([np.zeros(0, np.int64), *(placed.section.rows for placed in plan.placed)])
         self.writing = 2 * self.memory + 8 * self.rows + FILE_COST
         fixed = plan.encoding.row_group_rows
         group = self.memory * np.minimum(1, fixed / self.rows) if fixed else np.minimum(self.memory, memory.ROW_GROUP)
         self.held: Floats = self.memory + memory.ORDER_BYTES * self.rows + memory.writer_needs(1, 1) * group
 
     def _per_shard(self, row_bytes: Floats) -> Floats:
-        return np.concatenate([self._in_section(placed, row_bytes) for placed in self._plan.placed])
+        return np.concatenate([np.zeros(0), *(self._in_section(placed, row_bytes) for placed in self._plan.placed)])
 
     @staticmethod
     def _in_section(placed: Placed, row_bytes: Floats) -> Floats:
