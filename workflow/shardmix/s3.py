@@ -1,15 +1,14 @@
 """Objects at `s3://`. Credentials come from the usual AWS settings in each process, and are never stored."""
 
+import errno
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from shardmix.errors import first_line
+from shardmix import retries
 
 SCHEME = "s3://"
+REQUEST_ATTEMPTS = 3  # The library repeats a single request. `retries` then repeats the whole step, more slowly.
 
 
 @cache
@@ -17,34 +16,29 @@ def _filesystem(endpoint: str | None) -> Any:
     from pyarrow import fs
 
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+    strategy = fs.AwsStandardS3RetryStrategy(max_attempts=REQUEST_ATTEMPTS)
+    return fs.S3FileSystem(
+        endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60, retry_strategy=strategy
+    )
 
 
 def filesystem() -> Any:
     return _filesystem(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"))
 
 
-@contextmanager
-def _explained(url: str) -> Iterator[None]:
-    """Give the library's errors the fields that messages are made from."""
-    try:
-        yield
-    except OSError as error:
-        reason = re.sub(r"^.*AWS Error ", "", first_line(error))
-        advice = "" if isinstance(error, FileNotFoundError) else " (check the AWS credentials, region and endpoint)"
-        raise OSError(error.errno, f"{reason}{advice}", url) from None
-
-
 def open_object(url: str) -> Any:
-    with _explained(url):
+    """The caller retries, since any later read may fail just as this may."""
+    try:
         return filesystem().open_input_file(url.removeprefix(SCHEME))
+    except FileNotFoundError:
+        raise FileNotFoundError(errno.ENOENT, "No such object", url) from None
 
 
 def head(url: str) -> tuple[int, float, str]:
     """Size, time of modification and ETag."""
     from datetime import datetime
 
-    with open_object(url) as file:
+    with retries.call(url, lambda: open_object(url)) as file:
         found = {key: value.decode() for key, value in file.metadata().items()}
         return file.size(), datetime.fromisoformat(found["Last-Modified"]).timestamp(), found["ETag"].strip('"')
 
@@ -54,11 +48,10 @@ def below(url: str) -> list[str]:
     from pyarrow import fs
 
     prefix = url.removeprefix(SCHEME)
-    with _explained(url):
-        found = filesystem().get_file_info(fs.FileSelector(prefix, recursive=True, allow_not_found=True))
+    selector = fs.FileSelector(prefix, recursive=True, allow_not_found=True)
+    found = retries.call(url, lambda: filesystem().get_file_info(selector))
     return [info.path[len(prefix) + 1 :] for info in found if info.is_file]
 
 
 def is_object(url: str) -> bool:
-    with _explained(url):
-        return bool(filesystem().get_file_info(url.removeprefix(SCHEME)).is_file)
+    return bool(retries.call(url, lambda: filesystem().get_file_info(url.removeprefix(SCHEME))).is_file)

@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from shardmix import formats, rows
+from shardmix import formats, retries, rows
 from shardmix.api import as_arrays
 from shardmix.arrow import types
 from shardmix.config import loading
@@ -96,7 +96,7 @@ def _shared(comm: Any, items: Sequence[Any], work: Callable[[Any], Result]) -> l
 
 def _checked(source: Source, action: Callable[[Source], Result]) -> Result | Skipped:
     try:
-        return action(source)
+        return retries.call(source.path, lambda: action(source))
     except (BadFileError, OSError) as error:
         return Skipped(source.group, source.name, source.path, str(error))
 

@@ -103,8 +103,8 @@ def _with_polars(
             del column
             if not room(0):
                 return []
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        return []
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        return []  # pyarrow then meets the same fault, and its error tells the storage from the content
     return [pa.Table.from_arrays(own, names=list(columns)) for own in slices]
 
 

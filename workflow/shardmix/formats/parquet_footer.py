@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types as is_
 
-from shardmix import s3
+from shardmix import retries, s3
 from shardmix.arrow import types
 from shardmix.arrow.convert import dictionaries
 from shardmix.arrow.sizes import STRING_OVERHEAD
-from shardmix.errors import BadFileError, ShardmixError, first_line
+from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, placeholder
 from shardmix.model import Footer, Source
 from shardmix.units import MB
@@ -71,8 +71,8 @@ def describe(source: Source) -> Footer:
         with open_file(source) as file:
             return _describe(file)
     except (OSError, pa.ArrowException) as error:
-        if source.remote and isinstance(error, OSError) and "AWS Error" in str(error):
-            raise ShardmixError(f"Cannot read {source.path}: {first_line(error)}") from None
+        if retries.is_storage_fault(error):
+            raise
         raise BadFileError(_diagnose(source, error)) from None
 
 
@@ -132,7 +132,7 @@ def _diagnose(source: Source, error: Exception) -> str:
         with s3.open_object(source.path) if source.remote else open(source.path, "rb") as file:
             start = file.read(64)
     except OSError as problem:
-        return f"cannot be opened: {problem.strerror}"
+        raise BadFileError(f"cannot be opened: {problem.strerror}") from None
     if reason := placeholder(start):
         return reason
     if not start.startswith(b"PAR"):

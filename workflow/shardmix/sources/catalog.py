@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix import disk, formats
+from shardmix import disk, formats, retries
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import Footer, Source
 from shardmix.sources.discover import Skipped
@@ -20,7 +20,7 @@ _MOST_WARNINGS = 10
 
 def describe(source: Source) -> Footer:
     try:
-        return formats.reader(source).describe(source)
+        return retries.call(source.path, lambda: formats.reader(source).describe(source))
     except (OSError, pa.ArrowException) as error:
         raise BadFileError(f"cannot be read as {source.format}: {first_line(error)}") from None
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shardmix import cache_keys, formats, packs, storage
+from shardmix import cache_keys, formats, packs, retries, storage
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import Source
 from shardmix.packs import Record
@@ -28,7 +28,7 @@ def key_of(source: Source) -> str:
 def examine(source: Source, target: Path | None) -> Record:
     """Go through one source. Its rows are stored at `target`, if its format needs that."""
     try:
-        return formats.ingester(source).ingest(source, target)
+        return retries.call(source.path, lambda: formats.ingester(source).ingest(source, target))
     except BadFileError as error:
         return {"bad": str(error)}
     except OSError as error:
