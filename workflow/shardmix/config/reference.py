@@ -40,7 +40,8 @@ def tables() -> str:
     for title, section in _SECTIONS.items():
         lines += ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
         for name, field in section.model_fields.items():
-            lines.append(f"| `{field.alias or name}` | {_default(field)} | {field.description} |")
+            meaning = " ".join(str(field.description).split())
+            lines.append(f"| `{field.alias or name}` | {_default(field)} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 

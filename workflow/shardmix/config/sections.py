@@ -43,6 +43,8 @@ class Section(BaseModel):
 class Read(Section):
     separator: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)] | None = None
     """CSV: the character between values. Found from the file by default."""
+    quote: Literal['"', "'", "none"] | None = None
+    """CSV: the character that encloses values, `"` by default. With `none`, quotes are plain text."""
     decimal: Literal[".", ","] | None = None
     """CSV: the decimal mark."""
     encoding: Text | None = None
@@ -61,6 +63,9 @@ class Read(Section):
     """npz and HDF5: the arrays to read, or their folder. All by default."""
     tree: Text | None = None
     """ROOT: the tree to read, where a file has several."""
+    hive: Literal["pattern", "path"] | None = None
+    """Any format: where folders such as `year=2024` become columns. `pattern`, the default, takes those below the fixed
+    part of the pattern, and `path` takes all."""
 
     @model_validator(mode="after")
     def _known_encoding(self) -> Self:
@@ -72,7 +77,8 @@ class Read(Section):
 
     @cached_property
     def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True)
+        """The options that are set and are meant for a reader."""
+        return self.model_dump(exclude_none=True, exclude={"hive"})
 
 
 class Group(Section):
