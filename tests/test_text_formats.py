@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import kit
+from shardmix import formats
 
 CLEAN = 'id,zip,price,note\n1,02116,1.5,café\n2,10001,2,"two\nlines, one ""quote"""\n3,94103,,NA\n'
 ROWS = {
@@ -170,3 +171,9 @@ def test_json_lines():
         "1",
         "x",
     ]
+
+
+def test_json_is_told_from_json_lines_by_name():
+    names = ["a.json", "c4.00001.JSON.gz", "a.json.zst", "a.jsonl", "a.ndjson.gz"]
+    assert [formats.by_extension(name) for name in names] == ["jsonl"] * 5
+    assert list(filter(formats.is_json, [*names, "json", "gz", "a.json.parquet"])) == names[:3]

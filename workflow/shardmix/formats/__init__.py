@@ -35,10 +35,12 @@ FORMATS = {
     "csv": Format("delimited", "csv", _DELIMITED, ingested=True),
     "tsv": Format("delimited", "tsv tab", _DELIMITED, ingested=True),
     "ecsv": Format("delimited", "ecsv", _DELIMITED, ingested=True),
-    "jsonl": Format("jsonl", "jsonl ndjson", "encoding dtypes", ingested=True),
+    "jsonl": Format("jsonl", "jsonl ndjson json", "encoding dtypes", ingested=True),
     "image": Format("image", "jpg jpeg png gif bmp webp tif tiff ppm", ingested=True),
 }
 _BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions.split()}
+
+_COMPRESSED = ("gz", "bz2", "xz", "zst", "zstd")
 
 
 class Reader(Protocol):
@@ -64,10 +66,16 @@ class Ingester(Protocol):
 
 def by_extension(name: str) -> str | None:
     stem, dot, extension = name.lower().rpartition(".")
-    if extension in ("gz", "bz2", "xz", "zst", "zstd"):
+    if extension in _COMPRESSED:
         inner = by_extension(stem)
         return inner if inner and "encoding" in FORMATS[inner].options else None
     return _BY_EXTENSION.get(extension) if dot else None
+
+
+def is_json(name: str) -> bool:
+    """Whether the name ends in `.json`, compressed or not. Such a file may hold rows, but often describes others."""
+    stem, _, extension = name.lower().rpartition(".")
+    return is_json(stem) if extension in _COMPRESSED else name.lower().endswith(".json")
 
 
 def reader(source: Source) -> Reader:
