@@ -1,5 +1,8 @@
 """Cached results of per-file jobs. A pack holds many files' results, so the cache grows with the jobs."""
 
+import contextlib
+import hashlib
+import os
 import secrets
 import time
 from collections.abc import Collection, Iterator
@@ -7,12 +10,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from shardmix import disk
 from shardmix.model import Stored
 
 Record = dict[str, Any]
+_FILES = "#files"  # the entry of a pack that has the sizes and checksums of its files
 _SEAL_SECONDS = 5  # what a crash can cost, beyond the file in hand
 
 
@@ -29,6 +34,7 @@ class PackWriter:
         self._started = time.monotonic()
         self._records: dict[str, Record] = {}
         self._files: dict[str, BinaryIO] = {}
+        self._attached: list[Path] = []
         self._arrays: dict[str, list[Any]] = {}
 
     def path(self, suffix: str) -> Path:
@@ -46,6 +52,7 @@ class PackWriter:
     def attach(self, name: str, path: Path) -> None:
         """Make a whole file, named by `path`, part of the record that `add` will finish."""
         disk.sync(path)
+        self._attached.append(path)
         self._arrays[name] = [path.name, 0, 0]
 
     def add(self, key: str, record: Record) -> None:
@@ -59,23 +66,50 @@ class PackWriter:
             file.close()
             disk.sync(Path(file.name))
         if self._records:
-            disk.write_json(self.path("json"), self._records, synced=self._synced)
+            paths = [*(Path(file.name) for file in self._files.values()), *self._attached]
+            files = {path.name: {"bytes": path.stat().st_size, "xxh128": _checksum(path)} for path in paths}
+            disk.write_checked(self.path("json"), self._records | {_FILES: files}, synced=self._synced)
         self._begin()
 
 
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def _intact_files(pack: Path, names: set[str], stated: dict[str, Record]) -> set[str]:
+    """Those of a pack's files that are as they were written, when their sizes and checksums were `stated`.
+
+    Only a file that was changed or copied after the pack's JSON file is read. The first packs of format version 1
+    state nothing, so there such a file is given up.
+    """
+    intact, hashed = set(), False
+    for name in names:
+        with contextlib.suppress(FileNotFoundError):
+            status, sealed = (pack.parent / name).stat(), pack.stat().st_mtime_ns
+            if name not in stated:
+                good = status.st_mtime_ns <= sealed
+            elif (good := status.st_size == stated[name]["bytes"]) and status.st_ctime_ns > sealed:
+                good, hashed = _checksum(pack.parent / name) == stated[name]["xxh128"], True
+            intact |= {name} if good else set()
+    if hashed and intact == names:
+        with contextlib.suppress(OSError):
+            os.utime(pack)  # the next run need not read them again
+    return intact
+
+
 def _packs(folder: Path) -> Iterator[tuple[Path, dict[str, Record]]]:
+    """Each pack with its records. A record that needs a lost or damaged file is left out, and so is made again."""
     for path in sorted(folder.glob("*.json")):
-        yield path, disk.read_json(path, {})
+        pack = disk.read_checked(path)
+        stated = pack.pop(_FILES, {})
+        needs = {key: {name for name, _, _ in record["arrays"].values()} for key, record in pack.items()}
+        intact = _intact_files(path, set().union(*needs.values()), stated)
+        yield path, {key: record for key, record in pack.items() if needs[key] <= intact}
 
 
 def records(folder: Path) -> dict[str, Record]:
-    present = {path.name for path in folder.glob("*")}
-    return {
-        key: record
-        for _, pack in _packs(folder)
-        for key, record in pack.items()
-        if all(name in present for name, _, _ in record["arrays"].values())
-    }
+    return {key: record for _, pack in _packs(folder) for key, record in pack.items()}
 
 
 def unused(folder: Path, keys: Collection[str]) -> list[Path]:

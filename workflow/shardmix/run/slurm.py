@@ -1,18 +1,32 @@
 """What shardmix asks of Slurm itself: to cancel the jobs of a run that died."""
 
 import getpass
+import os
 import re
 import subprocess
 from pathlib import Path
 
 from shardmix.errors import ShardmixError, first_line
 
-SUBMITTED = "submitted"  # this file is in a run's folder while the run may have jobs in Slurm
+# This file is in a run's folder while the run may have jobs in Slurm. It holds the folder's path.
+SUBMITTED = "submitted"
+
+
+def mark_submitted(run: Path) -> None:
+    (run / SUBMITTED).write_bytes(bytes(run))
+
+
+def _has_jobs(run: Path) -> bool:
+    """In a copy of an output, the jobs belong to the original's run for as long as that is there."""
+    if not (run / SUBMITTED).exists():
+        return False
+    stated = (run / SUBMITTED).read_bytes()
+    return not stated or not os.path.exists(stated) or run.samefile(os.fsdecode(stated))
 
 
 def cancel_leftovers(run: Path) -> list[str]:
     """Cancel the run's jobs, which carry its id in their comments. Gives notes for the user."""
-    if not (run / SUBMITTED).exists():
+    if not _has_jobs(run):
         return []
     try:
         queue = _call("squeue", "--noheader", f"--user={getpass.getuser()}", "--format=%i %k")
