@@ -61,7 +61,7 @@ def _read(config: Path) -> dict[str, Any]:
 
     if str(config).startswith("-"):
         raise InputError(f"Give the config file first, and options such as {config} after it.")
-    if config.is_dir() or formats.by_extension(config.name):
+    if config.is_dir() or (formats.by_extension(config.name) and not formats.is_json(config.name)):
         raise InputError(f"{config} is not a config file. To write one for your data: shardmix init NAME:'GLOB'")
     return loading.read_yaml(config)
 

@@ -1,6 +1,7 @@
 """From the config's groups to naturally sorted files, each with its identity and fingerprint."""
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -9,6 +10,7 @@ from shardmix import formats, s3, storage
 from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
 from shardmix.model import Source, hive_values
+from shardmix.sources.identity import KnownFile, assign_names
 from shardmix.sources.patterns import Pattern, natural, too_many
 from shardmix.sources.s3_patterns import S3Pattern
 
@@ -26,33 +28,57 @@ class Found:
     sources: list[Source] = field(default_factory=list)
     bad: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    reserved: list[KnownFile] = field(default_factory=list)  # published files whose names no other file may take
 
 
-def discover(config: Config, written: list[str]) -> Found:
-    """Find the sources. None may lie in the `written` folders."""
+def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()) -> Found:
+    """Find the sources. None may lie in the `written` folders, and those that are `known` keep their names."""
     found = Found()
     owners: dict[object, Source] = {}
     for group, settings in config.groups.items():
-        names: set[str] = set()
-        sources = []
-        for text in settings.files:
-            pattern = (S3Pattern if text.startswith(s3.SCHEME) else Pattern).parse(text)
-            paths = _paths(group, settings.format, pattern, written, found)
-            for path, status in zip(paths, _statuses(paths), strict=True):
-                name = path.removeprefix(pattern.prefix).lstrip("/")
-                if isinstance(status, OSError):
-                    found.bad.append(Skipped(group, name, path, f"cannot be opened: {status.strerror}"))
-                    continue
-                if owner := owners.get(status.inode):
-                    _refuse_across_groups(owner, group, path)
-                    continue
-                owners[status.inode] = source(config, group, _unique(name, path, names), path, status)
-                sources.append(owners[status.inode])
-            if len(owners) > MAX_FILES:
-                raise too_many("groups")
+        own = [file for file in known if file.group == group]
+        patterns = [(S3Pattern if text.startswith(s3.SCHEME) else Pattern).parse(text) for text in settings.files]
+        sources = _sources_of(config, group, patterns, {file.path: file.name for file in own}, written, owners, found)
         _refuse_unused_options(group, settings.read.options, sources)
+        found.reserved += assign_names(sources, own, dict.fromkeys(pattern.prefix for pattern in patterns))
         found.sources += sorted(sources, key=lambda each: natural(each.name))
     return found
+
+
+def _sources_of(
+    config: Config,
+    group: str,
+    patterns: list[Pattern],
+    published: dict[str, str],
+    written: list[str],
+    owners: dict[object, Source],
+    found: Found,
+) -> list[Source]:
+    """One group's sources under their plain names. `published` has the names of known files by their paths.
+
+    `owners` has the source of each inode that was seen, in any group, so that no file is used twice through a link.
+    """
+    settings = config.groups[group]
+    sources: dict[object, Source] = {}
+    for pattern in patterns:
+        paths = _paths(group, settings.format, pattern, written, found)
+        for path, status in zip(paths, _statuses(paths), strict=True):
+            name = path.removeprefix(pattern.prefix).lstrip("/")
+            if isinstance(status, OSError):
+                found.bad.append(
+                    Skipped(group, published.get(path, name), path, f"cannot be opened: {status.strerror}")
+                )
+                continue
+            if owner := owners.get(status.inode):
+                _refuse_across_groups(owner, group, path)
+                if owner.path in published or path not in published:
+                    continue
+            each = owners[status.inode] = sources[status.inode] = source(config, group, name, path, status)
+            if settings.read.hive == "path":
+                each.partitions = hive_values(path)
+        if len(owners) > MAX_FILES:
+            raise too_many("groups")
+    return list(sources.values())
 
 
 def source(config: Config, group: str, name: str, path: str, status: storage.Status) -> Source:
@@ -119,12 +145,3 @@ def _refuse_across_groups(owner: Source, group: str, path: str) -> None:
             f"{owner.path} is in group '{owner.group}' and in group '{group}'{alias}, so its rows would be used "
             "twice. Narrow one of the patterns."
         )
-
-
-def _unique(name: str, path: str, taken: set[str]) -> str:
-    """Where two patterns of a group give the same name, the later one takes on its parent folders."""
-    parts = path.split("/")
-    while name in taken:
-        name = "/".join(parts[-name.count("/") - 2 :])
-    taken.add(name)
-    return name

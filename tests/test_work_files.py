@@ -1,0 +1,100 @@
+"""Work files are only a cache: a damaged one is made again, and a copy of an output touches only its own."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kit
+from shardmix.cli import app
+from shardmix.run import slurm
+
+SETTINGS = {
+    "where": "id % 7 > 0",
+    "keep_together": "k",
+    "derive": {"k": "id / 4"},
+    "splits": {"train": {"where": "id < 60"}, "val": {"where": "id >= 60"}},
+    "shards": {"count": 2},
+}
+WORK_FILES = [
+    "cache/scans/*.labels",
+    "cache/scans/*.runs",
+    "cache/scans/*.json",
+    "cache/converted/*.parquet",
+    "cache/converted/*.json",
+    "catalog.json",
+    "state.json",
+    "manifest.json",
+]
+
+
+def truncate(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def alter(path):
+    """Keep the size and the time. A JSON file still parses."""
+    before, data = path.stat(), path.read_bytes()
+    path.write_bytes(data.replace(b"1", b"2") if path.suffix == ".json" else bytes(byte ^ 1 for byte in data))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def replace_with_other_json(path):
+    path.write_text('[{"a": 1}]')
+
+
+@pytest.mark.parametrize("damage", [truncate, alter, replace_with_other_json], ids=lambda damage: damage.__name__)
+@pytest.mark.parametrize("pattern", WORK_FILES)
+def test_a_damaged_work_file_is_made_again_in_the_same_run(pattern, damage):
+    Path("d").mkdir()
+    Path("d/a.csv").write_text("id\n" + "".join(f"{row}\n" for row in range(40)))
+    kit.write("d/b.parquet", {"id": range(40, 100)})
+    first = kit.run({"g": "d"}, **SETTINGS)
+    contents, statistics = first.contents(), (first.path / "stats.json").read_text()
+    paths = list(Path("out/.work").glob(pattern))
+    assert paths
+    for path in paths:
+        damage(path)
+    first.files()[0].unlink()
+    (first.path / "stats.json").unlink()
+    for path in Path("out/.work/store").glob("*.parquet") if pattern != "store/*.json" else ():
+        path.unlink()
+    again = kit.run({"g": "d"}, **SETTINGS)
+    assert (again.contents(), (again.path / "stats.json").read_text()) == (contents, statistics)
+
+
+def test_a_copied_cache_is_used():
+    groups = kit.numbered({"a": [50]})
+    kit.run(groups, where="x > 3")
+    shutil.copytree("out", "copy", symlinks=True)
+    assert not kit.run(groups, where="x > 3", output="copy").jobs
+
+
+@pytest.mark.parametrize("execution", [{}, {"scratch": "shared"}])
+def test_gc_of_a_copy_leaves_the_piles_of_the_original(execution):
+    def copy_and_collect(job):
+        if job.kind == "gather":
+            shutil.copytree("out", "copy", symlinks=True)
+            app.gc(Path("copy"))
+            assert not list(Path("copy").rglob("*.arrows"))
+
+    result = kit.checked(kit.numbered({"a": [50]}), shuffle="global", execution=execution, before=copy_and_collect)
+    assert (len(result.table()), Path("copy").exists()) == (50, True)
+
+
+def test_a_run_on_a_copy_cancels_no_job_of_the_original(monkeypatch):
+    def slurm_call(*command):
+        calls.append(command)
+        return "7 rule_mix_wildcards_0123_mix_0"
+
+    calls, run = [], Path("out/.work/runs/0123").absolute()
+    monkeypatch.setattr(slurm, "_call", slurm_call)
+    run.mkdir(parents=True)
+    slurm.mark_submitted(run)
+    shutil.copytree("out", "copy")
+    groups = kit.numbered({"a": [5]})
+    kit.run(groups, output="copy")
+    assert not calls
+    kit.run(groups)
+    assert calls[-1] == ("scancel", "7")
