@@ -127,3 +127,4 @@ class Draft:
     recipe: str
     origins: dict[str, Any]  # for the report
     settings: dict[str, Any]  # those that enter the version's id
+    kept: set[str]  # the paths of the shards that are taken from the previous version as they are

@@ -43,6 +43,7 @@ class Published:
     def is_whole(self) -> bool:
         """Whether every file is there, and every shard has its size."""
         others = all((self.path / name).exists() for name in self.manifest["files"])
+        others = others and disk.read_json(self.path / MANIFEST, {}).get("version") == self.manifest["version"]
         return others and all(has_size(self.path / shard["path"], shard["bytes"]) for shard in self.shards)
 
 
@@ -57,17 +58,21 @@ def has_size(path: Path, size: int) -> bool:
         return False
 
 
-def current(workspace: Workspace) -> Published | None:
-    """The current version. If its manifest is lost, the copy among the work files stands in."""
-    if (name := workspace.current_version()) is None:
-        return None
+def as_last_published(workspace: Workspace, name: str) -> Published | None:
+    """The named version, with the manifest of the last run that published it.
+
+    A run that gives the same shards leaves the version's own manifest alone, although the sources may have moved. Its
+    manifest is kept among the work files, where it also stands in for one that is lost.
+    """
+    record = disk.read_checked(workspace.work / MANIFEST)
+    if record.get("version") == name and record["format_version"] <= FORMAT_VERSION:
+        return Published(workspace.versions / name, record)
     try:
         return Published.at(workspace.versions / name)
     except InputError:
         raise
     except ShardmixError:
-        spare = disk.read_json(workspace.work / MANIFEST, {})
-        return Published(workspace.versions / name, spare) if spare.get("version") == name else None
+        return None
 
 
 def resolve(output: str | os.PathLike[str], version: str | None = None) -> Published:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from shardmix import units, versions
+from shardmix import units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError
 from shardmix.publish import locks, tidy
@@ -11,6 +11,7 @@ from shardmix.publish.state import State
 from shardmix.run.session import progress
 from shardmix.sources import digests
 from shardmix.sources.discover import discover
+from shardmix.sources.identity import known_files
 from shardmix.versions import Json
 from shardmix.workspace import Workspace
 
@@ -18,13 +19,13 @@ from shardmix.workspace import Workspace
 def _pending(workspace: Workspace, state: State) -> Json:
     """How the files that the last config matches now differ from the current version's."""
     pending: Json = {"new": [], "changed": [], "missing": [], "error": None}
-    current = versions.current(workspace)
+    current = tidy.latest(workspace)
     published = {(s["group"], s["name"]): s for s in current.manifest["sources"]} if current else {}
     if not state.config:
         return pending
     try:
         with contextlib.chdir(state.directory):
-            found = discover(loading.validate(state.config), [])
+            found = discover(loading.validate(state.config), [], known_files(current.manifest if current else None))
     except (ShardmixError, OSError) as error:
         return pending | {"error": str(error)}
     same = {(entry["fingerprint"], entry["token"]) for entry in digests.remembered(workspace)}

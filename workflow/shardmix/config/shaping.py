@@ -66,11 +66,14 @@ def _split(given: Settings) -> Settings:
     return _SPLIT | given | ({"shards": _SHARDS | given["shards"]} if "shards" in given else {})
 
 
+def without_group_paths(settings: Settings) -> Settings:
+    return settings | {"groups": {name: group | {"files": None} for name, group in settings["groups"].items()}}
+
+
 def without_paths(settings: Settings) -> Settings:
     """Shaping settings without the patterns of groups and splits, which change when the data is moved."""
-    groups = {name: group | {"files": None} for name, group in settings["groups"].items()}
     splits = {name: split | {"files": None} for name, split in (settings["splits"] or {}).items()}
-    return settings | {"groups": groups, "splits": splits}
+    return without_group_paths(settings) | {"splits": splits}
 
 
 def files_of(settings: Settings) -> dict[str, list[str]]:

@@ -1,21 +1,19 @@
 """The last job of a run: it checks the stored shards against the plan and switches `current` to them."""
 
 import json
-import os
 import platform
-import shutil
 from pathlib import Path
 
 from shardmix import __version__, disk, packs, storage, versions
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.moments import Moments
-from shardmix.publish import locks, tidy
+from shardmix.publish import kept, locks, store, tidy
 from shardmix.publish.state import State
 from shardmix.report import card, findings, page
 from shardmix.sources import digests
 from shardmix.specs import Context, Draft
-from shardmix.versions import MANIFEST, Json
+from shardmix.versions import MANIFEST, Json, Published
 from shardmix.workspace import Workspace
 
 _FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
@@ -23,7 +21,10 @@ _FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
 
 def publish(draft: Draft, context: Context) -> None:
     workspace, manifest = context.workspace, draft.manifest
-    statistics = _verify(manifest, workspace)
+    previous = tidy.latest(workspace)
+    if previous:
+        _reuse(previous, draft, workspace)
+    statistics = _verify(manifest, workspace, previous)
     checksums = packs.records(workspace.cache(digests.CACHE))
     for source in manifest["sources"]:
         storage.check_unchanged(source["path"], source["fingerprint"])
@@ -44,7 +45,7 @@ def publish(draft: Draft, context: Context) -> None:
         if not context.run.exists():
             raise ShardmixError("A newer run has taken over this output.")
         disk.write_json(workspace.work / digests.LEDGER, manifest["sources"])
-        disk.write_json(workspace.work / MANIFEST, manifest)
+        disk.write_checked(workspace.work / MANIFEST, manifest)
         _assemble(workspace, manifest, texts)
         _repair_others(workspace, manifest)
         _switch(workspace, name)
@@ -59,11 +60,23 @@ def publish(draft: Draft, context: Context) -> None:
     context.advance()
 
 
-def _verify(manifest: Json, workspace: Workspace) -> findings.Statistics:
+def _reuse(previous: Published, draft: Draft, workspace: Workspace) -> None:
+    """Have the store share the files of the previous version, for the shards that are kept or came out the same."""
+    published = {shard["path"]: shard for shard in previous.shards}
+    for shard in versions.shards_of(draft.manifest):
+        earlier = published.get(shard["path"])
+        if earlier and shard["path"] in draft.kept:
+            kept.restore(workspace, previous, earlier, shard["key"])
+        if earlier and earlier["key"] != shard["key"]:
+            receipt = store.receipt_of(workspace, shard["key"])
+            if receipt and receipt["sha256"] == earlier["sha256"]:
+                store.share(workspace, previous, earlier, shard["key"])
+
+
+def _verify(manifest: Json, workspace: Workspace, previous: Published | None) -> findings.Statistics:
     """Complete the manifest from the shards' receipts, and check the footers of new shards."""
     import pyarrow.parquet as pq
 
-    previous = versions.current(workspace)
     checked = {shard["sha256"] for shard in previous.shards} if previous else set()
     columns = [column["name"] for column in manifest["schema"]]
     libraries = manifest["libraries"] = {"shardmix": __version__, "python": platform.python_version()}
@@ -71,12 +84,12 @@ def _verify(manifest: Json, workspace: Workspace) -> findings.Statistics:
     for name, split in manifest["splits"].items():
         own = statistics[name] = {}
         for shard in split["shards"]:
-            path, receipt = workspace.shard(shard["key"]), disk.read_json(workspace.receipt(shard["key"]))
-            good = receipt and versions.has_size(path, receipt["bytes"])
-            if good and receipt["sha256"] not in checked:
-                with pq.ParquetFile(path) as file:
-                    good = file.metadata.num_rows == shard["rows"] and file.schema_arrow.names == columns
-            if not good:
+            receipt = store.receipt_of(workspace, shard["key"])
+            if receipt and receipt["sha256"] not in checked:
+                with pq.ParquetFile(workspace.shard(shard["key"])) as file:
+                    if file.metadata.num_rows != shard["rows"] or file.schema_arrow.names != columns:
+                        receipt = None
+            if not receipt:
                 workspace.receipt(shard["key"]).unlink(missing_ok=True)
                 raise ShardmixError(f"{shard['path']} is missing or does not match the plan. Run again to rebuild it.")
             shard.update(bytes=receipt["bytes"], sha256=receipt["sha256"])
@@ -96,20 +109,8 @@ def _version_id(manifest: Json, settings: Json) -> str:
     )[:12]
 
 
-def _link(source: Path, target: Path) -> None:
-    """Share the file where the file system can, and else copy it."""
-    target.parent.mkdir(exist_ok=True)
-    with disk.replacing(target) as partial:
-        try:
-            os.link(source, partial)
-        except OSError:
-            shutil.copyfile(source, partial)
-
-
 def _needs_link(workspace: Workspace, folder: Path, shard: Json) -> bool:
-    return (workspace.corrupt / shard["sha256"]).exists() or not versions.has_size(
-        folder / shard["path"], shard["bytes"]
-    )
+    return store.is_damaged(workspace, shard) or not versions.has_size(folder / shard["path"], shard["bytes"])
 
 
 def _assemble(workspace: Workspace, manifest: Json, texts: dict[str, str]) -> None:
@@ -119,9 +120,9 @@ def _assemble(workspace: Workspace, manifest: Json, texts: dict[str, str]) -> No
     folder.mkdir(parents=True, exist_ok=True)
     for shard in versions.shards_of(manifest):
         if _needs_link(workspace, folder, shard):
-            _link(workspace.shard(shard["key"]), folder / shard["path"])
+            store.link(workspace.shard(shard["key"]), folder / shard["path"])
     for name, text in texts.items():
-        if not (folder / name).exists() or (name.endswith(".json") and disk.read_json(folder / name) is None):
+        if not (folder / name).exists() or (name.endswith(".json") and not disk.read_json(folder / name, {})):
             with disk.replacing(folder / name) as partial:
                 partial.write_text(text, encoding="utf-8")
     for path in [*(folder / split for split in manifest["splits"]), folder]:
@@ -136,7 +137,7 @@ def _repair_others(workspace: Workspace, manifest: Json) -> None:
     for version in tidy.published(workspace):
         for shard in version.shards if version.path.name != manifest["version"] else ():
             if shard["sha256"] in keys and _needs_link(workspace, version.path, shard):
-                _link(workspace.shard(keys[shard["sha256"]]), version.path / shard["path"])
+                store.link(workspace.shard(keys[shard["sha256"]]), version.path / shard["path"])
     for mark in workspace.corrupt.glob("*"):
         if mark.name in keys:
             mark.unlink()

@@ -11,7 +11,7 @@ from pathlib import Path
 from shardmix import disk, packs
 from shardmix.errors import ShardmixError
 from shardmix.publish.state import State
-from shardmix.versions import MANIFEST, Published
+from shardmix.versions import MANIFEST, Published, as_last_published
 from shardmix.workspace import Workspace
 
 
@@ -48,7 +48,18 @@ def published(workspace: Workspace) -> list[Published]:
             version = Published.at(path)
             found += [version] if version.manifest["version"] == path.name and not path.is_symlink() else []
     turns = {name: turn for turn, name in enumerate([*State.load(workspace).history, workspace.current_version()])}
-    return sorted(found, key=lambda version: (turns.get(version.path.name, -1), version.manifest["created"]))
+    # Times have whole seconds. Of two appended versions of one second, the later has more shards.
+    return sorted(found, key=lambda v: (turns.get(v.path.name, -1), v.manifest["created"], len(v.shards)))
+
+
+def latest(workspace: Workspace) -> Published | None:
+    """The version that a run builds on: the current one or, where `current` is lost, the one published last."""
+    if (name := workspace.current_version()) and (version := as_last_published(workspace, name)):
+        return version
+    name = disk.read_checked(workspace.work / MANIFEST).get("version")
+    if not (name and (workspace.versions / name).is_dir()):
+        name = next((version.path.name for version in reversed(published(workspace))), None)
+    return as_last_published(workspace, name) if name else None
 
 
 def is_pinned(workspace: Workspace, version: str) -> bool:

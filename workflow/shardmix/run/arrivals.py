@@ -1,21 +1,20 @@
 """Comparing the sources of this run with those that are published."""
 
 import json
-import re
 import time
 from collections.abc import Sequence
 
-from shardmix.arrow import types
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
-from shardmix.config.shaping import files_of, shaping
+from shardmix.config.shaping import files_of, shaping, without_group_paths
 from shardmix.errors import InputError, listing
-from shardmix.model import Layout, Source
+from shardmix.model import Source
+from shardmix.schedule.history import History
 from shardmix.sources.digests import Ledger
 from shardmix.sources.discover import Skipped
 from shardmix.versions import Json
 
-_REBUILD = "or mix everything again by running once with --config update=rebuild."
+REBUILD = "mix everything again by running once with --config update=rebuild."
 
 
 def settled(config: Config, sources: list[Source]) -> tuple[list[Source], list[Source]]:
@@ -55,7 +54,8 @@ def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: 
     ]
     if lost and config.update == "append":
         raise InputError(
-            f"update: append cannot take rows out of shards:{listing(lost)}\nRestore the files, {_REBUILD}"
+            f"update: append cannot take rows out of shards:{listing(lost)}\nRestore the files, or mix everything "
+            "again without them by running once with --config update=rebuild allow_shrink=true."
         )
     if lost and earlier == files_of(config.as_json()) and not config.allow_shrink:
         raise InputError(
@@ -65,42 +65,35 @@ def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: 
 
 
 def refuse_other_settings(config: Config, previous: Json) -> None:
-    now, then = shaping(config), shaping(validate(previous["config"]))
+    """The groups' patterns may change, since each published file is looked for by its identity and content."""
+    now, then = (without_group_paths(shaping(each)) for each in (config, validate(previous["config"])))
     if changed := [key for key in now | then if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
         raise InputError(
             f"update: append needs the settings of the published shards, but these changed: {', '.join(changed)}. "
-            f"Change them back, {_REBUILD}"
+            f"Change them back, or {REBUILD}"
         )
 
 
-def assign_generations(sources: list[Source], previous: Json, ledger: Ledger) -> list[Source]:
+def is_unchanged(source: Source, entry: Json, ledger: Ledger) -> bool:
+    """Whether the source has the content that its entry in a manifest had."""
+    return bool(entry["token"] == source.token or (entry["xxh128"] and entry["xxh128"] == ledger.checksum(source)))
+
+
+def assign_generations(sources: list[Source], history: History, ledger: Ledger) -> list[Source]:
     """Published sources keep their generation and new ones get the next. Gives them in order of generation."""
-    known = {(source["group"], source["name"]): source for source in previous["sources"]}
-    following = 1 + max(source["generation"] for source in known.values())
+    known = {(source["group"], source["name"]): source for source in history.version.manifest["sources"]}
     changed = []
     for source in sources:
         entry = known.get(source.identity)
         if entry is None or (not entry["rows"] and source.footer.rows):
-            source.generation = following
+            source.generation = len(history.generations)
             continue
         source.generation = entry["generation"]
-        if entry["token"] != source.token and not (entry["xxh128"] and entry["xxh128"] == ledger.checksum(source)):
+        source.algorithm = history.generations[source.generation].algorithm
+        if not is_unchanged(source, entry, ledger):
             changed.append(source.path)
     if changed:
         raise InputError(
-            f"update: append cannot follow sources that changed:{listing(changed)}\nRestore them, {_REBUILD}"
+            f"update: append cannot follow sources that changed:{listing(changed)}\nRestore them, or {REBUILD}"
         )
     return sorted(sources, key=lambda source: source.generation)
-
-
-def refuse_wider(previous: Json, layout: Layout, newest: Source) -> None:
-    def spelled(columns: list[Json]) -> dict[str, str]:
-        # Writers disagree about the name of a list's child, which is no part of its type.
-        return {c["name"]: re.sub(r"list<\w+:", "list<", f"{c['type']} {c['nullable']}") for c in columns}
-
-    then, now = spelled(previous["schema"]), spelled(types.describe(layout.output))
-    if differing := [name for name in then | now if then.get(name) != now.get(name)]:
-        raise InputError(
-            f"New files, such as {newest.path}, would change the schema in {', '.join(differing[:10])}, and "
-            f"update: append keeps the published one. Rewrite the new files with it, {_REBUILD}"
-        )

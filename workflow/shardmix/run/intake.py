@@ -1,14 +1,19 @@
 """The first stages of a run: from the files that were found to sources with footers, tokens and one schema."""
 
+import copy
 from collections.abc import Generator
+
+import pyarrow as pa
 
 from shardmix import formats
 from shardmix.config.model import Config
 from shardmix.config.shaping import files_of
-from shardmix.model import Layout, Source
+from shardmix.errors import InputError
+from shardmix.model import Layout, Source, hive_values
 from shardmix.publish.state import State
 from shardmix.run import arrivals
 from shardmix.schedule import per_file
+from shardmix.schedule.history import History
 from shardmix.schedule.site import Sizing
 from shardmix.sources import ingest
 from shardmix.sources.catalog import Catalog, reader_warnings
@@ -22,18 +27,25 @@ from shardmix.workspace import Workspace
 
 class Intake:
     def __init__(
-        self, config: Config, workspace: Workspace, sizing: Sizing, published: Json | None, live: bool
+        self,
+        config: Config,
+        workspace: Workspace,
+        sizing: Sizing,
+        published: Json | None,
+        history: History | None,
+        live: bool,
     ) -> None:
+        """`published` is the last manifest, and `history` is given where the run appends to it."""
         self._config, self._workspace, self._sizing = config, workspace, sizing
         self._published, self._live = published, live
-        self._appending = published if config.update == "append" else None
+        self._history = history
         self.ledger = Ledger(workspace, published["sources"] if published else [])
         self.converted: list[str] = []  # the keys of the ingested sources
 
     def sources(self, sources: list[Source], found: Found) -> Generator[Stage, None, list[Source]]:
         """The good sources. The bad ones are added to `found`."""
-        if self._appending:
-            arrivals.refuse_other_settings(self._config, self._appending)
+        if self._history:
+            arrivals.refuse_other_settings(self._config, self._history.version.manifest)
         catalog = Catalog(self._workspace.work / "catalog.json")
         bad = catalog.describe([source for source in sources if not formats.needs_ingest(source)])[1]
         if self._live:
@@ -57,7 +69,7 @@ class Intake:
             arrivals.refuse_shrinking(self._config, earlier, sources, found.bad, self._published)
         if self._live:
             self.ledger.save(sources)
-        return arrivals.assign_generations(sources, self._appending, self.ledger) if self._appending else sources
+        return arrivals.assign_generations(sources, self._history, self.ledger) if self._history else sources
 
     def _without(self, sources: list[Source], bad: list[Skipped], found: Found) -> list[Source]:
         found.bad += bad
@@ -78,6 +90,26 @@ class Intake:
             upto = (source for source in filled if source.generation <= generation)
             layouts.append(layouts[-1] if looks <= seen else settle_layout(self._config, list(upto)))
             seen |= looks
-        if self._appending:
-            arrivals.refuse_wider(self._appending, layouts[-1], filled[-1])
         return layouts
+
+    def unchanged(self, sources: list[Source]) -> list[Source]:
+        """Those of the sources that are published, with the content that they have now."""
+        entries = {(e["group"], e["name"]): e for e in (self._published["sources"] if self._published else ())}
+        return [
+            s for s in sources if s.identity in entries and arrivals.is_unchanged(s, entries[s.identity], self.ledger)
+        ]
+
+    def types_among(self, sources: list[Source]) -> pa.Schema:
+        """The types of the input columns if there were only these sources. Nothing where they would be refused."""
+        copies = [copy.copy(source) for source in sources]
+        texts = [source for source in copies if formats.needs_ingest(source)]
+        ingest.from_cache(texts, self._workspace.cache(ingest.CACHE), Catalog(), [])
+        try:
+            return settle_layout(self._config, copies).inputs
+        except InputError:
+            return pa.schema([])
+
+    def entry(self, source: Source) -> Json:
+        """The source as the manifest lists it."""
+        own_folders = source.partitions != hive_values(source.name)
+        return self.ledger.entry(source) | ({"partitions": source.partitions} if own_folders else {})

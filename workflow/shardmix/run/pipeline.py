@@ -12,17 +12,19 @@ from shardmix.config.model import Config
 from shardmix.config.shaping import shaping, without_paths
 from shardmix.errors import InputError
 from shardmix.model import Source
-from shardmix.publish import locks, tidy
+from shardmix.publish import locks, store, tidy
 from shardmix.publish.state import State
-from shardmix.run import arrivals, slurm, summary
+from shardmix.run import appending, arrivals, slurm, stability, summary
 from shardmix.run.intake import Intake
 from shardmix.scan.survey import Survey
 from shardmix.schedule import documents, per_file
 from shardmix.schedule.batches import Batches
 from shardmix.schedule.blueprint import Blueprint
 from shardmix.schedule.costs import refuse_without_space
+from shardmix.schedule.history import History
 from shardmix.schedule.origins import origins
 from shardmix.schedule.site import Site, Sizing
+from shardmix.sources import identity
 from shardmix.sources.discover import Found, discover
 from shardmix.sources.patterns import expand
 from shardmix.specs import Draft, Job, Stage
@@ -34,6 +36,11 @@ def workspace_of(config: Config) -> Workspace:
     return Workspace(Path(expand(config.output)), Path(expand(scratch)) if scratch else None)
 
 
+def _in_place(plan: Blueprint, version: versions.Published) -> bool:
+    """Whether the sources lie where the manifest says. If not, it is written again, so that later runs know them."""
+    return [source.path for source in plan.sources] == [entry["path"] for entry in version.manifest["sources"]]
+
+
 class Pipeline:
     """With `plan_only` it stops at the plan. Nothing is written unless `begin` was called."""
 
@@ -43,11 +50,15 @@ class Pipeline:
         self.sizing = Sizing.of(config.execution, site)
         self.notes: list[str] = []
         self.batches: Batches | None = None
-        self.found: Found = discover(
-            config, [str(path) for path in (self.workspace.output, self.workspace.scratch_root) if path]
-        )
+        self._previous = tidy.latest(self.workspace)
+        self.found = self._discover()
         self._lock: IO[str] | None = None
-        self._published = False
+        self._history: History | None = None
+        self._written: int | None = None  # the shards that this run has made, or None if it has published nothing
+
+    def _discover(self) -> Found:
+        written = [str(path) for path in (self.workspace.output, self.workspace.scratch_root) if path]
+        return discover(self.config, written, identity.known_files(self._previous.manifest if self._previous else None))
 
     def begin(self, run: str) -> Path:
         """Take the lock, end what a dead run left behind, and give this run's folder."""
@@ -61,6 +72,9 @@ class Pipeline:
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
             raise InputError(f"Cannot write to the output {workspace.output}: {error.strerror}.") from None
         self._lock = locks.acquire(workspace, run)
+        if (latest := tidy.latest(workspace)) != self._previous:  # another run has published since the files were named
+            self._previous = latest
+            self.found = self._discover()
         with locks.exclusive(workspace):
             for folder in workspace.runs.glob("*"):
                 self.notes += slurm.cancel_leftovers(folder)
@@ -77,7 +91,7 @@ class Pipeline:
             self._lock.close()
 
     def stages(self) -> Iterator[Stage]:
-        previous = versions.current(self.workspace)
+        previous = self._previous
         published = previous.manifest if previous else None
         ready, young = arrivals.settled(self.config, self.found.sources)
         if reason := arrivals.reason_to_wait(self.config, ready, young, published["sources"] if published else []):
@@ -85,50 +99,91 @@ class Pipeline:
             return
         if young:
             self.notes.append(f"{len(young):,} file(s) are younger than settle, and wait for the next run.")
-        self._intake = Intake(self.config, self.workspace, self.sizing, published, live=bool(self._lock))
+        self._history = History(previous) if previous and self.config.update == "append" else None
+        self._intake = Intake(self.config, self.workspace, self.sizing, published, self._history, bool(self._lock))
         sources = yield from self._intake.sources(ready, self.found)
-        plan = yield from self._plan(sources)
+        if (plan := (yield from self._plan(sources))) is None:
+            return
         if self.plan_only:
+            self.found.warnings += appending.outdated_warning(plan)
             self.batches = self._batches(plan, set(range(len(plan.keys))), {})
             return
-        recipe = self._recipe(plan)
         state = self._remember(plan)
-        if published and self.config.update == "append" and self._only_waiting(plan, published):
-            self.notes.append("The new rows are too few for another shard, and wait for more.")
-            plan = yield from self._plan([source for source in sources if source.generation < sources[-1].generation])
-            recipe = self._recipe(plan)
-        damaged = {mark.name for mark in self.workspace.corrupt.glob("*")}
-        unchanged = previous and (state.version, state.recipe) == (previous.path.name, recipe)
-        if previous and unchanged and previous.is_whole() and not damaged & {s["sha256"] for s in previous.shards}:
+        if self._history:
+            plan = yield from self._continue(plan, self._history)
+        recipe = self._recipe(plan)
+        whole = previous is not None and self._is_current_and_whole(previous)
+        if (
+            previous
+            and whole
+            and (state.version, state.recipe) == (previous.path.name, recipe)
+            and _in_place(plan, previous)
+        ):
             self._tidy()
             return
-        yield Stage(self._final_jobs(plan, recipe, damaged), last=True)
-        self._published = True
+        yield Stage(self._final_jobs(plan, recipe), last=True)
+        if not (previous and whole and self.workspace.current_version() == previous.path.name):
+            self._written = len(self.batches.missing) if self.batches else 0
 
-    def _plan(self, sources: list[Source]) -> Generator[Stage, None, Blueprint]:
+    def _is_current_and_whole(self, version: versions.Published) -> bool:
+        damaged = {mark.name for mark in self.workspace.corrupt.glob("*")}
+        current = self.workspace.current_version() == version.path.name
+        return current and version.is_whole() and damaged.isdisjoint(shard["sha256"] for shard in version.shards)
+
+    def _plan(self, sources: list[Source]) -> Generator[Stage, None, Blueprint | None]:
+        """Scan what the plan needs, and make it. There is none where `update: append` cannot go on."""
         filled = [source for source in sources if source.footer.rows]
         if not filled:
             raise InputError("None of the sources has a row.")
         layouts = self._intake.layouts(filled)
         survey = Survey(self.config, layouts[-1], filled, self.workspace)
-        if units := survey.missing():
-            yield Stage(per_file.scan_jobs(survey, units, self.sizing))
-            survey.missing()
+        yield from self._check_types(survey, filled)
+        if self._history:
+            layouts = appending.keep_schema(self._history, layouts, self.found.warnings)
+            if reason := appending.reason_to_stop(self._history, layouts, filled[-1]):
+                self.notes.append(reason)
+                return None
+        yield from self._scan(survey)
         if jobs := per_file.key_jobs(survey, self.sizing):
             yield Stage(jobs)
         if self.config.resamples:
             survey.resample()
-            if units := survey.missing():
-                yield Stage(per_file.scan_jobs(survey, units, self.sizing))
-                survey.missing()
+            yield from self._scan(survey)
         elif survey.weights:
             layouts = [replace(layout, weights=survey.weights) for layout in layouts]
-        return Blueprint(survey, layouts, sources)
+        return Blueprint(survey, layouts, sources, self._history)
 
-    @staticmethod
-    def _only_waiting(plan: Blueprint, published: versions.Json) -> bool:
-        newest = max(source["generation"] for source in published["sources"])
-        return plan.sources[-1].generation > newest and all(placed.generation <= newest for placed in plan.placed)
+    def _scan(self, survey: Survey) -> Iterator[Stage]:
+        if units := survey.missing():
+            yield Stage(per_file.scan_jobs(survey, units, self.sizing))
+            survey.missing()
+
+    def _check_types(self, survey: Survey, sources: list[Source]) -> Iterator[Stage]:
+        """Refuse types under which published rows would be selected or split otherwise."""
+        if self._previous and survey.columns and (unchanged := self._intake.unchanged(sources)):
+            earlier = stability.recorded(self._previous.manifest)
+            if earlier is None and len(unchanged) < len(sources):
+                earlier = self._intake.types_among(unchanged)
+            if earlier:
+                yield from stability.check(survey, unchanged, earlier, self.workspace, self.sizing)
+
+    def _continue(self, plan: Blueprint, history: History) -> Generator[Stage, None, Blueprint]:
+        """The plan to publish under `update: append`, once it is known which published shards are outdated."""
+        if doubtful := appending.doubtful(history, plan):
+            batches = self._batches(plan, {index for index in doubtful if not self._is_stored(plan.keys[index])}, {})
+            self._refuse_without_space(batches)
+            yield from (Stage(jobs) for jobs in (batches.mix + batches.deal, batches.gather) if jobs)
+            remade = {plan.keys[index]: shard for index, shard in doubtful.items()}
+            if outdated := set(appending.find_outdated(self.workspace, remade) if self._lock else ()):
+                history.outdated |= outdated
+                plan = plan.again()
+                self._remember(plan)
+        newest = plan.sources[-1].generation
+        if newest == len(history.generations) and all(placed.generation < newest for placed in plan.placed):
+            self.notes.append("The new rows are too few for another shard, and wait for more.")
+            plan = (yield from self._plan([source for source in plan.sources if source.generation < newest])) or plan
+        self.found.warnings += appending.outdated_warning(plan)
+        return plan
 
     def _recipe(self, plan: Blueprint) -> str:
         sources = [(source.identity, source.token, source.generation) for source in plan.sources]
@@ -142,7 +197,7 @@ class Pipeline:
         }
         state.keys = plan.keys + sorted(scans - {""})
         state.config, state.directory, state.scratch = self.config.as_json(), os.getcwd(), str(self.workspace.scratch)
-        waiting = {group: sum(left[group] for left in plan.left.values()) for group in self.config.groups}
+        waiting = {group: sum(split.waiting[group] for split in plan.splits.values()) for group in self.config.groups}
         state.waiting = {group: rows for group, rows in waiting.items() if rows and self.config.update == "append"}
         if self._lock:
             with locks.exclusive(self.workspace):
@@ -156,13 +211,9 @@ class Pipeline:
                 if removed.versions or (self.workspace.scratch / "piles").exists():
                     tidy.work_files(self.workspace, removed)
 
-    def _is_stored(self, key: str, damaged: set[str]) -> bool:
-        receipt = disk.read_json(self.workspace.receipt(key))
-        if (
-            receipt
-            and receipt["sha256"] not in damaged
-            and versions.has_size(self.workspace.shard(key), receipt["bytes"])
-        ):
+    def _is_stored(self, key: str) -> bool:
+        receipt = store.receipt_of(self.workspace, key)
+        if receipt and not store.is_damaged(self.workspace, receipt):
             return True
         if self._lock:
             self.workspace.receipt(key).unlink(missing_ok=True)
@@ -171,22 +222,29 @@ class Pipeline:
     def _batches(self, plan: Blueprint, missing: set[int], unhashed: dict[tuple[str, str], Source]) -> Batches:
         return Batches(plan, self.sizing, missing, unhashed, self.workspace.scratch / "piles")
 
-    def _final_jobs(self, plan: Blueprint, recipe: str, damaged: set[str]) -> list[Job]:
-        missing = {index for index, key in enumerate(plan.keys) if not self._is_stored(key, damaged)}
+    def _refuse_without_space(self, batches: Batches) -> None:
+        output = batches.costs.disk[list(batches.missing)].sum()
+        refuse_without_space({self.workspace.output: output, self.workspace.scratch: batches.scratch})
+
+    def _final_jobs(self, plan: Blueprint, recipe: str) -> list[Job]:
+        kept = appending.intact(self.workspace, self._history, plan.outdated) if self._history else set()
+        missing = {i for i, key in enumerate(plan.keys) if plan.paths[i] not in kept and not self._is_stored(key)}
         unhashed = {
             source.identity: source
             for source in plan.sources
             if not (source.remote or self._intake.ledger.checksum(source))
         }
         batches = self.batches = self._batches(plan, missing, unhashed)
-        output = batches.costs.disk[list(missing)].sum()
-        refuse_without_space({self.workspace.output: output, self.workspace.scratch: batches.scratch})
+        self._refuse_without_space(batches)
         manifest = documents.manifest_draft(plan) | {
-            "sources": [self._intake.ledger.entry(source) for source in plan.sources],
+            "sources": [self._intake.entry(source) for source in plan.sources],
+            "departed": identity.departed(self.found.reserved, plan.sources),
             "skipped": [asdict(skipped) for skipped in self.found.bad],
-            "warnings": self.found.warnings,
+            "warnings": list(dict.fromkeys(self.found.warnings)),
+            **stability.record(plan.survey),
         }
-        draft = Draft(manifest, documents.plan_json(plan), recipe, origins(plan), without_paths(shaping(self.config)))
+        settings = without_paths(shaping(self.config))
+        draft = Draft(manifest, documents.plan_json(plan), recipe, origins(plan), settings, kept)
         publish = Job("publish", draft, 0, self.sizing.limit)
         return [*batches.mix, *batches.deal, *batches.gather, *batches.digests(), publish]
 
@@ -194,7 +252,5 @@ class Pipeline:
         """What to tell the user after the last stage."""
         if self.plan_only:
             return self.notes
-        written = len(self.batches.missing) if self.batches and self._published else None
-        return self.notes + summary.lines(
-            versions.current(self.workspace), written, seconds, State.load(self.workspace)
-        )
+        version, state = tidy.latest(self.workspace), State.load(self.workspace)
+        return self.notes + summary.lines(version, self._written, seconds, state, self.found.warnings)

@@ -14,8 +14,10 @@ def _split_line(name: str, split: Json) -> str:
     return line
 
 
-def lines(version: Published | None, written: int | None, seconds: float, state: State) -> list[str]:
-    """`written` is None when the run published nothing."""
+def lines(
+    version: Published | None, written: int | None, seconds: float, state: State, warnings: list[str]
+) -> list[str]:
+    """`written` is None when the run published nothing. Its own `warnings` are shown beside the version's."""
     if version is None:
         return []
     manifest = version.manifest
@@ -27,5 +29,5 @@ def lines(version: Published | None, written: int | None, seconds: float, state:
     text += [_split_line(name, split) for name, split in manifest["splits"].items()]
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
-    text += [f"Warning: {warning}" for warning in manifest["warnings"]]
+    text += [f"Warning: {warning}" for warning in dict.fromkeys([*manifest["warnings"], *warnings])]
     return [*text, f"Report: {version.path / 'report.html'}", f"Shards: {version.path}"]

@@ -49,7 +49,10 @@ class _FileRule:
 
 
 class Survey:
-    def __init__(self, config: Config, layout: Layout, sources: list[Source], workspace: Workspace) -> None:
+    def __init__(
+        self, config: Config, layout: Layout, sources: list[Source], workspace: Workspace, whole: bool = True
+    ) -> None:
+        """`whole` is False where `sources` are only some of the config's."""
         self.config, self.layout = config, layout
         self.folder = workspace.cache(CACHE)
         self._splits = config.all_splits
@@ -60,8 +63,26 @@ class Survey:
         self.measured = self.units  # those that the histograms come from, before any resampling
         self.records: dict[str, Record] = {}
         for name, rule in self._files.items():
-            if not any(map(rule.matches, sources)):
+            if whole and not any(map(rule.matches, sources)):
                 raise InputError(f"splits.{name}.files matches none of the sources, such as {sources[0].path}.")
+
+    @property
+    def columns(self) -> list[str]:
+        """The source columns that scans read."""
+        return list(dict.fromkeys(name for _, columns in self._templates.values() for name in columns))
+
+    @property
+    def is_revised(self) -> bool:
+        """Whether a corrected reader or expression takes part in choosing rows."""
+        texts = (
+            text
+            for rules, _ in self._templates.values()
+            if rules.needs_scan
+            for text in (*rules.looks_at()[0], *rules.derive.values())
+        )
+        return not self.layout.revised.isdisjoint(texts) or any(
+            u.columns and u.source.footer.revision for u in self.units
+        )
 
     def missing(self) -> list[Unit]:
         """The units that still need a scan."""

@@ -7,6 +7,7 @@ import numpy as np
 from shardmix.arrow import types
 from shardmix.plan import entities, streams
 from shardmix.scan import reweight
+from shardmix.schedule import history
 from shardmix.schedule.batches import Batches
 from shardmix.schedule.blueprint import Blueprint, Placed
 from shardmix.versions import FORMAT_VERSION, Json
@@ -33,48 +34,59 @@ def _iterations(plan: Blueprint, placed: Placed) -> Iterator[Json]:
         yield iteration
 
 
+def _closed_shards(plan: Blueprint, split: str) -> list[Json]:
+    """The manifest's entries for the published shards that are no longer planned."""
+    closed = plan.splits[split].closed
+    return plan.history.shards_of(split)[: closed.shards] if closed and plan.history else []
+
+
 def plan_json(plan: Blueprint) -> Json:
-    iterations = [iteration for placed in plan.placed for iteration in _iterations(plan, placed)]
+    iterations: list[Json] = []
+    for name, split in plan.splits.items():
+        for shard in _closed_shards(plan, name):
+            assert plan.history
+            unknown = {"split": name, "generation": shard["generation"], "parts": []}
+            iterations.append(plan.history.iterations.get(shard["path"], unknown))
+        iterations += [iteration for placed in split.placed for iteration in _iterations(plan, placed)]
     return {"format_version": FORMAT_VERSION, "iterations": iterations}
 
 
 def batches_json(batches: Batches) -> list[Json]:
-    jobs = batches.mix + batches.gather
+    plan = batches.plan
+    listed = (shard["path"] for split in splits_json(plan).values() for shard in split["shards"])
+    numbers = {path: number for number, path in enumerate(listed)}
     return [
-        {"iterations": [shard.index for shard in job.work.shards], "bytes": job.cost, "rule": job.kind} for job in jobs
+        {"iterations": [numbers[plan.paths[s.index]] for s in job.work.shards], "bytes": job.cost, "rule": job.kind}
+        for job in batches.mix + batches.gather
     ]
 
 
 def splits_json(plan: Blueprint) -> Json:
-    splits: Json = {}
-    for placed in plan.placed:
-        request = placed.section.request
-        split = splits.setdefault(placed.split, {"rows": 0, "shuffle": request.shuffle, "groups": {}, "shards": []})
-        if request.entities:
-            sizes = np.concatenate([np.diff(entities.boundaries(stream)) for stream in placed.section.streams])
-            # The size of the entity that a row is in, on average.
-            split["entity_rows"] = round(float(sizes @ sizes / sizes.sum()), 2)
-        for own, rows in enumerate(placed.section.rows.tolist()):
-            split["rows"] += rows
-            split["shards"].append(
-                {
-                    "path": f"{placed.split}/shard-{request.first_shard + own:06d}.parquet",
-                    "rows": rows,
-                    "groups": {group: counts[own] for group, counts in placed.group_rows.items()},
-                    "generation": placed.generation,
-                    "key": placed.keys[own],
-                }
-            )
-    for name, split in splits.items():
-        for group, supply in plan.supply[name].items():
-            rows, unused = sum(shard["groups"][group] for shard in split["shards"]), plan.left[name][group]
-            split["groups"][group] = {
-                "available": supply,
-                "rows": rows,
-                "repeats": rows + unused - supply,
-                "unused": unused,
-            }
-    return splits
+    return {name: _split_json(plan, name) for name in plan.splits}
+
+
+def _split_json(plan: Blueprint, name: str) -> Json:
+    split = plan.splits[name]
+    shards = [dict(shard) for shard in _closed_shards(plan, name)] + [
+        {"path": path, "rows": sum(groups.values()), "groups": groups, "generation": placed.generation, "key": key}
+        for placed in split.placed
+        for path, groups, key in zip(placed.paths, placed.shard_groups, placed.keys, strict=True)
+    ]
+    outdated = set(plan.outdated)
+    for shard in shards:
+        if plan.history and shard["path"] in outdated:
+            shard.update(key=plan.history.shards[shard["path"]]["key"], outdated=True)
+    groups = {}
+    for group, unused in split.unused.items():
+        rows, supply = sum(shard["groups"][group] for shard in shards), split.supply[group]
+        groups[group] = {"available": supply, "rows": rows, "repeats": rows + unused - supply, "unused": unused}
+    total = sum(shard["rows"] for shard in shards)
+    described = {"rows": total, "shuffle": split.request.shuffle, "groups": groups, "shards": shards}
+    if split.request.entities and split.placed:
+        sizes = np.concatenate([np.diff(entities.boundaries(stream)) for stream in split.placed[-1].section.streams])
+        # The size of the entity that a row is in, on average.
+        described["entity_rows"] = round(float(sizes @ sizes / sizes.sum()), 2)
+    return described
 
 
 def manifest_draft(plan: Blueprint) -> Json:
@@ -85,6 +97,7 @@ def manifest_draft(plan: Blueprint) -> Json:
         "schema": types.describe(plan.layout.output),
         "cut_flow": survey.flow(plan.sources),
         "splits": splits_json(plan),
+        **history.as_json(plan.generations, plan.closed),
     }
     if survey.weights:
         draft["reweight"] = reweight.describe(plan.config, survey.weights, survey.cells(0), survey.cells())

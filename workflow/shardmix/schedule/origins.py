@@ -40,8 +40,9 @@ def origins(plan: Blueprint) -> Json:
     )
     splits = {}
     for name in list(plan.config.all_splits)[:_PLOTTED_SPLITS]:
-        own = [placed for placed in plan.placed if placed.split == name]
-        count, rows = sum(p.section.shards for p in own), sum(int(p.section.rows.sum()) for p in own)
+        if not (own := plan.splits[name].placed):
+            continue
+        count, rows = plan.splits[name].shards, sum(int(p.section.rows.sum()) for p in own)
         width = min(count, _BINS)
         every = 1 + rows // min(_SAMPLE, 100 * _BINS * width)
         spans, depth, shards = map(np.concatenate, zip(*(_follow(placed, every) for placed in own), strict=True))

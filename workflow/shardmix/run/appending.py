@@ -1,0 +1,105 @@
+"""Keeping the published shards and the published schema under `update: append`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from shardmix import units
+from shardmix.errors import InputError, listing
+from shardmix.model import Layout, Source
+from shardmix.publish import store
+from shardmix.run.arrivals import REBUILD
+from shardmix.schedule.blueprint import Blueprint
+from shardmix.schedule.history import History
+from shardmix.sources.published_schema import differing_columns, with_published_types
+from shardmix.versions import Json
+from shardmix.workspace import Workspace
+
+_SEE_NOTES = "The manual's page on upgrading lists the corrected results."
+
+
+def keep_schema(history: History, layouts: list[Layout], warnings: list[str]) -> list[Layout]:
+    """The layouts of all generations, with the published columns and types wherever those can be kept."""
+    published = {column["name"]: column["type"] for column in history.version.manifest["schema"]}
+    # The first generation's files are all published, so only a corrected reader can find new columns in them.
+    gained = [name for name in layouts[0].output.names if name not in published]
+    if gained and set(published) <= set(layouts[0].output.names):
+        warnings.append(
+            f"The sources have columns that an earlier release did not read, such as '{gained[0]}'. New shards keep "
+            f"the published schema without them. To include them, {REBUILD}"
+        )
+        layouts = [_without(layout, gained) for layout in layouts]
+    fitted = [with_published_types(layout, history.version) for layout in layouts]
+    for now, kept in zip(layouts[-1].output, fitted[-1].output, strict=True):
+        if now.type.id != kept.type.id:
+            warnings.append(
+                f"derive: '{now.name}' is now {now.type}, but new shards keep the published {kept.type}, which can "
+                f"lose digits. To change it, {REBUILD}"
+            )
+    return fitted
+
+
+def _without(layout: Layout, names: list[str]) -> Layout:
+    fields = [field for field in layout.output if field.name not in names]
+    return replace(layout, output=pa.schema(fields, layout.output.metadata))
+
+
+def reason_to_stop(history: History, layouts: list[Layout], newest: Source) -> str | None:
+    """A warning where the published files no longer give the published schema. New files are refused if they do not."""
+    if not (differing := ", ".join(differing_columns(history.version, layouts[-1].output)[:10])):
+        return None
+    if newest.generation < len(history.generations):
+        return (
+            f"Warning: the published shards are kept, but their sources now give other columns or types in "
+            f"{differing}. {_SEE_NOTES} No rows can be added until you {REBUILD}"
+        )
+    raise InputError(
+        f"New files, such as {newest.path}, would change the schema in {differing}, and update: append keeps the "
+        f"published one. Rewrite the new files with it, or {REBUILD}"
+    )
+
+
+def doubtful(history: History, plan: Blueprint) -> dict[int, Json]:
+    """The published shards whose keys have changed, by their index in the plan.
+
+    A corrected reader or expression may give them other values. Only making them again can tell.
+    """
+    return {
+        index: shard
+        for index, path in enumerate(plan.paths)
+        if (shard := history.shards.get(path)) and shard["key"] != plan.keys[index] and path not in history.outdated
+    }
+
+
+def find_outdated(workspace: Workspace, shards: dict[str, Json]) -> Iterator[str]:
+    """Compare published shards with those made again under these keys. Gives the paths of those that differ."""
+    for key, shard in shards.items():
+        receipt = store.receipt_of(workspace, key)
+        if receipt is None or receipt["sha256"] != shard["sha256"]:
+            workspace.receipt(key).unlink(missing_ok=True)
+            workspace.shard(key).unlink(missing_ok=True)
+            yield shard["path"]
+
+
+def intact(workspace: Workspace, history: History, outdated: list[str]) -> set[str]:
+    """The paths of the published shards that need no repair. One that is `outdated` cannot be made again."""
+    whole = {path for path, shard in history.shards.items() if store.intact_copy(workspace, history.version, shard)}
+    if lost := [path for path in outdated if path not in whole]:
+        raise InputError(
+            f"Published shards are missing or damaged, and the sources no longer give them:{listing(lost)}\n"
+            f"To replace them, {REBUILD}"
+        )
+    return whole
+
+
+def outdated_warning(plan: Blueprint) -> list[str]:
+    if not plan.outdated:
+        return []
+    waiting = sum(sum(closed.unused.values()) for closed in plan.closed.values())
+    left_out = f", and the {units.count(waiting, 'row')} that waited beside them stay out" if waiting else ""
+    shards = units.count(len(plan.outdated), "published shard")
+    return [
+        f"The sources and settings now give other rows or values than those in {shards}, such as {plan.outdated[0]}. "
+        f"{_SEE_NOTES} update: append keeps such shards as they are{left_out}. To correct them, {REBUILD}"
+    ]

@@ -1,0 +1,119 @@
+"""Refusing a change of types that would move published rows.
+
+A column's type is settled over all files, so a file that joins or leaves can change it. The same instant hashes
+differently in milliseconds and in microseconds, and `x > 0.1` selects other rows of a float32 column once it is
+float64. Most changes of type move nothing. So the published files are scanned under both types, and compared.
+"""
+
+import base64
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from shardmix import packs
+from shardmix.config.model import Config
+from shardmix.errors import InputError
+from shardmix.model import Source
+from shardmix.run.arrivals import REBUILD
+from shardmix.scan.rules import LABEL, RUN, Unit
+from shardmix.scan.survey import Survey
+from shardmix.schedule import per_file
+from shardmix.schedule.site import Sizing
+from shardmix.sources.layout import settle_layout
+from shardmix.specs import Stage
+from shardmix.versions import Json
+from shardmix.workspace import Workspace
+
+_KEY = "scanned_types"  # in the manifest
+
+
+def record(survey: Survey) -> Json:
+    """For the manifest: the types under which rows were selected and split."""
+    fields = [survey.layout.inputs.field(name) for name in survey.columns]
+    return {_KEY: base64.b64encode(pa.schema(fields).serialize()).decode()}
+
+
+def recorded(manifest: Json) -> pa.Schema | None:
+    """What `record` stored. The first versions of format 1 have none."""
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest[_KEY]))) if _KEY in manifest else None
+
+
+def check(
+    survey: Survey, published: Sequence[Source], earlier: pa.Schema, workspace: Workspace, sizing: Sizing
+) -> Iterator[Stage]:
+    """`published` are the survey's sources that were published as they are, under the `earlier` types."""
+    config, inputs = survey.config, survey.layout.inputs
+    changed = {f.name: f.type for f in earlier if f.name in survey.columns and f.type != inputs.field(f.name).type}
+    if not changed or not published:
+        return
+    before = _retyped(published, changed)
+    try:
+        then = Survey(config, settle_layout(config, before), before, workspace, whole=False)
+    except InputError:  # the settings have changed as well, and do not fit the earlier types
+        return
+    now = Survey(config, survey.layout, list(published), workspace, whole=False)
+    if jobs := [
+        job for each in (then, now) if (units := each.missing()) for job in per_file.scan_jobs(each, units, sizing)
+    ]:
+        yield Stage(jobs)
+        then.missing()
+        now.missing()
+    for old, new in zip(then.units, now.units, strict=True):
+        if old.key and old.key != new.key:
+            _compare(config, _Scan(then, old), _Scan(now, new), _described(changed, inputs))
+
+
+def _retyped(sources: Sequence[Source], kinds: dict[str, pa.DataType]) -> list[Source]:
+    """Copies of the sources whose footers have these types."""
+    schemas: dict[int, pa.Schema] = {}  # files with equal schemas go on sharing one object
+    copies = [copy.copy(source) for source in sources]
+    for source in copies:
+        schema = source.footer.schema
+        if id(schema) not in schemas:
+            schemas[id(schema)] = pa.schema([field.with_type(kinds.get(field.name, field.type)) for field in schema])
+        source.footer = replace(source.footer, schema=schemas[id(schema)])
+    return copies
+
+
+class _Scan:
+    """The stored result of scanning one unit."""
+
+    def __init__(self, survey: Survey, unit: Unit) -> None:
+        self.unit, self._folder, self._record = unit, survey.folder, survey.records[unit.key]
+
+    def _array(self, name: str, dtype: np.dtype[np.generic]) -> np.ndarray:
+        stored = packs.locate(self._folder, self._record, name, dtype)
+        return packs.load(stored) if stored else np.zeros(0, dtype)
+
+    def splits(self) -> np.ndarray:
+        """The number of each row's split, or -1."""
+        splits = np.array([-1, *(split for split, _, _ in self._record["labels"])], np.int16)
+        return np.take(splits, self._array("labels", LABEL))
+
+    def planned_from(self) -> tuple[object, ...]:
+        """All else that a plan takes from the scan: strata, entities and histograms."""
+        return self._record["labels"], self._record["cells"], self._array("runs", RUN).tobytes()
+
+
+def _described(changed: dict[str, pa.DataType], inputs: pa.Schema) -> str:
+    return " and ".join(f"'{name}' from {kind} to {inputs.field(name).type}" for name, kind in changed.items())
+
+
+def _compare(config: Config, then: _Scan, now: _Scan, change: str) -> None:
+    cause = f"Files that have joined, changed or left turn the type of {change}."
+    old, new = then.splits(), now.splits()
+    if len(moved := np.flatnonzero(old != new)):
+        names = [*(f"'{name}'" for name in config.all_splits), "no split"]
+        raise InputError(
+            f"{cause} That would move published rows, such as row {now.unit.start + moved[0]:,} of "
+            f"{now.unit.source.path} from {names[old[moved[0]]]} to {names[new[moved[0]]]}. Give the files the earlier "
+            "type, or set another output, where the splits start afresh."
+        )
+    if config.update == "append" and then.planned_from() != now.planned_from():
+        raise InputError(
+            f"{cause} That would change the strata, entities or bins of published rows, which update: append keeps. "
+            f"Give the files the earlier type, or {REBUILD}"
+        )
