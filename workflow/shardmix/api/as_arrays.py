@@ -1,17 +1,20 @@
 """`load(as_numpy=True)`: npy files straight into the result, and other formats by way of a table."""
 
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from shardmix import retries
 from shardmix.arrow import types
 from shardmix.arrow.convert import unstack
 from shardmix.arrow.widen import ConflictError, widen
 from shardmix.errors import InputError
-from shardmix.formats import arrays, npy
+from shardmix.formats import arrays, npy, numpy_values
 from shardmix.model import Source
 
 
@@ -38,13 +41,31 @@ def lengths(sources: Sequence[Source], headers: Sequence[Any], axis: int) -> lis
 
 def _common(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
     try:
-        if len(dtypes) > 1 and any(dtype.kind in "iuf" for dtype in dtypes):
-            widen([pa.field("", pa.from_numpy_dtype(dtype.newbyteorder("="))) for dtype in dtypes], "strict")
-        return np.result_type(*dtypes).newbyteorder("=")
+        common = np.result_type(*dtypes).newbyteorder("=")
+        for scalars in zip(*map(numpy_values.scalar_dtypes, dtypes), strict=True):
+            _check_lossless({scalar.newbyteorder("=") for scalar in scalars})
+        return common
     except (ConflictError, TypeError, pa.ArrowException):
         raise InputError(
             f"No dtype holds all of {sorted(map(str, dtypes))} without loss. Choose one with dtype=."
         ) from None
+
+
+def _check_lossless(dtypes: set[np.dtype[Any]]) -> None:
+    """NumPy also joins int64 with floats, numbers with text and durations with dates."""
+    kinds = {dtype.kind for dtype in dtypes}
+    if len(dtypes) > 1 and kinds & set("iuf"):
+        widen([pa.field("", pa.from_numpy_dtype(dtype)) for dtype in dtypes], "strict")
+    elif len(kinds) > 1 and kinds != {"S", "U"}:
+        raise TypeError
+
+
+def _copy(source: Source, header: npy.Header, axis: int, start: int, target: NDArray[Any]) -> None:
+    with open(source.path, "rb", buffering=0) as file:
+        if axis == 0 and not header.fortran and header.dtype == target.dtype and target.size:
+            npy.fill(file, header.offset + start * target[:1].nbytes, target)
+        else:
+            target[...] = npy.take(file, header, axis, start, start + target.shape[axis])
 
 
 def join(
@@ -62,11 +83,9 @@ def join(
     at = 0
     for source, start, stop in share:
         header, target = known[source.path], result[(slice(None),) * axis + (slice(at, at + stop - start),)]
-        with open(source.path, "rb", buffering=0) as file:
-            if axis == 0 and not header.fortran and header.dtype == result.dtype and target.size:
-                npy.fill(file, header.offset + start * target[:1].nbytes, target)
-            else:
-                target[...] = npy.take(file, header, axis, start, stop)
+        retries.call(source.path, partial(_copy, source, header, axis, start, target))
+        for warning in npy.surplus_warnings(source, header):
+            warnings.warn(warning, stacklevel=3)
         at += stop - start
     return result
 
@@ -77,6 +96,14 @@ def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
         raise InputError(
             f"'{name}' is {column.type}, which has no fixed shape. Leave it out with columns=, or omit as_numpy."
         )
+    if pa.types.is_integer(values.type) and values.null_count:
+        try:
+            values = values.cast(pa.float64())  # nulls become NaN, and the cast fails where it would round
+        except pa.ArrowInvalid:
+            raise InputError(
+                f"'{name}' has both nulls and integers too large for a float, and no array holds both. "
+                "Leave it out with columns=, or omit as_numpy."
+            ) from None
     result: NDArray[Any] = values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
     return result
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import CHUNK_BYTES, Room
+from shardmix.formats import CHUNK_BYTES, Room, numpy_values
 from shardmix.model import Footer, Source
+
+_SAMPLE_ROWS = 16  # read to estimate the size of values that vary in length
 
 
 @dataclass
@@ -23,9 +25,26 @@ class Array:
     take: Callable[[int, int], NDArray[Any]]
     stored: int  # bytes on disk
     seekable: bool = True
+    linked: bool = False  # reached through a link, so it has no say in the names of the other arrays' columns
 
 
-Opener = Callable[[Source], AbstractContextManager[Mapping[str, Array]]]  # all that a format must supply
+@dataclass
+class Contents:
+    """The arrays that are read from a file, by name. The other members go into the file's footer."""
+
+    arrays: dict[str, Array]
+    warnings: list[str] = field(default_factory=list)
+    revision: int = 0
+
+
+class _Origin(NamedTuple):
+    """Where a column comes from."""
+
+    array: str
+    field: str | None  # set if the array is structured
+
+
+Opener = Callable[[Source], AbstractContextManager[Contents]]  # all that a format must supply
 
 
 def axis_of(source: Source, shape: tuple[int, ...]) -> int:
@@ -35,75 +54,62 @@ def axis_of(source: Source, shape: tuple[int, ...]) -> int:
     return axis % len(shape)
 
 
-def to_arrow(values: NDArray[Any]) -> pa.Array:
-    """Native values, with all axes after the first as lists of fixed size."""
-    flat = np.ascontiguousarray(values).reshape(-1)
-    declared: Any = dict(flat.dtype.metadata or {}).get("vlen")  # h5py's mark for strings and ragged arrays
-    if flat.dtype.names or flat.dtype.kind == "c":
-        parts = {name: flat[name] for name in flat.dtype.names or ()} or {"real": flat.real, "imag": flat.imag}
-        inner = [to_arrow(part) for part in parts.values()]
-        fields = [
-            pa.field(name, array.type, _may_be_null(array.type)) for name, array in zip(parts, inner, strict=True)
-        ]
-        array = pa.StructArray.from_arrays(inner, fields=fields)
-    elif flat.dtype.kind == "O":
-        kinds = {str: pa.string(), bytes: pa.binary()}
-        array = pa.array(flat, kinds.get(declared) or pa.list_(pa.from_numpy_dtype(declared)))
-    else:
-        array = pa.array(flat.astype(flat.dtype.newbyteorder("="), copy=False))
-    for axis in range(values.ndim - 1, 0, -1):
-        kind = pa.list_(pa.field("item", array.type, _may_be_null(array.type)), values.shape[axis])
-        array = pa.FixedSizeListArray.from_arrays(array, type=kind)
-    return array
+def _columns(arrays: Mapping[str, Array]) -> dict[str, _Origin]:
+    """A field is named after its array too where the file has several structured arrays, or where names clash."""
+    structured = [array for array in arrays.values() if array.dtype.names]
+    unlinked = sum(not array.linked for array in structured)
+    columns: dict[str, _Origin] = {}
+    for name, array in arrays.items():
+        several = (len(structured) if array.linked else unlinked) > 1
+        for part in array.dtype.names or [None]:
+            column = f"{name}_{part}" if part and (several or part in arrays) else part or name
+            if column in columns:
+                raise BadFileError(
+                    f"has the arrays '{columns[column].array}' and '{name}', which both give a column '{column}': "
+                    "choose one with read.dataset"
+                )
+            columns[column] = _Origin(name, part)
+    return columns
 
 
-def _may_be_null(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_temporal(kind))  # NaT
-
-
-def _columns(arrays: Mapping[str, Array]) -> dict[str, tuple[str, str | None]]:
-    """Each column's array, and its field if that is structured. Among several, fields get their array's name."""
-    several = sum(bool(array.dtype.names) for array in arrays.values()) > 1
-    pairs = [
-        (f"{name}_{part}" if part and (several or part in arrays) else part or name, (name, part))
-        for name, array in arrays.items()
-        for part in array.dtype.names or [None]
-    ]
-    if len(dict(pairs)) < len(pairs):
-        raise BadFileError("has arrays whose columns get the same name: choose some with read.dataset")
-    return dict(pairs)
-
-
-def _table(arrays: Mapping[str, Array], names: Sequence[str], start: int, stop: int) -> pa.Table:
-    columns = _columns(arrays)
-    taken = {name: arrays[name].take(start, stop) for name in {columns[column][0] for column in names}}
-    converted = [to_arrow(taken[name][part] if part else taken[name]) for name, part in map(columns.__getitem__, names)]
-    fields = [
-        pa.field(name, array.type, _may_be_null(array.type)) for name, array in zip(names, converted, strict=True)
-    ]
-    return pa.Table.from_arrays(converted, schema=pa.schema(fields))
+def _table(arrays: Mapping[str, Array], columns: Mapping[str, _Origin], start: int, stop: int) -> pa.Table:
+    taken = {name: arrays[name].take(start, stop) for name in {origin.array for origin in columns.values()}}
+    converted, refused = {}, []
+    for column, (name, part) in columns.items():
+        try:
+            converted[column] = numpy_values.to_arrow(taken[name][part] if part else taken[name])
+        except (TypeError, ValueError) as error:
+            refused.append(f"'{column}' ({first_line(error)})")
+    if refused:
+        raise BadFileError(
+            f"holds values that Parquet cannot store, in {', '.join(refused)}: save them with another dtype, or "
+            "choose other arrays of an npz or HDF5 file with read.dataset"
+        )
+    fields = [numpy_values.field_of(name, array) for name, array in converted.items()]
+    return pa.Table.from_arrays(list(converted.values()), schema=pa.schema(fields))
 
 
 def describe(opener: Opener, source: Source) -> Footer:
-    with opener(source) as arrays:
-        return _footer(source, arrays)
+    with opener(source) as contents:
+        footer = _footer(source, contents.arrays)
+    has_altered = any(numpy_values.is_altered_by_pyarrow(array.dtype) for array in contents.arrays.values())
+    return replace(footer, revision=max(contents.revision, int(has_altered)), warnings=tuple(contents.warnings))
 
 
 def _footer(source: Source, arrays: Mapping[str, Array]) -> Footer:
+    if not arrays:
+        raise BadFileError("holds no array with rows")
     lengths = {array.shape[axis_of(source, array.shape)] for array in arrays.values()}
     if len(lengths) != 1:
-        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items()) or "none"
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise InputError(f"{source.path} needs arrays of one length, and has: {shapes}. Choose with read.dataset.")
     rows, columns = lengths.pop(), _columns(arrays)
-    try:
-        ragged = any(array.dtype.hasobject for array in arrays.values())
-        sample = _table(arrays, list(columns), 0, min(rows, 16 * ragged))
-    except (pa.ArrowException, TypeError) as error:
-        raise BadFileError(f"holds values that Parquet cannot store: {first_line(error)}") from None
+    ragged = any(array.dtype.hasobject for array in arrays.values())
+    sample = _table(arrays, columns, 0, min(rows, _SAMPLE_ROWS) if ragged else 0)
     memory, disk = [], []
     for column, (name, part) in columns.items():
         array = arrays[name]
-        share = array.dtype[part].itemsize / array.dtype.itemsize if part else 1
+        share = array.dtype[part].itemsize / max(1, array.dtype.itemsize) if part else 1
         nominal = int(np.prod(array.shape)) * array.dtype.itemsize * share
         memory.append(int(max(nominal, sample[column].nbytes * rows / max(1, len(sample)))))
         disk.append(memory[-1] if array.dtype.hasobject else int(array.stored * share))
@@ -126,16 +132,42 @@ def steps(source: Source, start: int, stop: int, room: Room) -> Iterator[tuple[i
 def read(
     opener: Opener, source: Source, columns: Sequence[str], start: int, stop: int, room: Room
 ) -> Iterator[list[pa.Table]]:
-    with opener(source) as arrays:
-        yield from ([_table(arrays, columns, low, high)] for low, high in steps(source, start, stop, room))
+    try:
+        with opener(source) as contents:
+            origins = _columns(contents.arrays)
+            wanted = {name: origins[name] for name in columns}
+            for low, high in steps(source, start, stop, room):
+                yield [_table(contents.arrays, wanted, low, high)]
+    except BadFileError as error:  # it is too late to pass over the file, and the caller names it for an OSError
+        raise OSError(f"it {error}") from None
+
+
+def wanted_paths(source: Source) -> list[str]:
+    """The arrays and folders that `read.dataset` names. The empty path is the whole file."""
+    return [path.strip("/") for path in source.options.get("dataset", [""])]
+
+
+def is_within(name: str, folder: str) -> bool:
+    return not folder or f"{name}/".startswith(f"{folder}/")
 
 
 def chosen(source: Source, names: Sequence[str]) -> list[str]:
-    """The arrays that `read.dataset` names, itself or as their folder. By default all."""
+    """The arrays that `read.dataset` names, itself or as their folder, in its order. By default all."""
     found = []
-    for wanted in source.options.get("dataset", [""]):
-        prefix = wanted.strip("/")
-        if not (own := [name for name in names if not prefix or f"{name}/".startswith(f"{prefix}/")]) and prefix:
-            raise InputError(f"read.dataset: {source.path} has no '{wanted}'. It has: {', '.join(names[:30])}.")
-        found += own
+    for path in wanted_paths(source):
+        within = [name for name in names if is_within(name, path)]
+        if path and not within:
+            raise BadFileError(f"has no array '{path}', which read.dataset names. It has: {quoted(names) or 'none'}")
+        found += within
     return found
+
+
+def quoted(names: Sequence[str], most: int = 50) -> str:
+    """Names for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + rest
+
+
+def left_out(source: Source, what: str, names: Sequence[str]) -> list[str]:
+    """The warning about these parts of a file, if there are any."""
+    return [f"{source.path} has {what}, which are left out: {quoted(names)}."] if names else []

@@ -1,6 +1,7 @@
 """HDF5 datasets, read by range with h5py."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -8,33 +9,142 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmix.errors import require
-from shardmix.formats import arrays
+from shardmix import storage
+from shardmix.errors import BadFileError, require
+from shardmix.formats import arrays, hdf5_links, numpy_values
+from shardmix.formats.hdf5_links import Entry, Walk
 from shardmix.model import Source
 
 
-def _array(source: Source, dataset: Any) -> arrays.Array:
-    axis = arrays.axis_of(source, dataset.shape)
+@contextmanager
+def _opened(source: Source) -> Iterator[arrays.Contents]:
+    with hdf5_links.walk(source) as walk:
+        walk.run()
+        if list(walk.linked_files) != list(storage.linked_fingerprints(source.fingerprint)):
+            raise storage.SourceChangedError(
+                f"The files that {source.path} links to changed during the run. Run again."
+            )
+        yield _contents(source, walk)
+
+
+def _contents(source: Source, walk: Walk) -> arrays.Contents:
+    entries = {entry.name: entry for entry in walk.entries}
+    stored_names: dict[str, None] = {}  # one name for each object in this very file
+    walk.file.visit(lambda name: stored_names.setdefault(hdf5_links.text(name)))
+    if not all(any(arrays.is_within(name, path) for name in entries) for path in arrays.wanted_paths(source)):
+        arrays.chosen(source, list(entries | stored_names))  # refuses with all that the file has
+    names = arrays.chosen(source, list(entries))
+    _refuse_pandas_stores(source, [entries[name] for name in names])
+    shapes = {name: _dataset(entries[name]).shape for name in names}
+    rowless = [name for name, shape in shapes.items() if not shape]
+    found = {name: _array(source, entries[name], name not in stored_names) for name, shape in shapes.items() if shape}
+    misfits = _linked_misfits(source, found)
+    found = {name: array for name, array in found.items() if name not in misfits}
+    labels, had_clash = _labels([name for name in names if name in found], found)
+    warnings = [
+        *arrays.left_out(source, "datasets without rows", rowless),
+        *arrays.left_out(source, "links that lead nowhere", walk.dangling),
+        *arrays.left_out(source, "links to arrays of another length", misfits),
+        *(warning for name, array in found.items() for warning in _losses(source, entries[name], array)),
+    ]
+    # An earlier release let one of two clashing arrays replace the other, and did not watch linked files.
+    revision = int(had_clash or bool(walk.linked_files))
+    return arrays.Contents({labels[name]: array for name, array in found.items()}, warnings, revision)
+
+
+def _dataset(entry: Entry) -> Any:
+    return entry.group[entry.key]
+
+
+def _array(source: Source, entry: Entry, linked: bool) -> arrays.Array:
+    dataset = _dataset(entry)
+    shape, dtype = dataset.shape, dataset.dtype
+    axis = arrays.axis_of(source, shape)
+    _load_filters(entry, dataset)
+    # An open dataset keeps its cache of chunks, but a virtual one also keeps every file that it has read from.
+    kept_open = None if dataset.is_virtual else dataset
 
     def rows(start: int, stop: int) -> NDArray[Any]:
-        values: NDArray[Any] = dataset[(slice(None),) * axis + (slice(start, stop),)]
-        return np.moveaxis(values.astype(dataset.dtype) if dataset.dtype.kind == "O" else values, axis, 0)
+        opened = _dataset(entry) if kept_open is None else kept_open
+        values: NDArray[Any] = opened[(slice(None),) * axis + (slice(start, stop),)]
+        if kept_open is None:
+            # Once no more files can be opened, HDF5 gives fill values in silence. Opening another one then fails.
+            open(source.path, "rb").close()
+        return np.moveaxis(values.astype(dtype) if dtype.kind == "O" else values, axis, 0)
 
-    return arrays.Array(dataset.shape, dataset.dtype, rows, dataset.id.get_storage_size())
+    return arrays.Array(shape, dtype, rows, int(entry.backing.stored), linked=linked)
 
 
-@contextmanager
-def _opened(source: Source) -> Iterator[dict[str, arrays.Array]]:
-    h5py = require("h5py", "hdf5")
-    with h5py.File(source.path, "r", locking=False) as file:
-        names: list[str] = []
-        file.visititems(
-            lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) and item.shape else None
-        )
-        names = arrays.chosen(source, names)
-        short = [name.rpartition("/")[2] for name in names]
-        labels = short if len(set(short)) == len(short) else [name.replace("/", "_") for name in names]
-        yield {label: _array(source, file[name]) for label, name in zip(labels, names, strict=True)}
+def _load_filters(entry: Entry, dataset: Any) -> None:
+    """hdf5plugin adds LZ4, zstd, Blosc and more when it is imported."""
+    is_available = require("h5py", "hdf5").h5z.filter_avail
+    if all(map(is_available, entry.backing.filters)):
+        return
+    require("hdf5plugin", "hdf5")
+    unknown = sorted(number for number in entry.backing.filters if not is_available(number))
+    if unknown and dataset.size:
+        try:
+            dataset[(0,) * dataset.ndim]  # an optional filter may never have been applied
+        except OSError:
+            raise BadFileError(
+                f"has '{entry.name}' compressed with the HDF5 filter {unknown[0]}, which neither h5py nor hdf5plugin "
+                "has: put its plugin in HDF5_PLUGIN_PATH, or choose other arrays with read.dataset"
+            ) from None
+
+
+def _refuse_pandas_stores(source: Source, entries: Sequence[Entry]) -> None:
+    """pandas keeps its columns in unnamed blocks. Those are read only where `read.dataset` names them one by one."""
+    named = arrays.wanted_paths(source)
+    groups = {entry.name.rpartition("/")[0]: entry.group for entry in entries if entry.name not in named}
+    for folder, group in groups.items():
+        if "pandas_type" in group.attrs:
+            raise BadFileError(
+                f"is a pandas store, which only pandas reads correctly: convert it with "
+                f"pandas.read_hdf(path, '{folder or '/'}').to_parquet(new_path)"
+            )
+
+
+def _linked_misfits(source: Source, found: dict[str, arrays.Array]) -> list[str]:
+    """Links to arrays that are not as long as the file's own, such as a shared table of constants."""
+    lengths = {name: array.shape[arrays.axis_of(source, array.shape)] for name, array in found.items()}
+    named = arrays.wanted_paths(source)
+    optional = [name for name, array in found.items() if array.linked and name not in named]
+    expected = {length for name, length in lengths.items() if name not in optional}
+    return [name for name in optional if expected and lengths[name] not in expected]
+
+
+def _labels(names: Sequence[str], found: dict[str, arrays.Array]) -> tuple[dict[str, str], bool]:
+    """What each array is called in the table, and whether some had to keep their slashes to stay apart.
+
+    Arrays go by the last part of their names where those all differ, and else by the whole, with `_` for `/`.
+    A link never changes what the file's own arrays are called.
+    """
+    short = {name: name.rpartition("/")[2] for name in names}
+    own = [name for name in names if not found[name].linked]
+    own_are_short = len({short[name] for name in own}) == len(own)
+    shorts = Counter(short.values())
+    labels = {
+        name: short[name] if own_are_short and (name in own or shorts[short[name]] == 1) else name.replace("/", "_")
+        for name in names
+    }
+    among_own, among_all = Counter(labels[name] for name in set(own)), Counter(labels.values())
+    for name, label in labels.items():
+        if found[name].linked and among_all[label] > 1:
+            labels[name] = f"/{name}"
+        elif among_own[label] > 1:
+            labels[name] = name
+    return labels, max(among_own.values(), default=0) > 1
+
+
+def _losses(source: Source, entry: Entry, array: arrays.Array) -> Iterator[str]:
+    if entry.backing.has_gaps:
+        yield f"{source.path} maps no source to parts of the virtual dataset '{entry.name}', which hold its fill value."
+    if packing := [name for name in ("scale_factor", "add_offset") if name in _dataset(entry).attrs]:
+        yield f"{source.path} has '{entry.name}' packed with {' and '.join(packing)}, which is read as stored."
+    for scalar in numpy_values.scalar_dtypes(array.dtype):
+        if members := dict(scalar.metadata or {}).get("enum"):
+            meanings = ", ".join(f"{members[name]} is {name}" for name in sorted(members, key=members.get))
+            yield f"{source.path} has an enum in '{entry.name}', which is read as bare numbers: {meanings}."
 
 
 describe = partial(arrays.describe, _opened)

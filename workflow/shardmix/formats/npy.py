@@ -1,10 +1,13 @@
 """NumPy's npy and npz files, read by range. Nothing is ever unpickled."""
 
+import io
+import lzma
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -15,6 +18,8 @@ from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, arrays
 from shardmix.model import Source
 
+_MAX_HEADER_BYTES = 1 << 20  # NumPy's default is too small for a few hundred fields
+
 
 class Header(NamedTuple):
     shape: tuple[int, ...]
@@ -22,19 +27,47 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
     offset: int
 
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
 
 def read_header(file: IO[bytes], size: int) -> Header:
     try:
-        version = np.lib.format.read_magic(file)
-        reader = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        header = Header(*reader(file), file.tell())
-    except (ValueError, EOFError) as error:
+        header = Header(*_parse_header(file), file.tell())
+    except (ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError) as error:
         raise BadFileError(f"is not a NumPy array: {first_line(error)}") from None
+    if min(header.shape, default=0) < 0:
+        raise BadFileError(f"is not a NumPy array: its shape is {header.shape}")
     if header.dtype.hasobject:
         raise BadFileError("holds Python objects, which are never unpickled: save it as numbers or text")
-    if header.offset + math.prod(header.shape) * header.dtype.itemsize > size:
+    if header.end > size:
         raise BadFileError("is truncated")
     return header
+
+
+def _parse_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    version = np.lib.format.read_magic(file)
+    if version == (1, 0):
+        return np.lib.format.read_array_header_1_0(file, _MAX_HEADER_BYTES)
+    if version == (3, 0):
+        # NumPy has no public reader for this version, which is 2.0 in UTF-8. With escapes, the text is valid 2.0.
+        length = int.from_bytes(file.read(4), "little")
+        text = file.read(min(length, _MAX_HEADER_BYTES + 1)).decode().encode("ascii", "backslashreplace")
+        file = io.BytesIO(len(text).to_bytes(4, "little") + text)
+    elif version != (2, 0):
+        raise ValueError(f"its format has the unknown version {version[0]}.{version[1]}")
+    return np.lib.format.read_array_header_2_0(file, _MAX_HEADER_BYTES)
+
+
+def surplus_warnings(source: Source, header: Header) -> list[str]:
+    """Repeated calls of `np.save` on one open file leave further arrays behind the first."""
+    if header.end == source.size:
+        return []
+    return [
+        f"{source.path} has {source.size - header.end:,} bytes after its array, which are left out. "
+        "If they are further arrays, save each in a file of its own."
+    ]
 
 
 def fill(file: IO[bytes], offset: int, target: NDArray[Any]) -> None:
@@ -67,29 +100,52 @@ def take(file: IO[bytes], header: Header, axis: int, start: int, stop: int) -> N
     return result.T if header.fortran else result
 
 
-def _array(source: Source, file: IO[bytes], size: int, stored: int) -> arrays.Array:
-    header = read_header(file, size)
+def _array(source: Source, file: IO[bytes], header: Header, stored: int, seekable: bool) -> arrays.Array:
     axis = arrays.axis_of(source, header.shape)
 
     def rows(start: int, stop: int) -> NDArray[Any]:
         return np.moveaxis(take(file, header, axis, start, stop), axis, 0)
 
-    return arrays.Array(header.shape, header.dtype, rows, stored, seekable=stored == size)
+    return arrays.Array(header.shape, header.dtype, rows, stored, seekable)
+
+
+def _members(source: Source, archive: zipfile.ZipFile) -> arrays.Contents:
+    members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+    found, scalars = {}, []
+    for name in dict.fromkeys(arrays.chosen(source, list(members))):
+        info = members[name]
+        try:
+            file = archive.open(info)
+        except RuntimeError as error:  # encrypted, or compressed by a method that Python lacks
+            raise OSError(first_line(error)) from None
+        try:
+            header = read_header(file, info.file_size)
+        except BadFileError as error:
+            raise BadFileError(f"has a member '{name}' that {error}") from None
+        if header.shape:
+            found[name] = _array(source, file, header, info.compress_size, info.compress_size == info.file_size)
+        else:
+            scalars.append(name)
+    others = [
+        name
+        for name in archive.namelist()
+        if not name.endswith((".npy", "/")) and any(arrays.is_within(name, p) for p in arrays.wanted_paths(source))
+    ]
+    return arrays.Contents(found, arrays.left_out(source, "members without rows", scalars + others))
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[dict[str, arrays.Array]]:
-    with ExitStack() as stack:
-        file = stack.enter_context(open(source.path, "rb"))
+def _opened(source: Source) -> Iterator[arrays.Contents]:
+    with open(source.path, "rb") as file:
         if source.format == "npy":
-            yield {"data": _array(source, file, source.size, source.size)}
+            header = read_header(file, source.size)
+            array = _array(source, file, header, source.size, seekable=True)
+            yield arrays.Contents({"data": array}, surplus_warnings(source, header))
             return
         try:
-            archive = stack.enter_context(zipfile.ZipFile(file))
-            members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
-            infos = {name: members[name] for name in arrays.chosen(source, list(members))}
-            yield {n: _array(source, archive.open(i), i.file_size, i.compress_size) for n, i in infos.items()}
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            with zipfile.ZipFile(file) as archive:
+                yield _members(source, archive)
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError) as error:
             raise OSError(first_line(error)) from None
 
 

@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import xxhash
 
-from shardmix import disk, packs, storage
+from shardmix import disk, packs, retries, storage
 from shardmix.model import Source
 from shardmix.specs import Context
 from shardmix.workspace import Workspace
@@ -16,13 +17,19 @@ CACHE = "digests"
 LEDGER = "ledger.json"
 
 
-def _checksum(source: Source) -> str:
+def checksum(source: Source) -> str:
+    """The checksum of a source's content. With linked files, it is that of all their checksums, and of no path."""
+    storage.check_source(source)
+    paths = [source.path, *storage.linked_fingerprints(source.fingerprint)]
+    checksums = [retries.call(path, partial(_hash_file, path)) for path in paths]
+    storage.check_source(source)
+    return checksums[0] if len(checksums) == 1 else xxhash.xxh3_128_hexdigest("".join(checksums).encode())
+
+
+def _hash_file(path: str) -> str:
     """XXH3-128, as `xxhsum -H2` prints it. SHA-256 would add a tenth to a job, and more on older processors."""
-    storage.check_source(source)
-    with open(source.path, "rb") as file:
-        checksum = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-    storage.check_source(source)
-    return checksum
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 class Digests:
@@ -41,7 +48,7 @@ class Digests:
 
     def _take(self, sources: list[Source]) -> None:
         for source in sources:
-            self._writer.add(source.fingerprint, {"xxh128": _checksum(source)})
+            self._writer.add(source.fingerprint, {"xxh128": checksum(source)})
 
     def finish(self, advance: Callable[[], object] = lambda: None) -> None:
         """Take the checksums that nobody has started, and wait for all."""
