@@ -1,56 +1,70 @@
-"""ROOT trees, read by range with uproot."""
+"""ROOT files, read with uproot. Their rows lie in a TTree or an RNTuple."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from shardmix.errors import BadFileError, InputError, first_line, require
+from shardmix import retries
+from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, require
 from shardmix.formats import Room, arrays
+from shardmix.formats.root_ntuple import NTuple
+from shardmix.formats.root_tree import Tree
 from shardmix.model import Footer, Source
 
-_UNREADABLE = pa.struct([])  # Parquet cannot store this, so such a branch is refused unless it is left out
+_TREES = ("TTree", "TNtuple", "TNtupleD")
+_NTUPLE = "ROOT::RNTuple"
+
+
+class _Rows(Protocol):
+    def describe(self) -> Footer: ...
+
+    def read(self, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]: ...
 
 
 @contextmanager
-def _branches(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
+def _opened(source: Source) -> Iterator[Any]:
     uproot = require("uproot", "root")
+    require("awkward", "root")
     try:
         with open(source.path, "rb") as stream, uproot.open(stream, array_cache=None) as file:
-            kinds = file.classnames(cycle=False)
-            trees = [name for name, kind in kinds.items() if kind in ("TTree", "TNtuple", "TNtupleD")]
-            wanted = source.options.get("tree", trees[0] if len(trees) == 1 else None)
-            if not trees:
-                raise BadFileError(f"has no TTree, only: {', '.join(set(kinds.values())) or 'nothing'}")
-            if wanted not in trees:
-                raise InputError(f"{source.path} has the trees {', '.join(trees)}. Name one of them with read.tree.")
-            tree = file[wanted]
-            yield tree.num_entries, {branch.name: branch for branch in tree.itervalues() if not branch.branches}
-    except (ValueError, zlib.error, uproot.DeserializationError) as error:
+            yield file
+    except Exception as error:  # on damaged bytes, uproot and its decompressors raise errors of any class
+        if isinstance(error, ShardmixError | MemoryError) or retries.is_storage_fault(error):
+            raise
         raise OSError(first_line(error)) from None
 
 
-def _column(branch: Any, start: int, stop: int) -> pa.Array:
-    awkward = require("awkward", "root")
-    values = branch.array(entry_start=start, entry_stop=stop)
-    return awkward.to_arrow(values, extensionarray=False, list_to32=True, string_to32=True)
+def _choose(source: Source, file: Any) -> tuple[_Rows, list[str]]:
+    """The rows to read, and a warning about any that are passed over without being asked."""
+    kinds = file.classnames(cycle=False)
+    trees = [name for name, kind in kinds.items() if kind in _TREES]
+    ntuples = [name for name, kind in kinds.items() if kind == _NTUPLE]
+    if not trees and not ntuples:
+        raise BadFileError(f"has no TTree or RNTuple, only: {', '.join(sorted(set(kinds.values()))) or 'nothing'}")
+    warnings = []
+    if "tree" in source.options:
+        name = source.options["tree"].lstrip("/")
+        kinds |= file.classnames(cycle=True)
+        if kinds.get(name) not in (*_TREES, _NTUPLE):
+            raise BadFileError(f"has no tree '{name}', which read.tree names. It has: {arrays.quoted(trees + ntuples)}")
+    elif len(trees or ntuples) == 1:
+        name = (trees or ntuples)[0]
+        warnings = arrays.left_out(source, f"RNTuples beside the TTree '{name}'", ntuples if trees else [])
+    else:
+        raise InputError(f"{source.path} has the trees {', '.join(trees + ntuples)}. Name one of them with read.tree.")
+    return (NTuple if kinds[name] == _NTUPLE else Tree)(source, file[name]), warnings
 
 
 def describe(source: Source) -> Footer:
-    with _branches(source) as (rows, branches):
-        fields = []
-        for name, branch in branches.items():
-            try:
-                fields.append(pa.field(name, _column(branch, 0, 0).type, nullable=False))
-            except Exception:  # uproot has an error of its own for each kind of object that it cannot interpret
-                fields.append(pa.field(name, _UNREADABLE))
-        memory = [branch.uncompressed_bytes for branch in branches.values()]
-        return arrays.even_footer(pa.schema(fields), rows, memory, [b.compressed_bytes for b in branches.values()])
+    with _opened(source) as file:
+        rows, warnings = _choose(source, file)
+        footer = rows.describe()
+    return replace(footer, warnings=(*warnings, *footer.warnings))
 
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
-    with _branches(source) as (_, branches):
-        for low, high in arrays.steps(source, start, stop, room):
-            yield [pa.table({name: _column(branches[name], low, high) for name in columns})]
+    with _opened(source) as file:
+        yield from _choose(source, file)[0].read(columns, start, stop, room)
