@@ -13,6 +13,7 @@ import kit
 from shardmix import versions
 from shardmix.errors import ShardmixError
 from shardmix.verify import checksums
+from shardmix.verify.deep import DeepCheck
 
 
 def forge(result, change):
@@ -105,3 +106,16 @@ def test_a_copied_version():
     Path("data/a/f0.parquet").unlink()
     with pytest.raises(ShardmixError, match="needs the sources"):
         kit.deep("copy")
+
+
+@pytest.mark.parametrize("execution", [{}, {"scratch": "scratch"}], ids=["own scratch", "shared scratch"])
+def test_a_copied_output_has_its_own_scratch(execution):
+    def folders_used(output):
+        jobs, _ = kit.drive(DeepCheck(versions.resolve(output), {}, kit.SITE))
+        return {job.work.folder.parent.parent for job in jobs if job.kind == "hash"}
+
+    kit.run(kit.numbered({"a": [30]}), execution=execution)
+    shutil.copytree("out", "copy", symlinks=True)
+    (original,), (copy,) = folders_used("out"), folders_used("copy")
+    assert copy != original
+    assert copy.is_relative_to(Path(execution.get("scratch", "copy")).resolve())

@@ -1,58 +1,97 @@
-"""The second job of a deep check: comparing the hashes of the sources' rows with the shards'."""
+"""The jobs of a deep check that work through shares of the hashes. The first compares the rows as multisets."""
 
-from bisect import bisect_left
 from collections import Counter
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardmix import disk
 from shardmix.plan.keyed import Ints
 from shardmix.specs import Context
-from shardmix.verify.work import EXAMPLES, RECORD, CompareWork
+from shardmix.verify import entities, split_keys, strata
+from shardmix.verify.matching import Matches
+from shardmix.verify.records import Mask, Writer
+from shardmix.verify.work import CompareWork, EntityWork, Faults, KeyWork, StrataWork
 
 
-def compare(work: CompareWork, context: Context) -> None:
-    files = [name for path in work.folder.glob("hash-*.json") for name in disk.read_json(path)["files"]]
-    least, most = (np.array([*(getattr(a, end) for a in work.allowances), 1]) for end in ("least", "most"))
-    found: dict[str, Any] = {"lost": 0, "surplus": 0, "lost_at": [], "surplus_at": [], "groups": []}
-    composition: Counter[tuple[int, int]] = Counter()
-    for share in work.shares:
-        records = np.concatenate([np.zeros(0, RECORD), *(_share(work.folder / name, share, work.of) for name in files)])
-        if len(records):
-            composition.update(_compare(records[records["hash"].argsort()], least, most, work.groups, found))
+def compare(work: CompareWork | KeyWork | EntityWork | StrataWork, context: Context) -> None:
+    match work:
+        case CompareWork():
+            _compare_rows(work, context)
+        case KeyWork():
+            split_keys.check(work, context)
+        case EntityWork():
+            entities.check(work, context)
+        case StrataWork():
+            strata.check(work, context)
+
+
+def _compare_rows(work: CompareWork, context: Context) -> None:
+    comparison = _Comparison(work)
+    for share in work.shares.of("rows"):
+        if share:
+            comparison.add(Matches.of(share.read()))
         context.advance()
-    found["groups"] = [[*pair, count] for pair, count in composition.items()]
-    disk.write_json(work.folder / f"compare-{work.shares.start}.json", found)
+    comparison.report()
 
 
-def _share(path: Path, share: int, shares: int) -> NDArray[Any]:
-    records = np.load(path, mmap_mode="r")
-    low, high = (
-        bisect_left(records, (edge << 64) // shares, key=lambda r: int(r["hash"])) for edge in (share, share + 1)
-    )
-    return np.array(records[low:high])
+class _Comparison:
+    def __init__(self, work: CompareWork) -> None:
+        self._work = work
+        self._lost, self._surplus = Faults(), Faults()
+        self._composition: Counter[tuple[int, int]] = Counter()  # rows by shard and group
+        self._untraced: Counter[int] = Counter()  # rows by shard whose values tell no one entity or stratum
+        self._untraced_in_group: Counter[int] = Counter()  # the same for the strata within the groups
+        self._labelled = Writer(work.shares.folder)
+
+    def add(self, matches: Matches) -> None:
+        self._count_copies(matches)
+        groups = np.array(self._work.groups, np.int32)[matches.records["origin"].clip(0)]
+        self._composition.update(_composition(matches, groups))
+        if self._work.labels is None:
+            return
+        traced = matches.traced(matches.records["label"])
+        self._untraced.update(_by_shard(matches, ~traced))
+        if self._work.labels == "entities":
+            self._labelled.add(entities.members(matches, traced))
+            return
+        self._labelled.add(strata.tallies(matches, traced, None))
+        traced &= matches.traced(groups)
+        self._untraced_in_group.update(_by_shard(matches, ~traced))
+        self._labelled.add(strata.tallies(matches, traced, groups))
+
+    def _count_copies(self, matches: Matches) -> None:
+        records, stored = matches.records, matches.stored
+        # Kind -1 is a row that a range of the plan puts in a shard, where it must be once.
+        least = np.array([*(allowance.least for allowance in self._work.allowances), 1])
+        most = np.array([*(allowance.most for allowance in self._work.allowances), 1])
+        copies = matches.total(stored)
+        lost = matches.total(least[records["kind"]] * ~stored) - copies
+        surplus = copies - matches.total(most[records["kind"]] * ~stored)
+        for faults, excess, side in ((self._lost, lost, ~stored), (self._surplus, surplus, stored)):
+            if len(wrong := np.flatnonzero(side & (excess > 0)[matches.match])):
+                faults.add(excess.clip(0).sum(), origin=records["origin"][wrong[0]], row=records["row"][wrong[0]])
+
+    def report(self) -> None:
+        labels = self._work.labels
+        found = {
+            "files": {labels: self._labelled.close()} if labels else {},
+            "lost": vars(self._lost),
+            "surplus": vars(self._surplus),
+            "groups": [[*pair, rows] for pair, rows in self._composition.items()],
+            "untraced": list(self._untraced.items()),
+            "untraced_in_group": list(self._untraced_in_group.items()),
+        }
+        self._work.shares.report("compare", found)
 
 
-def _compare(
-    records: NDArray[Any], least: Ints, most: Ints, groups: list[int], found: dict[str, Any]
-) -> dict[Any, int]:
-    """Compare as multisets. Gives the rows of each (shard, group), where a row's values tell its group."""
-    new = np.append(True, records["hash"][1:] != records["hash"][:-1])
-    starts, which, stored = np.flatnonzero(new), new.cumsum() - 1, records["origin"] < 0
-    count = np.add.reduceat(stored, starts, dtype=np.int64)
-    low, high = (np.add.reduceat(bound[records["kind"]] * ~stored, starts) for bound in (least, most))
-    for name, excess, side in (("lost", low - count, ~stored), ("surplus", count - high, stored)):
-        found[name] += int(excess.clip(0).sum())
-        examples = records[side & (excess > 0)[which]][: EXAMPLES - len(found[f"{name}_at"])]
-        found[f"{name}_at"] += examples[["origin", "row"]].tolist()
-    group = np.array(groups, np.int32)[records["origin"].clip(0)]
-    first = np.minimum.reduceat(np.where(stored, len(groups) + max(groups), group), starts)
-    sure = stored & (first == np.maximum.reduceat(np.where(stored, -1, group), starts))[which]
-    width = max(groups) + 1
-    pairs, counts = np.unique(
-        ~records["origin"][sure].astype(np.int64) * width + first[which[sure]], return_counts=True
-    )
+def _composition(matches: Matches, groups: Ints) -> dict[tuple[int, int], int]:
+    """The rows of each (shard, group), where a row's values tell its group."""
+    known = matches.stored & matches.traced(groups)
+    shards = ~matches.records["origin"][known].astype(np.int64)
+    width = int(groups.max()) + 1
+    pairs, counts = np.unique(shards * width + groups[matches.source[matches.match[known]]], return_counts=True)
     return {divmod(pair, width): rows for pair, rows in zip(pairs.tolist(), counts.tolist(), strict=True)}
+
+
+def _by_shard(matches: Matches, chosen: Mask) -> dict[int, int]:
+    shards, counts = np.unique(~matches.records["origin"][chosen & matches.stored], return_counts=True)
+    return dict(zip(shards.tolist(), counts.tolist(), strict=True))

@@ -1,5 +1,10 @@
-"""The stages of a deep check: hash all rows of the sources and the shards, then compare the two as multisets."""
+"""The stages of a deep check.
 
+It hashes all rows of the sources and the shards, compares the two as multisets, and then checks the entities or the
+strata.
+"""
+
+import contextlib
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,11 +12,10 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from shardmix import disk, formats, memory, storage, units
+from shardmix import disk, formats, storage, units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError, listing
 from shardmix.model import Source
-from shardmix.plan import packing
 from shardmix.publish.state import State
 from shardmix.scan import reweight
 from shardmix.scan.survey import Survey
@@ -23,7 +27,8 @@ from shardmix.sources.catalog import Catalog
 from shardmix.sources.layout import settle_layout
 from shardmix.specs import Job, Stage
 from shardmix.verify import checksums, findings
-from shardmix.verify.work import RECORD, Allowance, CompareWork, HashWork, ShardRows, SourceRows
+from shardmix.verify.share_jobs import ShareJobs, labelled_shards, labels_of
+from shardmix.verify.work import Allowance, HashWork, ShardRows, SourceRows
 from shardmix.versions import Json, Published
 from shardmix.workspace import Workspace
 
@@ -50,14 +55,13 @@ class DeepCheck:
 
     def begin(self, run: str) -> Path:
         """Work on the output's scratch where that can be written, and else below the working directory."""
-        remembered = State.load(self.workspace).scratch if self._version.workspace else None
+        state = State.load(self.workspace)
         self._run = Path(".snakemake").absolute() / f"verify-{run}"
-        if remembered and not (self._config.execution.scratch is None and Path(remembered) != self.workspace.scratch):
-            try:
-                (Path(remembered) / self._run.name).mkdir(parents=True)
-                self._run = Path(remembered) / self._run.name
-            except OSError:
-                pass
+        if self._version.workspace and state.scratch:
+            with contextlib.suppress(OSError):
+                folder = state.scratch_of(self.workspace) / self._run.name
+                folder.mkdir(parents=True)
+                self._run = folder
         self._folder = self._run / "hashes"
         self._folder.mkdir(parents=True)
         return self._run / run
@@ -77,20 +81,18 @@ class DeepCheck:
             yield Stage(per_file.ingest_jobs(others, converted, self.sizing))
         self._describe(ingest.from_cache(others, converted, Catalog(), []))
         self._allowances = list(self._allow())
-        size = RECORD.itemsize * sum(
-            entry["rows"] for entry in (*self._version.manifest["sources"], *self._version.shards)
-        )
-        refuse_without_space({self._folder: size})
+        share_jobs = ShareJobs(self._config, self._version, self._folder, self.sizing)
+        refuse_without_space({self._folder: share_jobs.scratch_bytes()})
         yield Stage(self._hash_jobs())
         if any(found["problems"] for found in findings.of("hash", self._folder)):
             return
-        shares = 1 + 8 * size // memory.usable(self.sizing.limit)
-        groups = [list(self._config.groups).index(source.group) for source in self._sources]
-        runs = packing.runs([1] * shares, self.sizing.batches(4 * size, shares))
-        works = [CompareWork(self._folder, self._allowances, groups, run, shares) for run in runs]
-        needs = memory.limit_for(8 * size / shares)
-        jobs = [Job("compare", work, 4 * size // len(runs), needs, len(work.shares)) for work in works]
-        yield Stage(self.sizing.give_threads(jobs), last=True)
+        labels = labels_of(self._config)
+        yield Stage(share_jobs.for_rows(self._allowances, self._sources), last=labels is None)
+        if labels and not self._differences():
+            yield Stage(share_jobs.for_labels(), last=True)
+
+    def _differences(self) -> list[str]:
+        return list(findings.differences(findings.of("compare", self._folder), self._sources, self._version.shards))
 
     def _find_sources(self) -> list[Source]:
         """Where the last run found a source with the same content, it may have moved there."""
@@ -170,7 +172,7 @@ class DeepCheck:
             costs.append(4 * entry["bytes"])
 
         def work(some: list[SourceRows | ShardRows]) -> HashWork:
-            return HashWork(self._version.path, layout, self._allowances, some, self._folder)
+            return HashWork(self._version.path, layout, self._allowances, some, self._folder, labels_of(config))
 
         return per_file.pack("hash", items, costs, work, 400 * units.MB, self.sizing)
 
@@ -178,11 +180,19 @@ class DeepCheck:
         shards, hashed = self._version.shards, findings.of("hash", self._folder)
         compared = findings.of("compare", self._folder)
         problems = self._problems + [problem for found in hashed for problem in found["problems"]]
-        problems = problems or list(findings.differences(compared, self._sources, shards))
+        problems = problems or self._differences()
         problems = problems or [
             *findings.wrong_supplies(hashed, self._allowances, self._version.manifest),
             *findings.wrong_shares(compared, list(self._config.groups), shards),
+            *findings.broken_entities(self._folder, self._sources, shards),
+            *findings.missed_strata(self._folder, self._sources, shards),
+            *findings.leaked_keys(self._folder, self._sources, list(self._config.all_splits)),
         ]
         checksums.conclude(self._version, [shards[n] for found in hashed for n in found["damaged"]], problems)
         rows = units.count(sum(shard["rows"] for shard in shards), "row")
-        return [f"OK: all {rows} of {units.count(len(shards), 'shard')} match the sources ({units.duration(seconds)})."]
+        lines = [
+            f"OK: all {rows} of {units.count(len(shards), 'shard')} match the sources ({units.duration(seconds)})."
+        ]
+        if labels := labels_of(self._config):
+            lines += findings.unchecked(self._folder, labels, labelled_shards(self._config, self._version))
+        return lines

@@ -1,17 +1,14 @@
 """The first job of a deep check: hashing every row. It leaves its findings as a JSON file beside the hashes."""
 
-import secrets
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from shardmix import disk, formats
+from shardmix import disk, formats, retries
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import PROVENANCE, Source
@@ -19,59 +16,50 @@ from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.specs import Context
 from shardmix.units import MB
+from shardmix.verify import records
 from shardmix.verify.checksums import damage
 from shardmix.verify.rowhash import row_hashes
-from shardmix.verify.work import EXAMPLES, RECORD, HashWork, ShardRows, SourceRows
+from shardmix.verify.work import HashWork, ShardRows, SourceRows
 
-_RUN = 1 << 19  # records that are sorted and written at a time
 _AT_ONCE = 2 * MB
+_EXAMPLES = 5  # of rows that the plan uses wrongly
 
 
 class _Output:
-    """Files of records, each sorted by hash. They count once the findings name them."""
+    """The records and the findings of one job."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._held: list[NDArray[Any]] = []
-        self._count = 0
-        self.files: list[str] = []
+    def __init__(self, folder: Path, labelled: bool) -> None:
+        self._dtype = records.LABELLED_ROW if labelled else records.ROW
+        self.writers = {name: records.Writer(folder) for name in ("rows", "keys", "entities")}
         self.problems: list[str] = []
         self.damaged: list[int] = []
         self.available: Counter[int] = Counter()
 
-    def add(self, hashes: Hashes, salt: int, rows: Ints, origin: int, kind: int) -> None:
-        records = np.empty(len(hashes), RECORD)
-        records["hash"], records["row"], records["origin"], records["kind"] = (
-            keyed.hashed(hashes, salt),
-            rows,
-            origin,
-            kind,
+    def add(self, hashes: Hashes, salt: int, rows: Ints, origin: int, kind: int, labels: Hashes | None = None) -> None:
+        added = records.make(
+            self._dtype, len(rows), hash=keyed.hashed(hashes, salt), row=rows, origin=origin, kind=kind
         )
-        self._held.append(records)
-        self._count += len(records)
-        if self._count >= _RUN:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._held:
-            records = np.concatenate(self._held)
-            self.files.append(f"{secrets.token_hex(12)}.npy")
-            np.save(self._folder / self.files[-1], records[records["hash"].argsort()])
-        self._held, self._count = [], 0
+        if labels is not None and self._dtype == records.LABELLED_ROW:
+            added["label"] = labels
+        self.writers["rows"].add(added)
 
 
 def _tables(source: Source, names: list[str], start: int, stop: int) -> Iterator[tuple[Ints, pa.Table]]:
     """Small tables from pyarrow, each with its rows' numbers."""
     stored = source.footer.schema.names
     columns = [name for name in stored if name in names] or stored[:1]
-    for table in chain.from_iterable(formats.reader(source).read(source, columns, start, stop, formats.no_room)):
+
+    def read(first: int) -> Iterator[list[pa.Table]]:
+        return formats.reader(source).read(source, columns, first, stop, formats.no_room)
+
+    for table in chain.from_iterable(retries.resume(source.path, read, start, stop)):
         for low, high in portions(row_bytes(table), 4 * _AT_ONCE):
             yield np.arange(start + low, start + high), table[low:high]
         start += len(table)
 
 
 def hash_rows(work: HashWork, context: Context) -> None:
-    output = _Output(work.folder)
+    output = _Output(work.folder, labelled=work.labels is not None)
     for item in work.items:
         try:
             if isinstance(item, ShardRows):
@@ -84,8 +72,8 @@ def hash_rows(work: HashWork, context: Context) -> None:
             name = item.entry["path"] if isinstance(item, ShardRows) else item.source.path
             output.problems.append(f"{name} cannot be read: {first_line(error)}")
         context.advance()
-    output.flush()
-    found = {name: getattr(output, name) for name in ("files", "problems", "damaged", "available")}
+    found = {name: getattr(output, name) for name in ("problems", "damaged", "available")}
+    found["files"] = {name: writer.close() for name, writer in output.writers.items()}
     disk.write_json(work.folder / f"hash-{work.items[0].number}-{disk.digest(repr(work.items[0]))}.json", found)
 
 
@@ -126,7 +114,7 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
     for numbers, table in _tables(source, [*layout.reads, *item.columns], item.start, item.stop):
         for name in source.partitions.keys() - set(source.footer.schema.names):
             table = table.append_column(name, pa.array([source.partitions[name]] * len(table), pa.string()))
-        splits = _splits(item, work, table, numbers)
+        splits, labels = _splits_and_labels(item, work, table, numbers, output)
         chosen = np.flatnonzero(splits >= 0)
         hashes = np.zeros(len(table), np.uint64)
         if len(chosen):
@@ -135,34 +123,42 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
             (kind, allowance), own = kinds[rule.name], splits == split
             output.available[kind] += int(own.sum())
             if rule.name not in item.ranges:
-                output.add(hashes[own], keyed.key("split", split), numbers[own], item.number, kind)
+                output.add(hashes[own], keyed.key("split", split), numbers[own], item.number, kind, labels[own])
                 continue
             times = np.zeros(len(table), np.int64)
             for shard, start, stop in item.ranges[rule.name]:
                 if start <= numbers[-1] and stop > numbers[0]:
                     within = slice(max(0, start - int(numbers[0])), stop - int(numbers[0]))
                     times[within] += 1
-                    output.add(hashes[within], keyed.key("shard", shard), numbers[within], item.number, -1)
+                    salt = keyed.key("shard", shard)
+                    output.add(hashes[within], salt, numbers[within], item.number, -1, labels[within])
             wrong = np.flatnonzero((times < own * allowance.least) | (times > own * allowance.most))
-            if len(wrong) and len(output.problems) < EXAMPLES:
+            if len(wrong) and len(output.problems) < _EXAMPLES:
                 output.problems.append(
                     f"the plan uses row {numbers[wrong[0]]:,} of {source.path} {times[wrong[0]]} times"
                 )
 
 
-def _splits(item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints) -> Ints:
-    """The split of each row, or -1, worked out afresh from the config."""
-    splits = np.full(len(table), -1)
+def _splits_and_labels(
+    item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, output: _Output
+) -> tuple[Ints, Hashes]:
+    """The split of each row, or -1, and the hash of its entity or stratum, worked out afresh from the config."""
+    splits, labels = np.full(len(table), -1), np.zeros(len(table), np.uint64)
     if item.rules.needs_scan:
         from shardmix.scan.judge import judge
+        from shardmix.verify.labels import Labeller
 
         verdict = judge(_for_sql(table, work, item.columns), item.source, int(numbers[0]), item.rules)
         splits[verdict.selected] = verdict.splits
+        labeller = Labeller(item, work.layout, verdict, numbers[verdict.selected])
+        labels[verdict.selected] = labeller.labels
+        output.writers["entities"].add(labeller.left_out())
+        output.writers["keys"].add(labeller.split_keys())
     else:
         for index, rule in enumerate(item.rules.splits):
             start, stop = rule.rows or (0, 0)
             splits[(numbers >= start) & (numbers < stop)] = index
-    return splits
+    return splits, labels
 
 
 def _for_sql(table: pa.Table, work: HashWork, names: list[str]) -> pa.Table:
@@ -181,8 +177,7 @@ def _hashes(table: pa.Table, chosen: Ints, source: Source, numbers: Ints, work: 
         return row_hashes(table, layout.output)
     if layout.provenance:
         table = table.select([name for name in table.column_names if name not in PROVENANCE])
-        for name, values in zip(
-            PROVENANCE, ([source.group] * len(table), [source.name] * len(table), numbers), strict=True
-        ):
+        texts = [[text] * len(table) for text in source.identity]
+        for name, values in zip(PROVENANCE, [*texts, numbers], strict=True):
             table = table.append_column(name, pa.array(values))
     return row_hashes(table, layout.output)[chosen]

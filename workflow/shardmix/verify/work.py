@@ -1,17 +1,28 @@
-"""What the jobs of a deep check are told."""
+"""What the jobs of a deep check are told, and how they count what they find."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
+from typing import Literal, SupportsInt
 
 from shardmix.model import Layout, Source
+from shardmix.plan.keyed import Ints
 from shardmix.scan.rules import Rules
+from shardmix.verify.records import Mask, Shares
 from shardmix.versions import Json
 
-# `origin` is a source's number, or ~number for a shard. `kind` says how often a source's row may appear.
-RECORD = np.dtype([("hash", "<u8"), ("row", "<i8"), ("origin", "<i4"), ("kind", "<i4")])
-EXAMPLES = 5  # of each kind of problem
+Labels = Literal["entities", "strata"]  # what the sources' rows are labelled with: a config cannot ask for both
+
+
+@dataclass
+class Faults:
+    """How many faults of one kind were found, and the numbers that describe the first."""
+
+    count: int = 0
+    example: dict[str, int] = field(default_factory=dict)
+
+    def add(self, count: SupportsInt, **example: SupportsInt) -> None:
+        self.count += int(count)
+        self.example = self.example or {name: int(number) for name, number in example.items()}
 
 
 @dataclass(frozen=True)
@@ -50,12 +61,36 @@ class HashWork:
     allowances: list[Allowance]
     items: list[SourceRows | ShardRows]
     folder: Path
+    labels: Labels | None
 
 
 @dataclass
 class CompareWork:
-    folder: Path
+    shares: Shares
     allowances: list[Allowance]
     groups: list[int]  # of each source
-    shares: range
-    of: int
+    labels: Labels | None
+
+
+@dataclass
+class KeyWork:
+    shares: Shares
+
+
+@dataclass
+class EntityWork:
+    shares: Shares
+    most: int  # records that fit in memory
+    shard_rows: list[int]
+
+
+@dataclass
+class StrataWork:
+    """Each array has an entry for each shard."""
+
+    shares: Shares
+    most: int  # records that fit in memory
+    stratified: Mask
+    peers: Ints  # a number that the shards of one split and generation have in common
+    untraced: Ints  # rows whose values tell no one stratum
+    untraced_in_group: Ints  # rows whose values tell no one stratum, or no one group

@@ -1,0 +1,147 @@
+"""The records that the jobs of a deep check hand to each other, in files that are sorted by their field `hash`.
+
+A job reads one share of the hashes at a time from all files, which bounds its memory.
+"""
+
+import secrets
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardmix import disk
+
+Records = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+_PLACE = [("row", "<i8"), ("origin", "<i4")]  # `origin` is a source's number, or ~number for a shard
+# A row, by the hash of its kept values. `kind` says how often a source's row may appear.
+ROW = np.dtype([("hash", "<u8"), *_PLACE, ("kind", "<i4")])
+# The same under keep_together or stratify. A source's row has the hash of its entity or stratum as its `label`.
+LABELLED_ROW = np.dtype([*ROW.descr, ("label", "<u8")])
+# A source's row, by the hash of its split_key.
+KEY = np.dtype([("hash", "<u8"), *_PLACE, ("split", "<i4")])
+# A row, by the hash of its entity. It is `traced` if no other entity has a row with the same `values`.
+MEMBER = np.dtype([("hash", "<u8"), *_PLACE, ("values", "<u8"), ("traced", "?")])
+# Some `rows` that a shard has of a stratum, by the stratum's hash. The place is that of a source's row in the stratum.
+TALLY = np.dtype([("hash", "<u8"), *_PLACE, ("in_group", "?"), ("shard", "<i4"), ("rows", "<i8")])
+
+_RUN = 1 << 19  # records that are sorted and written at a time
+
+
+def make(dtype: np.dtype[Any], count: int, **fields: ArrayLike) -> Records:
+    """Fields that are not given are zero."""
+    records = np.zeros(count, dtype)
+    for name, values in fields.items():
+        records[name] = values
+    return records
+
+
+def changes(values: NDArray[Any]) -> Mask:
+    """Marks the first of each run of equal values."""
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
+class Writer:
+    """Writes records of one type. Its files count once a job's findings name them, so a job can be run again."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: list[Records] = []
+        self._count = 0
+        self._files: list[str] = []
+
+    def add(self, records: Records) -> None:
+        if len(records):
+            self._held.append(records)
+            self._count += len(records)
+        if self._count >= _RUN:
+            self._flush()
+
+    def close(self) -> list[str]:
+        """Gives the names of the files."""
+        self._flush()
+        return self._files
+
+    def _flush(self) -> None:
+        if self._held:
+            records = np.concatenate(self._held)
+            self._held, self._count = [], 0
+            self._files.append(f"{secrets.token_hex(12)}.npy")
+            np.save(self._folder / self._files[-1], records[records["hash"].argsort()])
+
+
+def files(folder: Path, name: str) -> list[Path]:
+    """The files that the findings of finished jobs list under this name."""
+    findings = (disk.read_json(path) for step in ("hash", "compare") for path in folder.glob(f"{step}-*.json"))
+    return [folder / file for found in findings for file in found["files"].get(name, ())]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Records [start, stop) of a file."""
+
+    path: Path
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """All records whose hashes lie in one interval."""
+
+    slices: list[Slice]  # none is empty
+
+    @classmethod
+    def between(cls, paths: list[Path], low: int, high: int) -> "Share":
+        slices = []
+        for path in paths:
+            records = np.load(path, mmap_mode="r")
+            start, stop = (bisect_left(records, edge, key=lambda record: int(record["hash"])) for edge in (low, high))
+            if start < stop:
+                slices.append(Slice(path, start, stop))
+        return cls(slices)
+
+    def __len__(self) -> int:
+        return sum(part.stop - part.start for part in self.slices)
+
+    def read(self) -> Records:
+        """The records, in no order. There must be some."""
+        return np.concatenate([np.array(np.load(s.path, mmap_mode="r")[s.start : s.stop]) for s in self.slices])
+
+    def divided(self, most: int) -> Iterator["Share"]:
+        """Parts of at most `most` records. A part is larger only if all its records have one hash."""
+        if len(self) <= most:
+            yield from [self] if self else []
+            return
+        hashes = (np.load(s.path, mmap_mode="r")["hash"][[s.start, s.stop - 1]].tolist() for s in self.slices)
+        ends = [end for pair in hashes for end in pair]
+        if min(ends) == max(ends):
+            yield self
+            return
+        longest = max(self.slices, key=lambda part: part.stop - part.start)
+        middle = int(np.load(longest.path, mmap_mode="r")["hash"][(longest.start + longest.stop) // 2])
+        paths = [part.path for part in self.slices]
+        for low, high in ((min(ends), middle), (middle, middle + 1), (middle + 1, max(ends) + 1)):
+            yield from Share.between(paths, low, high).divided(most)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Those of the `count` equal intervals of the hashes that one job works through."""
+
+    folder: Path
+    numbers: range
+    count: int
+
+    def of(self, name: str) -> Iterator[Share]:
+        paths = files(self.folder, name)
+        for number in self.numbers:
+            yield Share.between(paths, (number << 64) // self.count, (number + 1 << 64) // self.count)
+
+    def report(self, step: str, found: dict[str, Any]) -> None:
+        disk.write_json(self.folder / f"{step}-{self.numbers.start}.json", found)
