@@ -11,6 +11,7 @@ import pytest
 
 import kit
 from shardmix import formats
+from text_kit import mixed, save
 
 CLEAN = 'id,zip,price,note\n1,02116,1.5,café\n2,10001,2,"two\nlines, one ""quote"""\n3,94103,,NA\n'
 ROWS = {
@@ -42,16 +43,8 @@ FORMS = {
 }
 
 
-def mixed(files, **read):
-    Path("d").mkdir(exist_ok=True)
-    for name, content in files.items():
-        Path("d", name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return kit.checked({"a": {"files": "d", "read": read}}, shuffle="none").table()
-
-
 def refused(name, content):
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return kit.refusal({"a": name})
+    return kit.refusal({"a": save(name, content)})
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -1,13 +1,16 @@
 """From YAML files and overrides to a checked `Config`."""
 
+import io
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
+from shardmix import encoding
 from shardmix.config.model import Config
 from shardmix.errors import InputError, listing
 
@@ -19,7 +22,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a config file. Keys and numbers stay as written, so `no`, `2018` and `010` mean what they say."""
     try:
-        root = yaml.compose(_decode(path.read_bytes()), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        root = yaml.compose(_text(path), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         if not isinstance(root, yaml.MappingNode):
             raise InputError(f"{path} should hold keys such as groups and output. `shardmix init` writes an example.")
         if _count(root, {}) > MAX_VALUES:
@@ -38,11 +41,12 @@ def read_yaml(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def _text(path: Path) -> str:
+    data = path.read_bytes()
+    if found := encoding.detect(io.BytesIO(data)):
+        with suppress(UnicodeError):
+            return data.decode(found.name).removeprefix("\ufeff")
+    raise InputError(f"The config {path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
 def _count(node: yaml.Node, known: dict[int, int]) -> int:

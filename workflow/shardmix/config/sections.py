@@ -46,9 +46,9 @@ class Read(Section):
     quote: Literal['"', "'", "none"] | None = None
     """CSV: the character that encloses values, `"` by default. With `none`, quotes are plain text."""
     decimal: Literal[".", ","] | None = None
-    """CSV: the decimal mark."""
+    """CSV: the decimal mark. With `,`, a value such as `1.200` is 1200."""
     encoding: Text | None = None
-    """CSV and JSON Lines: by default UTF-8 or UTF-16, and else Windows-1252."""
+    """CSV and JSON: by default UTF-8, UTF-16, or else Windows-1252 with a warning."""
     header: bool | None = None
     """CSV: `false` if the first row is data. The columns are then `column_0`, `column_1` and so on."""
     skip_rows: Annotated[Whole, Field(ge=0)] | None = None
@@ -56,7 +56,8 @@ class Read(Section):
     null_values: list[str] | None = None
     """CSV: the spellings of null. By default an empty cell, and among numbers also `NA`, `null` and the like."""
     dtypes: dict[Text, Dtype] | None = None
-    """CSV and JSON Lines: types for some columns, such as `string`, `int32`, `float32`, `date32` or `timestamp[ms]`."""
+    """CSV and JSON: types for some columns, such as `string`, `int32`, `float32`, `date32` or `timestamp[ms]`.
+    In JSON, `meta.score` names a nested key."""
     axis: Whole | None = None
     """npy, npz and HDF5: the axis along which arrays are joined. 0 unless given."""
     dataset: Texts | None = None

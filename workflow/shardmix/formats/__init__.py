@@ -24,7 +24,7 @@ class Format(NamedTuple):
     revision: int = 0  # of an ingested format: raise it when the same file would give other rows
 
 
-_DELIMITED = "separator decimal encoding header skip_rows null_values dtypes"
+_DELIMITED = "separator quote decimal encoding header skip_rows null_values dtypes"
 FORMATS = {
     "parquet": Format("parquet", "parquet parq pq"),
     "arrow": Format("ipc", "arrow arrows feather ipc"),
@@ -32,10 +32,10 @@ FORMATS = {
     "npz": Format("npy", "npz", "axis dataset"),
     "hdf5": Format("hdf5", "h5 hdf5 hdf he5", "axis dataset"),
     "root": Format("root", "root", "tree"),
-    "csv": Format("delimited", "csv", _DELIMITED, ingested=True),
-    "tsv": Format("delimited", "tsv tab", _DELIMITED, ingested=True),
-    "ecsv": Format("delimited", "ecsv", _DELIMITED, ingested=True),
-    "jsonl": Format("jsonl", "jsonl ndjson json", "encoding dtypes", ingested=True),
+    "csv": Format("delimited", "csv", _DELIMITED, ingested=True, revision=1),
+    "tsv": Format("delimited", "tsv tab", _DELIMITED, ingested=True, revision=1),
+    "ecsv": Format("delimited", "ecsv", _DELIMITED, ingested=True, revision=1),
+    "jsonl": Format("jsonl", "jsonl ndjson json", "encoding dtypes", ingested=True, revision=1),
     "image": Format("image", "jpg jpeg png gif bmp webp tif tiff ppm", ingested=True),
 }
 _BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions.split()}

@@ -3,15 +3,21 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import IO
-
-import yaml
+from itertools import islice
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from shardmix.errors import BadFileError, InputError
+from shardmix.formats.ecsv import EcsvHeader
 from shardmix.model import Source
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
+QUOTE_ADVICE = "if quotes are plain text in this file, set read.quote: none"
 _SAMPLE = 1 << 18
+_LONGEST_LINE = 1 << 22
 _SEPARATORS = "\t;|,"
 _NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
 csv.field_size_limit(1 << 30)
@@ -20,22 +26,56 @@ csv.field_size_limit(1 << 30)
 @dataclass
 class Dialect:
     separator: str
+    quote: str | None
     names: list[str]
     skip: int  # lines before the first row of data
-    types: dict[str, str] = field(default_factory=dict)  # from an ECSV header
+    ecsv: EcsvHeader | None = None
     padded: bool = False  # a space follows each separator
+    commented: bool = False  # comments stand above the header
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def aligned(self) -> bool:
+        """Whether any number of spaces separates two values."""
+        return self.ecsv is not None and self.separator == " "
+
+    def reader(self, lines: Iterable[str], strict: bool = False) -> "Reader":
+        return _reader(lines, self.separator, self.quote, self.padded or self.aligned, strict)
 
 
-def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
-    """The records that are not blank, each with the number of lines up to its end."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [(cells, reader.line_num) for cells in reader if any(cell.strip() for cell in cells)]
+class _Record(NamedTuple):
+    cells: list[str]
+    start: int  # the number of lines above it
+    end: int  # the number of lines up to its end
 
 
-def _from_header(records: list[tuple[list[str], int]]) -> list[tuple[list[str], int]]:
+def _reader(lines: Iterable[str], separator: str, quote: str | None, padded: bool, strict: bool = False) -> "Reader":
+    if quote is None:
+        return csv.reader(lines, delimiter=separator, skipinitialspace=padded, quotechar=None, quoting=csv.QUOTE_NONE)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=padded, quotechar=quote, strict=strict)
+
+
+def reads_as_comment(line: str) -> bool:
+    """Tell `# a note` from a value such as `#ff0000`."""
+    return re.match(r"#+(\s|$)", line) is not None
+
+
+def _records(lines: list[str], separator: str, quote: str | None) -> list[_Record]:
+    """The records that are not blank."""
+    reader, records, start = _reader(lines, separator, quote, padded=True), [], 0
+    for cells in reader:
+        if any(cell.strip() for cell in cells):
+            records.append(_Record(cells, start, reader.line_num))
+        start = reader.line_num
+    return records
+
+
+def _from_header(records: list[_Record]) -> list[_Record]:
     """Leave out what stands above the header: it is narrower than the table, or fills only its first cell."""
-    width = Counter(len(cells) for cells, _ in records[::-1]).most_common(1)[0][0]
-    for index, (cells, _) in enumerate(records[:20]):
+    if not records:
+        return records
+    width = Counter(len(record.cells) for record in records[::-1]).most_common(1)[0][0]
+    for index, (cells, _, _) in enumerate(records[:20]):
         filled = [bool(cell.strip()) for cell in cells]
         if len(cells) >= width and (width == 1 or any(filled[1:])):
             return records[index:]
@@ -44,59 +84,112 @@ def _from_header(records: list[tuple[list[str], int]]) -> list[tuple[list[str], 
     return records
 
 
-def _separator(source: Source, lines: list[str]) -> str:
-    scores = {}
+def _is_regular(records: list[_Record]) -> bool:
+    """Whether the records have one width. The last may be narrower, since the sample can end within it."""
+    widths = [len(record.cells) for record in records]
+    return len(set(widths[:-1])) == 1 and 1 < widths[-1] <= widths[0]
+
+
+def _separator(source: Source, lines: list[str], quote: str | None) -> str:
+    scores, regular = {}, {}
     for separator in _SEPARATORS:
-        records = _from_header(_records(lines, separator))
-        width = len(records[0][0])
-        named = not any(_NUMBER.fullmatch(cell.strip()) for cell in records[0][0])
-        if width > 1:
-            scores[separator] = sum(len(cells) == width for cells, _ in records) + named / 2
+        every = _records(lines, separator, quote)
+        records = _from_header(every)
+        if records and (width := len(records[0].cells)) > 1:
+            named = not any(_NUMBER.fullmatch(cell.strip()) for cell in records[0].cells)
+            scores[separator] = sum(len(record.cells) == width for record in records) + named / 2
+            if _is_regular(every):
+                regular[separator] = scores[separator]
+    # Under a wrong separator the lines within a quoted value count as rows, and may outnumber the true ones.
+    scores = regular or scores
     best = [separator for separator, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and not ("\t" in best and source.format == "tsv"):
         raise InputError(f"{source.path} could be separated by {best[0]!r} or by {best[1]!r}. Set read.separator.")
     # A separator that only a few rows have is part of the text of a single column, or those rows are faulty.
-    if best and scores[best[0]] >= len(_records(lines, best[0])) / 4:
+    if best and scores[best[0]] >= len(_records(lines, best[0], quote)) / 4:
         return best[0]
     return "\t" if source.format == "tsv" else ","
 
 
-def _ecsv(comments: list[str]) -> tuple[str, dict[str, str]]:
-    try:
-        text = "".join(line.removeprefix("#").removeprefix(" ") for line in comments[1:] if not line.startswith("##"))
-        header = yaml.load(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        return header.get("delimiter", " "), {column["name"]: column["datatype"] for column in header["datatype"]}
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError):
-        raise BadFileError("has a damaged ECSV header") from None
+@dataclass
+class _Top:
+    """The start of a file, below the lines of `read.skip_rows`."""
+
+    comments: list[str]  # with the blank lines among them
+    hint: str | None  # the separator of a line such as `sep=;`
+    lines: list[str]  # a sample of what follows
+
+    @classmethod
+    def read(cls, text: IO[str]) -> "_Top":
+        comments, line = [], text.readline().removeprefix("\ufeff")
+        while line.startswith("#") or line.isspace():
+            comments.append(line)
+            line = text.readline()
+        if hint := re.fullmatch(r"sep=([^\r\n])\r?\n?", line):
+            line = text.readline()
+        return cls(comments, hint and hint[1], [line, *(each[:_LONGEST_LINE] for each in text.readlines(_SAMPLE))])
 
 
 def sniff(source: Source, text: IO[str]) -> Dialect:
     options = source.options
-    skip = options.get("skip_rows", 0)
-    for _ in range(skip):
-        text.readline()
-    comments, line = [], text.readline()
-    while line.startswith("#") or (line and not line.strip()):
-        comments.append(line)
-        line = text.readline()
-    separator, types = _ecsv(comments) if comments and "%ECSV" in comments[0] else (None, {})
-    if hint := re.fullmatch(r"sep=(.)\r?\n?", line):
-        separator, line, comments = hint[1], text.readline(), [*comments, ""]
-    lines = [line, *text.readlines(_SAMPLE)]
-    if not _records(lines, ","):
+    skipped = sum(1 for _ in islice(iter(text.readline, ""), options.get("skip_rows", 0)))
+    top = _Top.read(text)
+    quote = None if options.get("quote") == "none" else options.get("quote", '"')
+    header = EcsvHeader.parse(top.comments) if top.comments and "%ECSV" in top.comments[0] else None
+    separator = options.get("separator") or top.hint or (header and header.separator)
+    separator = separator or _separator(source, top.lines, quote)
+    if not separator.isascii() or separator in ("\0", "\r", "\n", quote):
+        raise BadFileError(f"cannot be separated by {separator!r}: see read.separator and read.quote")
+    records = _records(top.lines, separator, quote)
+    if not records:
         raise BadFileError("has no header")
-    separator = options.get("separator") or separator or _separator(source, lines)
-    records = _records(lines, separator)
-    cells, end = (records if types or "skip_rows" in options else _from_header(records))[0]
-    skip += len(comments)
+    commented = any(line.startswith("#") for line in top.comments)
+    above = skipped + len(top.comments) + bool(top.hint)
+    dialect = Dialect(separator, quote, [], above, header, commented=commented)
     if options.get("header") is False:
-        return Dialect(separator, [f"column_{index}" for index in range(len(records[0][0]))], skip)
-    commented = _records([comments[-1].lstrip("# ")], separator) if comments and not types else []
-    if commented and len(cells) > 1 and len(commented[0][0]) == len(cells) and any(map(_NUMBER.fullmatch, cells)):
-        cells, end = commented[0][0], 0  # as numpy.savetxt writes it
-    padded = len(cells) > 1 and lines[end - 1].count(f"{separator} ") >= len(cells) - 1
-    names = [cell.strip() or f"column_{index}" for index, cell in enumerate(cells)]
-    if "header" not in options and all(map(_NUMBER.fullmatch, names)):
+        dialect.names = [f"column_{index}" for index in range(len(_cells(records[0], dialect)))]
+    else:
+        _take_header(source, top, records, dialect)
+    last = _last_comment(top, dialect)
+    if len(last) == len(dialect.names) > 1 and last != dialect.names and not reads_as_comment(top.comments[-1]):
+        dialect.warnings.append(
+            f"Line {above:,} of {source.name} starts with '#' and is left out as a comment, although it has as many "
+            f"cells as a row. Put its first cell in quotes to keep it, or confirm it with read.skip_rows: {above}."
+        )
+    return dialect
+
+
+def _cells(record: _Record, dialect: Dialect) -> list[str]:
+    return record.cells[:-1] if dialect.aligned and not record.cells[-1] else record.cells
+
+
+def _last_comment(top: _Top, dialect: Dialect) -> list[str]:
+    """The cells of the comment that stands directly above the table, if there is one."""
+    if not top.comments or top.hint or dialect.ecsv:
+        return []
+    records = _records([top.comments[-1].lstrip("# ")], dialect.separator, dialect.quote)
+    return [cell.strip() for cell in records[0].cells] if records else []
+
+
+def _take_header(source: Source, top: _Top, records: list[_Record], dialect: Dialect) -> None:
+    """Give the dialect its names, and move its start to the line below them."""
+    first = (records if dialect.ecsv or "skip_rows" in source.options else _from_header(records))[0]
+    if first != records[0]:
+        dialect.warnings.append(
+            f"What stands above line {dialect.skip + first.start + 1} of {source.name} is left out as a title. "
+            f"Confirm that with read.skip_rows: {dialect.skip + first.start}, or give the lines above the header there."
+        )
+    cells, commented = _cells(first, dialect), _last_comment(top, dialect)
+    lines = top.lines[first.start : first.end]
+    written = next(_reader(lines, dialect.separator, dialect.quote, padded=False))
+    dialect.padded = len(cells) > 1 and all(cell.startswith(" ") for cell in written[1:])
+    if len(commented) == len(cells) > 1 and any(map(_NUMBER.fullmatch, cells)):
+        cells = commented  # as numpy.savetxt writes it
+    else:
+        _check_quotes(source, lines, dialect)
+        dialect.skip += first.end
+    names = dialect.names = [cell.strip() or f"column_{index}" for index, cell in enumerate(cells)]
+    if "header" not in source.options and all(map(_NUMBER.fullmatch, names)):
         raise InputError(
             f"The first row of {source.path} is all numbers. Set read.header: false, or true if they are names."
         )
@@ -104,4 +197,22 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
         raise BadFileError(
             f"has two columns called '{Counter(names).most_common(1)[0][0]}' (without a header, set read.header: false)"
         )
-    return Dialect(separator, names, skip + end, types, padded)
+
+
+def _check_quotes(source: Source, header: list[str], dialect: Dialect) -> None:
+    """A name may have a line break, but a stray quote in the header must not swallow rows."""
+    if len(header) == 1:
+        return
+    try:
+        cells = next(dialect.reader(header, strict=True))
+    except csv.Error:
+        raise BadFileError(f"has quotes that do not pair up in its header: {QUOTE_ADVICE}") from None
+    if "quote" not in source.options and all(line.count(dialect.separator) + 1 == len(cells) for line in header):
+        dialect.warnings.append(joined_rows(source, dialect.skip + 1))
+
+
+def joined_rows(source: Source, line: int) -> str:
+    return (
+        f"A quote in line {line:,} of {source.name} joins lines that look like rows of their own. "
+        "If they are, set read.quote: none. If not, confirm it with read.quote: '\"'."
+    )

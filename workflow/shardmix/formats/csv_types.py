@@ -13,11 +13,15 @@ _FORMS = {
     "small": r"-?(0|[1-9]\d{0,14})",  # a float holds these exactly
     "long": r"-?[1-9]\d{15,}",
     "signed": rf"\+{_WHOLE}",
-    "point": rf"[+-]?({_WHOLE}(\.\d*)?|\.\d+){_EXPONENT}|(?i:[+-]?(nan|inf|infinity))",
-    "thousands": r"[+-]?[1-9]\d{0,2},\d{3}",  # or a decimal comma
+    "point or thousands": r"[+-]?[1-9]\d{0,2}\.\d{3}",
+    "point": rf"[+-]?({_WHOLE}\.\d*|\.\d+){_EXPONENT}",
+    "float": rf"[+-]?{_WHOLE}{_EXPONENT}|(?i:[+-]?(nan|inf|infinity))",  # with no decimal mark
+    "millions": r"[+-]?[1-9]\d{0,2}(\.\d{3}){2,4}",
+    "comma or thousands": r"[+-]?[1-9]\d{0,2},\d{3}",
     "comma": rf"[+-]?({_WHOLE}|[1-9]\d{{0,2}}(\.\d{{3}})+),\d+{_EXPONENT}",
     "bool": r"(?i:true|false)",
 }
+_MAY_BE_INTEGERS = ("small", "long", "point or thousands", "millions")
 
 
 def _present(values: pa.Array, missing: Sequence[str]) -> pa.Array:
@@ -35,11 +39,13 @@ def forms(values: pa.Array, missing: Sequence[str]) -> tuple[set[str], str | Non
     values = _present(values, missing).drop_null()
     count = len(values)
     for name, pattern in _FORMS.items():
+        if not len(values):
+            break
         fits = pc.match_substring_regex(values, f"^({pattern})$")
         if pc.any(fits).as_py():
             own = values.filter(fits)
             found |= _integer_forms(own) if name == "long" else {name}
-            found |= {"negative"} if name in ("small", "long") and pc.any(pc.starts_with(own, "-")).as_py() else set()
+            found |= {"negative"} if name in _MAY_BE_INTEGERS and pc.any(pc.starts_with(own, "-")).as_py() else set()
             values = values.filter(pc.invert(fits))
     odd = values.filter(pc.invert(pc.utf8_is_digit(values))) if len(values) <= count // 2 else values[:0]
     return found | {"text"} if len(values) else found, odd[0].as_py()[:40] if len(odd) else None
@@ -56,6 +62,7 @@ def _integer_forms(values: pa.Array) -> set[str]:
 
 
 def type_of(found: Collection[str]) -> pa.DataType:
+    """The type for these forms, after `csv_marks` has decided what their points and commas mean."""
     own = set(found) - {"word", "negative"}
     if not own:
         return pa.string() if "word" in found else pa.null()
@@ -63,18 +70,24 @@ def type_of(found: Collection[str]) -> pa.DataType:
         return pa.int64()
     if own <= {"small", "long", "huge"} and "negative" not in found:
         return pa.uint64()
-    if own <= {"small", "signed", "point", "comma"} and own & {"point", "comma"}:
+    if own <= {"small", "signed", "float"} and "float" in own:
         return pa.float64()
     return pa.bool_() if own == {"bool"} else pa.string()
 
 
-def parse(values: pa.Array, kind: pa.DataType, missing: Sequence[str]) -> pa.Array:
+def parse(values: pa.Array, kind: pa.DataType, missing: Sequence[str], thousands: str | None = None) -> pa.Array:
+    """`thousands` is the mark that groups digits in this column, where it could be taken for a decimal mark."""
     values = values.cast(pa.large_string())
     if kind in (pa.string(), pa.large_string()):
         return values
     if pa.types.is_null(kind):
         return pa.nulls(len(values))
     values = _present(values, missing)
-    if pa.types.is_floating(kind) and pc.any(comma := pc.match_substring(values, ",")).as_py():
+    if thousands and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        decimal = "," if thousands == "." else "."
+        grouped = pc.match_substring_regex(values, rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$")
+        values = pc.if_else(grouped, pc.replace_substring(values, thousands, ""), values)
+    if pa.types.is_floating(kind) and pc.any(pc.match_substring(values, ",")).as_py():
+        comma = pc.match_substring_regex(values, r"^[+-]?(\d*|\d{1,3}(\.\d{3})+),[^.]*$")
         values = pc.if_else(comma, pc.replace_substring(pc.replace_substring(values, ".", ""), ",", "."), values)
     return (pc.utf8_ltrim(values, "+") if pa.types.is_integer(kind) else values).cast(kind)

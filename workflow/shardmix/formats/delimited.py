@@ -1,68 +1,24 @@
 """CSV, TSV and ECSV. A file is stored once as strings, which are parsed on reading, when the types are settled."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
+import pyarrow.parquet as pq
 
+from shardmix.arrow import types
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import Room, csv_types, text_files
+from shardmix.formats import Room, csv_types, ecsv, text_files
 from shardmix.formats.csv_dialect import Dialect, sniff
+from shardmix.formats.csv_marks import Marks, Reading
+from shardmix.formats.csv_records import Records
 from shardmix.model import Source
 
-_BLOCK = 1 << 20
-
-
-def _blocks(text: IO[str], skip: int) -> Iterator[bytes]:
-    """Blocks of whole lines. Where quotes are open, the block goes on to their end."""
-    for _ in range(skip):
-        text.readline()
-    while block := text.read(_BLOCK):
-        parts = [block, text.readline()]
-        quotes, size = block.count('"') + parts[1].count('"'), 0
-        while quotes % 2 and size < 16 * _BLOCK and (line := text.readline()):
-            parts.append(line)
-            quotes, size = quotes + line.count('"'), size + len(line)
-        yield "".join(parts).rstrip("\x1a").encode() or b"\n"
-
-
-def _tables(source: Source, text: IO[str], dialect: Dialect) -> Iterator[pa.Table]:
-    def faulty(row: Any) -> str:
-        return "skip" if not row.text.strip(f" \t{dialect.separator}") or row.text.startswith("#") else "error"
-
-    nulls = source.options.get("null_values", ["", "null"] if dialect.types else [""])
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=dialect.separator, newlines_in_values=True, invalid_row_handler=faulty, ignore_empty_lines=True
-    )
-    strings = dict.fromkeys(dialect.names, pa.string())
-    converting = pyarrow.csv.ConvertOptions(
-        column_types=strings,
-        null_values=nulls,
-        strings_can_be_null=True,
-        quoted_strings_can_be_null=bool(dialect.types),
-    )
-    for block in _blocks(text, dialect.skip):
-        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=dialect.names)
-        try:
-            table = pyarrow.csv.read_csv(pa.BufferReader(block), reading, parsing, converting)
-        except pa.ArrowInvalid as error:
-            reason = first_line(error).rpartition("Expected")[2]
-            raise BadFileError(
-                f"has a row that does not fit its header, when separated by {dialect.separator!r}: expected{reason} "
-                "(see read.separator and read.skip_rows)"
-            ) from None
-        if dialect.padded:
-            table = pa.table([pc.utf8_ltrim(column, " ") for column in table.columns], table.schema)
-        yield (
-            table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
-            if not dialect.types
-            else table
-        )
+_THOUSANDS = "shardmix.thousands"  # the stored file's note of the mark that groups digits, by column
 
 
 def _missing(source: Source) -> list[str]:
@@ -70,80 +26,110 @@ def _missing(source: Source) -> list[str]:
 
 
 def _declared(source: Source, dialect: Dialect) -> dict[str, pa.DataType]:
-    known = {
-        "bool",
-        "string",
-        "float16",
-        "float32",
-        "float64",
-        *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
-    }
-    header = {name: pa.type_for_alias(kind if kind in known else "string") for name, kind in dialect.types.items()}
-    return header | text_files.declared(source, dialect.names)
+    """The types that an ECSV header or `read.dtypes` asks for."""
+    kinds = {name: pa.type_for_alias(alias) for name, alias in source.options.get("dtypes", {}).items()}
+    if unknown := [name for name in kinds if name not in dialect.names]:
+        raise InputError(
+            f"read.dtypes: {source.path} has no column '{unknown[0]}'. It has: {', '.join(dialect.names[:30])}."
+        )
+    return (dialect.ecsv.types if dialect.ecsv else {}) | kinds
+
+
+class _Columns:
+    """What the values of one file are like, gathered from its tables as they pass."""
+
+    def __init__(self, source: Source, dialect: Dialect) -> None:
+        self._source = source
+        self._dialect = dialect
+        self._declared = _declared(source, dialect)
+        self._forms: dict[str, set[str]] = {name: set() for name in dialect.names}
+        self._spoilers: dict[str, str | None] = {}
+        kinds = [self._declared.get(name, pa.string()) for name in dialect.names]
+        # Arrays are stored as lists at once, since their type depends on no other file.
+        self.stored = pa.schema(
+            zip(dialect.names, (k if types.is_list(k) else pa.string() for k in kinds), strict=True)
+        )
+
+    def examine(self, table: pa.Table) -> pa.Table:
+        """Take note of the table's values, and give it as it is to be stored."""
+        return pa.table(list(map(self._examine, table.column_names, table.columns)), self.stored)
+
+    def _examine(self, name: str, column: pa.ChunkedArray) -> pa.Array:
+        values, kind = column.combine_chunks(), self._declared.get(name)
+        if kind is not None and types.is_list(kind):
+            return ecsv.arrays(name, values, kind)
+        if kind is not None:
+            self._check(name, values, kind)
+        if self._may_hold_marks(name) if kind is not None else "text" not in self._forms[name]:
+            forms, spoiler = csv_types.forms(values, _missing(self._source))
+            self._forms[name] |= forms
+            self._spoilers[name] = None if kind is not None else spoiler
+        return values
+
+    def _may_hold_marks(self, name: str) -> bool:
+        """Whether a column is declared as numbers whose marks are still to be understood. ECSV has only points."""
+        return name in self._declared and types.is_number(self._declared[name]) and not self._dialect.ecsv
+
+    def _check(self, name: str, values: pa.Array, kind: pa.DataType) -> None:
+        thousands = {".": ",", ",": "."}.get(self._source.options.get("decimal", ""))
+        try:
+            csv_types.parse(values, kind, _missing(self._source), thousands)
+        except pa.ArrowException as error:
+            raise BadFileError(
+                f"has a value in '{name}' that is not {kind}: {first_line(error)} (see read.dtypes and read.decimal)"
+            ) from None
+
+    @cached_property
+    def _readings(self) -> dict[str, Reading]:
+        marks = Marks(self._source, self._dialect.separator, self._forms.values())
+        return {name: marks.reading(name, forms, name in self._declared) for name, forms in self._forms.items()}
+
+    def notes(self) -> dict[str, str]:
+        return {
+            _THOUSANDS: json.dumps({name: each.thousands for name, each in self._readings.items() if each.thousands})
+        }
+
+    def warnings(self) -> Iterator[str]:
+        for name, reading in self._readings.items():
+            yield from reading.warnings
+            if value := reading.spoiler or self._spoilers.get(name):
+                yield (
+                    f"The column '{name}' is text because of {value!r} in {self._source.name}, although it mostly "
+                    "holds numbers. See read.null_values, read.decimal and read.skip_rows, or confirm it with "
+                    "read.dtypes."
+                )
+
+    def summary(self) -> dict[str, str | list[str]]:
+        """For each column, the name of its declared type, or else the forms of its values."""
+        columns: dict[str, str | list[str]] = {
+            name: _alias(self._declared[name]) if name in self._declared else sorted(reading.forms)
+            for name, reading in self._readings.items()
+        }
+        last = self._dialect.names[-1]
+        if not columns[last] and last == f"column_{len(columns) - 1}" and len(columns) > 1:
+            del columns[last]  # every line ends with a separator
+        return columns
+
+
+def _alias(kind: pa.DataType) -> str:
+    return f"{_alias(kind.value_type)}[]" if types.is_list(kind) else str(kind)
+
+
+def _type(alias: str) -> pa.DataType:
+    return pa.list_(_type(alias[:-2])) if alias.endswith("[]") else pa.type_for_alias(alias)
 
 
 def ingest(source: Source, target: Path | None) -> dict[str, Any]:
     """Store the rows, and give the forms of the values in each column."""
-
-    def convert(opened: Callable[[], IO[str]]) -> dict[str, Any]:
-        dialect = sniff(source, opened())
-        fixed = _declared(source, dialect)
-        found: dict[str, set[str]] = {name: set() for name in dialect.names}
-
-        spoilers: dict[str, str | None] = {}
-
-        def examined(table: pa.Table) -> pa.Table:
-            for name, forms in found.items():
-                if name in fixed:
-                    _check(source, name, table[name], fixed[name])
-                elif "text" not in forms:
-                    own, spoilers[name] = csv_types.forms(table[name].combine_chunks(), _missing(source))
-                    forms |= own
-            return table
-
-        schema = pa.schema([(name, pa.string()) for name in dialect.names])
-        rows = text_files.store(map(examined, _tables(source, opened(), dialect)), schema, target)
-        _settle_commas(source, dialect, found, spoilers)
-        if not found[last := dialect.names[-1]] and last == f"column_{len(found) - 1}" and last not in fixed:
-            del found[last]  # every line ends with a separator
-        return {
-            "rows": rows,
-            "warnings": [
-                f"The column '{name}' is text because of {value!r} in {source.name}, although it mostly holds numbers. "
-                "See read.null_values, read.decimal and read.skip_rows, or confirm it with read.dtypes."
-                for name, value in spoilers.items()
-                if value
-            ],
-            "columns": {name: str(fixed[name]) if name in fixed else sorted(forms) for name, forms in found.items()},
-        }
-
-    return text_files.with_text(source, convert)
-
-
-def _check(source: Source, name: str, values: pa.ChunkedArray, kind: pa.DataType) -> None:
-    try:
-        csv_types.parse(values.combine_chunks(), kind, _missing(source))
-    except pa.ArrowException as error:
-        raise BadFileError(
-            f"has a value in '{name}' that is not {kind}: {first_line(error)} (see read.dtypes)"
-        ) from None
-
-
-def _settle_commas(
-    source: Source, dialect: Dialect, found: dict[str, set[str]], spoilers: dict[str, str | None]
-) -> None:
-    """Decide whether commas within numbers are decimal. Where they are not, such values are text."""
-    numeric = {name: forms for name, forms in found.items() if "text" not in forms}
-    sure = dialect.separator == ";" or any("comma" in forms for forms in numeric.values())
-    decimal = source.options.get("decimal") or ("." if dialect.separator == "," else "," if sure else None)
-    for name, forms in numeric.items():
-        if "thousands" in forms and decimal is None:
-            raise InputError(
-                f"In {source.path}, the commas of '{name}' could be decimal or mark thousands. Set read.decimal."
-            )
-        if forms & {"thousands", "comma"}:
-            found[name] = forms - {"thousands", "comma"} | {"comma" if decimal == "," else "text"}
-            spoilers[name] = None if decimal == "," else "a comma"
+    file = text_files.TextFile.of(source)
+    with file.open() as text:
+        dialect = sniff(source, text)
+    columns = _Columns(source, dialect)
+    with file.open() as text:
+        records = Records(source, text, dialect)
+        rows = text_files.store(map(columns.examine, records.tables()), columns.stored, target, columns.notes)
+    warnings = [*file.warnings, *dialect.warnings, *records.warnings, *columns.warnings()]
+    return {"rows": rows, "warnings": warnings, "columns": columns.summary()}
 
 
 def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:
@@ -157,17 +143,19 @@ def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> No
             (n, own if isinstance(own, str) else str(csv_types.type_of(forms[n])))
             for n, own in summary["columns"].items()
         ]
-        schema = schemas.setdefault(
-            repr(aliases), pa.schema([(name, pa.type_for_alias(alias)) for name, alias in aliases])
-        )
+        schema = schemas.setdefault(repr(aliases), pa.schema([(name, _type(alias)) for name, alias in aliases]))
         source.footer = text_files.footer_for(source, schema, summary["rows"])
 
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
-    def parsed(table: pa.Table) -> pa.Table:
-        kinds = {name: source.footer.schema.field(name).type for name in table.column_names}
-        return pa.table(
-            {n: csv_types.parse(table[n].combine_chunks(), kind, _missing(source)) for n, kind in kinds.items()}
-        )
+    assert source.converted
+    with open(source.converted.path, "rb") as file:
+        thousands = json.loads(pq.read_metadata(file).metadata[_THOUSANDS.encode()])
+
+    def parsed(name: str, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        kind = source.footer.schema.field(name).type
+        if types.is_list(kind):
+            return column
+        return csv_types.parse(column.combine_chunks(), kind, _missing(source), thousands.get(name))
 
     return text_files.read(source, columns, start, stop, room, parsed)

@@ -1,105 +1,98 @@
-"""JSON Lines. One pass over a file finds its types and a second stores its rows."""
+"""JSON Lines, and JSON arrays of records. One pass over a file finds its types and a second stores its rows."""
 
 import base64
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
-from pyarrow import types as is_
 
-from shardmix.arrow.convert import conform
-from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import Room, text_files
+from shardmix import formats
+from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
+from shardmix.formats import Room, json_records, json_types, text_files
+from shardmix.formats.json_types import NoTypeError
 from shardmix.model import Source
 
-_BLOCK = 1 << 20
+# Stored for objects without keys, so that they stay objects if another file gives them keys.
+_KEYLESS = pa.struct([("none", pa.null())])
 
 
-def _merged(kinds: Sequence[pa.DataType], name: str) -> pa.DataType:
-    """JSON has one kind of number, and an object may leave any key out."""
-    typed = [kind for kind in kinds if not is_.is_null(kind) and kind != pa.struct([])]
-    if typed and all(map(is_.is_struct, typed)):
-        members: dict[str, list[pa.DataType]] = {}
-        for field in (field for kind in typed for field in kind):
-            members.setdefault(field.name, []).append(field.type)
-        return pa.struct([(key, _merged(own, f"{name}.{key}".lstrip("."))) for key, own in members.items()])
-    if typed and all(map(is_.is_list, typed)):
-        return pa.list_(_merged([kind.value_type for kind in typed], name))
-    if set(typed) == {pa.int64(), pa.float64()}:
-        return pa.float64()
-    if len(set(typed)) > 1:
-        raise ValueError(f"'{name}' holds both {' and '.join(sorted(map(str, set(typed)))[:2])}")
-    return typed[0] if typed else pa.null()
-
-
-def _records(text: IO[str]) -> Iterator[list[dict[str, Any]]]:
-    number = 0
-    while lines := text.readlines(_BLOCK):
-        records = []
-        for number, line in enumerate(lines, number + 1):  # noqa: B020
-            if not (line := line.strip().strip("\x1a\x1e\ufeff")):
-                continue
-            try:
-                records.append(json.loads(line, strict=False))
-            except (ValueError, RecursionError):
-                records.append(None)
-            if not isinstance(records[-1], dict):
-                raise BadFileError(f"does not have one JSON object in line {number:,}, as JSON Lines needs")
-        yield records
-
-
-def _table(records: list[dict[str, Any]], fixed: dict[str, str]) -> pa.Table:
-    columns = {}
-    for name in dict.fromkeys(key for record in records for key in record):
-        values = [record.get(name) for record in records]
-        if name in fixed:
-            values = [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
-        try:
-            if bool in (kinds := set(map(type, values))) and kinds & {int, float}:
-                raise TypeError("numbers and booleans")
-            columns[name] = pa.array(values, pa.string()).cast(fixed[name]) if name in fixed else pa.array(values)
-        except (pa.ArrowException, OverflowError, TypeError, UnicodeEncodeError) as error:
-            raise ValueError(f"'{name}' has values of no one type ({first_line(error)})") from None
-    return pa.table(columns)
+def _arrays(file: text_files.TextFile) -> Iterator[pa.Array]:
+    """The file's records, a block at a time."""
+    for records in filter(None, json_records.blocks(file)):
+        yield json_types.array(records, file.source.options.get("dtypes", {}))
 
 
 def ingest(source: Source, target: Path | None) -> dict[str, Any]:
-    fixed = source.options.get("dtypes", {})
+    file = text_files.TextFile.of(source)
+    kind, rows = pa.null(), 0
+    try:
+        for array in _arrays(file):
+            kind, rows = json_types.merged([kind, array.type]), rows + len(array)
+        if not kind.num_fields:
+            raise BadFileError("has no keys")
+        stored = json_types.without_empty(kind, _KEYLESS)
+        pa.ipc.read_schema(pa.schema(stored).serialize())  # fails if it is nested too deeply
+        if target:
+            tables = (pa.Table.from_struct_array(json_types.widened(array, stored)) for array in _arrays(file))
+            text_files.store(tables, pa.schema(stored), target)
+    except NoTypeError as error:
+        raise BadFileError(f"cannot be a table, since {error}") from None
+    except UnicodeEncodeError as error:
+        half = error.object[error.start]
+        raise BadFileError(f"has half of a surrogate pair, {half!a}, which is no character: repair it") from None
+    except (RecursionError, pa.ArrowInvalid) as error:
+        raise BadFileError(f"is nested too deeply ({first_line(error)}): read.dtypes can make a key a string") from None
+    return {
+        "rows": rows,
+        "schema": base64.b64encode(pa.schema(kind).serialize()).decode(),
+        "warnings": [*file.warnings, *_warnings(source, kind, rows)],
+    }
 
-    def convert(opened: Callable[[], IO[str]]) -> dict[str, Any]:
-        kind, rows = pa.null(), 0
-        try:
-            for records in _records(opened()):
-                kind, rows = _merged([kind, pa.struct(_table(records, fixed).schema)], ""), rows + len(records)
-            if not kind.num_fields:
-                raise BadFileError("has no keys")
-            schema = pa.schema(kind)
-            text_files.declared(source, schema.names)
-            if target:
-                tables = (_table([r or {schema.names[0]: None} for r in some], fixed) for some in _records(opened()))
-                text_files.store((conform(table, schema) for table in tables), schema, target)
-        except UnicodeError:
-            raise
-        except ValueError as error:
-            raise BadFileError(f"cannot be a table, since {error}: read.dtypes can make it a string") from None
-        return {"rows": rows, "schema": base64.b64encode(schema.serialize()).decode()}
 
-    return text_files.with_text(source, convert)
+def _warnings(source: Source, kind: pa.DataType, rows: int) -> Iterator[str]:
+    for path, inner in json_types.paths(kind):
+        if inner == pa.struct([]):
+            yield (
+                f"'{path}' holds only empty objects in {source.name}. Parquet cannot store those, so they become "
+                "null unless another file gives them keys. read.dtypes can keep them as a string."
+            )
+    if rows == 1 and formats.is_json(source.path) and any(pa.types.is_nested(field.type) for field in kind):
+        yield (
+            f"{source.name} holds one JSON object, which is read as one row. If the rows are inside it, "
+            "write them as JSON Lines or as an array."
+        )
 
 
 def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:
     texts = dict.fromkeys(summary["schema"] for summary in summaries)
-    own = {text: pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in texts}
+    own = {text: pa.struct(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))) for text in texts}
+    _refuse_unknown_keys(sources, [own[summary["schema"]] for summary in summaries])
     try:
-        merged = _merged([pa.struct(schema) for schema in own.values()], "")
-    except ValueError as error:
-        raise InputError(f"Among the JSON Lines files, {error}. read.dtypes can make it a string.") from None
-    settled = {text: pa.schema(map(merged.field, schema.names)) for text, schema in own.items()}
+        merged = json_types.without_empty(json_types.merged(list(own.values())), pa.null())
+    except NoTypeError as error:
+        raise InputError(f"Among the JSON files, {error}.") from None
+    settled = {text: pa.schema([merged.field(field.name) for field in kind]) for text, kind in own.items()}
     for source, summary in zip(sources, summaries, strict=True):
         source.footer = text_files.footer_for(source, settled[summary["schema"]], summary["rows"])
 
 
+def _refuse_unknown_keys(sources: Sequence[Source], kinds: Sequence[pa.DataType]) -> None:
+    """A key of `read.dtypes` may be absent from a file, but not from all."""
+    declared = dict.fromkeys(key for source in sources for key in source.options.get("dtypes", {}))
+    known = dict.fromkeys(path for kind in dict.fromkeys(kinds) for path, _ in json_types.paths(kind))
+    if unknown := [key for key in declared if key not in known]:
+        raise InputError(f"read.dtypes: no JSON file has the key '{unknown[0]}'. {did_you_mean(unknown[0], known)}")
+
+
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
-    return text_files.read(source, columns, start, stop, room, lambda table: table)
+    def settled(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        kind = source.footer.schema.field(name).type
+        if not (pa.types.is_nested(column.type) or pa.types.is_floating(kind)):
+            return column
+        try:
+            return pa.chunked_array([json_types.widened(chunk, kind, name) for chunk in column.chunks], kind)
+        except NoTypeError as error:
+            raise InputError(f"In {source.path} and the other JSON files, {error}.") from None
+
+    return text_files.read(source, columns, start, stop, room, settled)

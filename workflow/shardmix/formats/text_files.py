@@ -5,76 +5,113 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardmix import encoding
 from shardmix.arrow import types
-from shardmix.errors import BadFileError, InputError, first_line
+from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, Room, parquet, placeholder
 from shardmix.model import Footer, Source
 
-Result = TypeVar("Result")
-_UNPACKERS: dict[bytes, Callable[[str], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda path: io.BufferedReader(pa.input_stream(path, compression="zstd")),
+BLOCK = 1 << 20  # characters that are parsed at once
+MAX_RECORD = 32_000_000  # characters of a record whose end is not the end of its line
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    # zstd may start with a skippable frame, as pzstd writes it.
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda file: io.BufferedReader(
+        pa.CompressedInputStream(file, "zstd")
+    ),
 }
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
-def _unpacked(path: str) -> IO[bytes]:
+@contextmanager
+def _unpacked(path: str) -> Iterator[IO[bytes]]:
+    """The file's bytes without compression. Damage that shows while they are read makes a bad file."""
     with open(path, "rb") as file:
-        start = file.read(7)
-    start = b"BZh91AY" if start[:3] == b"BZh" and start[4:] == b"1AY" else start
-    opener = next((opener for magic, opener in _UNPACKERS.items() if start.startswith(magic)), None)
-    return opener(path) if opener else open(path, "rb")
+        start = file.peek(7)
+        unpack = next((unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, start)), None)
+        try:
+            with unpack(file) if unpack else file as unpacked:
+                yield unpacked
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise  # The disk or the network failed, which says nothing about the content.
+            if "too much memory" in str(error):
+                raise BadFileError(
+                    "has a zstd window of more than 128 MB, which is the limit: unpack it with `zstd -d --long=31`"
+                ) from None
+            raise BadFileError(f"is truncated or damaged: {first_line(error)}") from None
 
 
-def _encodings(source: Source) -> list[str]:
-    """The encodings to try, in order."""
-    with _unpacked(source.path) as file:
-        start = file.read(256)
-    if reason := placeholder(start):
-        raise BadFileError(reason)
-    if "encoding" in source.options:
-        return [source.options["encoding"]]
-    if marked := [name for mark, name in _MARKS.items() if start.startswith(mark)]:
-        return marked[:1]
-    if start.count(0) > len(start) // 3:
-        return ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
-    if 0 in start:
-        raise BadFileError("is not a text file")
-    return ["utf-8-sig", "cp1252", "latin-1"]
+@dataclass(frozen=True)
+class TextFile:
+    """A source whose encoding is known, so that it can be read as often as needed."""
+
+    source: Source
+    encoding: encoding.Encoding
+
+    @classmethod
+    def of(cls, source: Source) -> "TextFile":
+        with _unpacked(source.path) as file:
+            if reason := placeholder(file.read(64)):
+                raise BadFileError(reason)
+        if "encoding" in source.options:
+            return cls(source, encoding.Encoding(source.options["encoding"]))
+        with _unpacked(source.path) as file:
+            found = encoding.detect(file)
+        if found is None:
+            raise BadFileError(
+                "is not a text file in UTF-8, UTF-16 or Windows-1252, or has a damaged character: "
+                "name its encoding with read.encoding, or repair it"
+            )
+        return cls(source, found)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.encoding.example:
+            return []
+        return [
+            f"{self.source.name} is not UTF-8, and is read as Windows-1252, which gives {self.encoding.example!r}. "
+            "Confirm that with read.encoding: cp1252, or name its encoding."
+        ]
+
+    @contextmanager
+    def open(self) -> Iterator[IO[str]]:
+        """The text without a byte order mark, and with its line ends as they are."""
+        name = codecs.lookup(self.encoding.name).name
+        with _unpacked(self.source.path) as file:
+            try:
+                yield io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name, newline="")
+            except UnicodeError as error:
+                raise BadFileError(
+                    f"is not {name} text{_place(error)}: name its encoding with read.encoding, or repair it"
+                ) from None
 
 
-def with_text(source: Source, action: Callable[[Callable[[], IO[str]]], Result]) -> Result:
-    """Call `action` with a function that opens the text. It starts over if the encoding proves wrong."""
-    try:
-        for encoding in (encodings := _encodings(source)):
-            with ExitStack() as stack:
-
-                def opened(encoding: str = encoding, stack: ExitStack = stack) -> IO[str]:
-                    return stack.enter_context(io.TextIOWrapper(_unpacked(source.path), encoding, newline=""))
-
-                try:
-                    return action(opened)
-                except UnicodeError:
-                    continue
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-        raise BadFileError(f"is truncated or damaged: {first_line(error)}") from None
-    raise BadFileError(f"is not {encodings[0]} text: name its encoding with read.encoding")
+def _place(error: UnicodeError) -> str:
+    if not isinstance(error, UnicodeDecodeError):
+        return ""
+    return f" at {error.object[max(0, error.start - 30) : error.end + 10]!r}"
 
 
-def store(tables: Iterable[pa.Table], schema: pa.Schema, target: Path | None) -> int:
-    """Write the tables in row groups that a job can hold, or only go through them. Gives the number of rows."""
+def store(
+    tables: Iterable[pa.Table], schema: pa.Schema, target: Path | None, notes: Callable[[], Mapping[str, str]] = dict
+) -> int:
+    """Write the tables in row groups that a job can hold, or only go through them. Gives the number of rows.
+
+    `notes` is called after the last table, and gives metadata for the file.
+    """
     if target is None:
         return sum(map(len, tables))
     rows = 0
@@ -90,15 +127,8 @@ def store(tables: Iterable[pa.Table], schema: pa.Schema, target: Path | None) ->
                 held.clear()
         if held:
             writer.write_table(pa.concat_tables(held))
+        writer.add_key_value_metadata(notes())
     return rows
-
-
-def declared(source: Source, names: Sequence[str]) -> dict[str, pa.DataType]:
-    """The types that `read.dtypes` asks for."""
-    kinds = {name: pa.type_for_alias(alias) for name, alias in source.options.get("dtypes", {}).items()}
-    if unknown := [name for name in kinds if name not in names]:
-        raise InputError(f"read.dtypes: {source.path} has no column '{unknown[0]}'. It has: {', '.join(names[:30])}.")
-    return kinds
 
 
 def footer_for(source: Source, schema: pa.Schema, rows: int) -> Footer:
@@ -113,8 +143,20 @@ def footer_for(source: Source, schema: pa.Schema, rows: int) -> Footer:
 
 
 def read(
-    source: Source, columns: Sequence[str], start: int, stop: int, room: Room, settle: Callable[[pa.Table], pa.Table]
+    source: Source,
+    columns: Sequence[str],
+    start: int,
+    stop: int,
+    room: Room,
+    settle: Callable[[str, pa.ChunkedArray], pa.Array | pa.ChunkedArray],
 ) -> Iterator[list[pa.Table]]:
+    """Rows of the converted file. `settle` turns a stored column, given with its name, into the source's."""
+
+    def settled(table: pa.Table) -> pa.Table:
+        if not table.num_columns:
+            return table
+        return pa.table({name: settle(name, table[name]) for name in table.column_names})
+
     assert source.converted
     for tables in parquet.read(source.converted, columns, start, stop, room):
-        yield [settle(tables.pop(0)) for _ in range(len(tables))]
+        yield [settled(tables.pop(0)) for _ in range(len(tables))]
