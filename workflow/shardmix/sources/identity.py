@@ -123,7 +123,7 @@ def _with_same_content(source: Source, candidates: list[KnownFile]) -> KnownFile
 
     same = [file for file in candidates if file.fingerprint == source.fingerprint]
     if not same and not source.remote:
-        checksum = digests._checksum(source)
+        checksum = digests.checksum(source)
         same = [file for file in candidates if file.xxh128 == checksum]
 
     def likeness(file: KnownFile) -> list[bool]:
