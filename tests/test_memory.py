@@ -56,12 +56,11 @@ def test_a_row_that_cannot_fit_stops_the_job_with_advice():
     assert not Path("out/current").exists()
 
 
-def test_a_shard_that_cannot_fit_is_refused_with_settings_that_would():
-    kit.write("a.parquet", {name: np.zeros(3_000_000) for name in "abcdefgh"})
-    message = kit.refusal({"a": "a.parquet"}, execution={"memory": LIMIT})
-    more, rows = re.search(r"execution.memory: (\w+), or smaller shards: \{rows: (\d+)\}", message).groups()
-    kit.command("shardmix", "run", kit.config_file({"a": "a.parquet"}, execution={"memory": more}))
-    bounded({"a": "a.parquet"}, shards={"rows": int(rows)})
+def test_a_shard_of_tiny_rows_whose_order_alone_would_pass_the_memory():
+    kit.write("a.parquet", {"x": np.repeat(np.arange(100, dtype=np.int8), 120_000)})
+    assert memory.usable(LIMIT) < 12_000_000 * memory.ORDER_BYTES
+    assert bounded({"a": "a.parquet"}) > 0
+    assert kit.published().contents() == kit.run({"a": "a.parquet"}, output="roomy").contents()
 
 
 def test_a_small_machine_runs_fewer_jobs():

@@ -184,9 +184,17 @@ def test_a_resumed_run_redoes_nothing(shuffle, rule):
 
     with pytest.raises(KeyboardInterrupt):
         kit.run(groups, before=crash, execution={"nodes": 3}, **settings)
-    resumed = kit.checked(groups, execution={"nodes": 2}, **settings)
+    left = {pile: pile.stat().st_ino for pile in Path("out").rglob("*.arrows")}
+
+    def piles_are_kept(job):
+        assert {pile: pile.stat().st_ino for pile in left} == left
+
+    resumed = kit.checked(groups, before=piles_are_kept, execution={"nodes": 2}, **settings)
     assert resumed.written == (6 if rule == "deal" else 2)
-    assert sum(len(job.work.chunks) for job in resumed.jobs if job.kind == "deal") == (2 if rule == "deal" else 0)
+    fresh = [
+        job.work for job in resumed.jobs if job.kind == "deal" and job.work.pile.name not in {p.name for p in left}
+    ]
+    assert sum(len(work.chunks) for work in fresh) == (2 if rule == "deal" else 0)
     assert resumed.contents() == kit.run(groups, output="calm", **settings).contents()
 
 

@@ -1,5 +1,7 @@
 """Piles on scratch: their damage never reaches a shard, and their space comes back."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -27,15 +29,68 @@ def flip(data, place):
     return data[:place] + bytes([data[place] ^ 1]) + data[place:][1:]
 
 
-@pytest.mark.parametrize(
-    "harm",
-    [lambda d: flip(d, 5000), lambda d: flip(d, -30), lambda d: flip(d, -10), lambda d: d[:-1000], lambda d: b""],
-    ids=["a value", "the index", "the index's size", "cut short", "empty"],
-)
-def test_a_damaged_pile_fails_the_run_and_the_next_one_deals_again(groups, harm):
+def rewriting(suffix, change):
+    def harm():
+        path = pile().with_suffix(suffix)
+        path.write_bytes(change(path.read_bytes()))
+
+    return harm
+
+
+PILE_HARMS = {
+    "a value": rewriting(".arrows", lambda data: flip(data, 5000)),
+    "the index": rewriting(".arrows", lambda data: flip(data, -30)),
+    "the index's size": rewriting(".arrows", lambda data: flip(data, -10)),
+    "cut short": rewriting(".arrows", lambda data: data[:-1000]),
+    "empty": rewriting(".arrows", lambda data: b""),
+    "gone": lambda: pile().unlink(),
+}
+NOTE_HARMS = {
+    "a note cut short": rewriting(".json", lambda data: data[:20]),
+    "a note of another shape": rewriting(".json", lambda data: b'{"chunks": [["a", "a.parquet", 0]]}'),
+    "a note without its chunks": rewriting(
+        ".json", lambda data: json.dumps(json.loads(data) | {"chunks": []}).encode()
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PILE_HARMS | NOTE_HARMS)
+def test_what_was_damaged_between_two_runs_is_dealt_again_in_the_second(groups, name):
+    def stop(job):
+        if job.kind == "gather":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        kit.run(groups, before=stop, **SETTINGS)
+    (PILE_HARMS | NOTE_HARMS)[name]()
+    assert kit.run(groups, **SETTINGS).contents() == kit.run(groups, output="other", **SETTINGS).contents()
+
+
+@pytest.mark.parametrize("gauge", [kit.Roomy(), kit.Cramped()], ids=["in memory", "through scratch"])
+@pytest.mark.parametrize("fault", ["lost", "doubled"])
+def test_rows_that_miss_their_slots_fail_the_run_with_advice_that_works(gauge, fault):
+    groups = kit.numbered({"a": [50, 50]})
+    settings = {"shuffle": "global", "where": "x > 5"}
+
+    def before(job):
+        if job.kind == "deal":  # a pile with sound checksums but wrong rows, as wrong labels would give
+            takes = job.work.reading.takes
+            takes["hi" if fault == "lost" else "at"][1] -= 1
+
+    with pytest.raises(ShardmixError, match="arrived" if fault == "lost" else "came twice"):
+        kit.run(groups, gauge, before, **settings)
+    with pytest.raises(ShardmixError) as caught:
+        kit.run(groups, gauge, **settings)
+    for folder in re.search(r"Delete the folders (\S+) and (\S+),", str(caught.value)).groups():
+        shutil.rmtree(folder)
+    assert kit.run(groups, **settings).contents() == kit.run(groups, output="other", **settings).contents()
+
+
+@pytest.mark.parametrize("name", PILE_HARMS)
+def test_a_pile_that_is_damaged_during_a_run_fails_it_and_the_next_one_deals_again(groups, name):
     def before(job):
         if job.kind == "gather":
-            pile().write_bytes(harm(pile().read_bytes()))
+            PILE_HARMS[name]()
 
     with pytest.raises(ShardmixError, match="is damaged"):
         kit.run(groups, before=before, **SETTINGS)
@@ -53,8 +108,6 @@ def test_piles_shrink_as_shards_become_safe_and_a_shard_lost_after_that_is_made_
 
     with pytest.raises(ShardmixError, match="Run again"):
         kit.run(groups, before=before, **SETTINGS)
-    with pytest.raises(ShardmixError, match="is damaged"):
-        kit.run(groups, **SETTINGS)
     assert kit.checked(groups, **SETTINGS).written == 1
 
 

@@ -11,6 +11,8 @@ from shardmix.units import MB
 BASE = 140 * MB  # Python with its libraries
 ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
+WINDOW_SHARE = 2 / 3  # of the free memory, for one window of a shard that is shuffled through scratch
+_PIECE_BYTES = 200  # to remember where a piece of a window lies on scratch
 _SAFE_SHARE = 0.9
 _KEEP_CLEAR = 76 * MB  # for each thread and each GB of the limit: freed pages go back before they come nearer to it
 _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -39,6 +41,19 @@ def peak() -> int:
 def writer_needs(row_group_bytes: float, threads: int) -> int:
     """Row groups are gathered, queued and encoded at the same time."""
     return int((4 + 2 * threads) * row_group_bytes)
+
+
+def best_window(shard_bytes: float) -> float:
+    """The size of window with which shuffling a shard through scratch needs the least memory.
+
+    With n windows there are up to 2n² pieces on scratch, and their index must fit beside one window.
+    """
+    return float((2 * _PIECE_BYTES * shard_bytes**2 * WINDOW_SHARE / (1 - WINDOW_SHARE)) ** (1 / 3))
+
+
+def windows_need(shard_bytes: float, row_group_bytes: float) -> float:
+    """The least that a job holds while it shuffles a shard through scratch."""
+    return writer_needs(row_group_bytes, 1) + max(best_window(shard_bytes), row_group_bytes) / WINDOW_SHARE
 
 
 def limit_for(held: float) -> int:

@@ -66,6 +66,19 @@ def _loads(batches: Batches, nodes: int) -> Table:
     return _table(["Load of node", *columns], 1, rows)
 
 
+def _scratch_note(batches: Batches) -> str:
+    costs = batches.costs
+    worst = max(batches.oversized, key=costs.held.__getitem__)
+    rows = min(costs.rows_that_fit(index, batches.sizing.limit) for index in batches.oversized)
+    helps = rows > 0 and not batches.plan.encoding.row_group_rows and batches.plan.config.update != "append"
+    return (
+        f"Note: {units.count(len(batches.oversized), 'shard')} will be shuffled through scratch, which is slower: "
+        f"about {units.size(costs.memory[batches.oversized].sum())} is written there up to twice, and read back. "
+        f"To avoid that, set execution.memory: {units.setting(memory.limit_for(costs.held[worst]))}"
+        + (f", or smaller shards: {{rows: {rows}}}." if helps else ".")
+    )
+
+
 def show(batches: Batches, notes: Sequence[str]) -> None:
     console = Console(
         highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if Console().is_terminal else 160
@@ -81,6 +94,7 @@ def show(batches: Batches, notes: Sequence[str]) -> None:
     width = len(headers) - (not any(row[-1] for row in rows))
     console.print(_table(headers[:width], 2, [row[:width] for row in rows]), soft_wrap=False)
     imbalance = _imbalance(splits)
+    in_memory = max(MIN_MEMORY, memory.limit_for(costs.held.max(initial=0)))
     facts = {
         "Balance": "each shard has each group's share to within "
         + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),
@@ -88,14 +102,13 @@ def show(batches: Batches, notes: Sequence[str]) -> None:
         "Reading": (
             f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least"
         ),
-        "Memory": (
-            f"{units.size(max(MIN_MEMORY, memory.limit_for(costs.held.max(initial=0))))} at least for a job, of the "
-            f"{units.size(sizing.limit)} allowed"
-        ),
+        "Memory": f"{units.size(in_memory)} to shuffle a shard in memory; a job may use {units.size(sizing.limit)}",
         "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(batches.scratch)} of scratch",
     }
     for name, fact in facts.items():
         console.print(f"{name + ':':9}{fact}")
+    if batches.oversized:
+        console.print(_scratch_note(batches))
     if sizing.nodes and batches.by_rule:
         console.print(_loads(batches, sizing.nodes), soft_wrap=False)
     for note in notes:

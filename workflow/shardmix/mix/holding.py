@@ -73,7 +73,7 @@ class Holding:
             block, runs = self._blocks.pop()
             live = np.concatenate([np.arange(run.start, run.stop) for run in runs.values()])
             chosen.append(Block(block.table, block.routes[live]))
-            size += block.table.nbytes
+            size += chosen[-1].spilling_bytes
         del block
         self.spill(chosen)
 
@@ -89,6 +89,9 @@ class Holding:
 
     def adopt(self, shard: int, parts: list[Piled]) -> None:
         self._piled[shard] += parts
+
+    def on_scratch(self, shard: int) -> list[Piled]:
+        return self._piled[shard]
 
     def release(self, shard: int) -> list[Part | Piled]:
         """Hand over the shard's parts and forget them."""

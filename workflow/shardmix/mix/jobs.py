@@ -5,10 +5,11 @@ from itertools import zip_longest
 
 import numpy as np
 
-from shardmix import disk, memory, rows
+from shardmix import disk, rows
 from shardmix.arrow import types
 from shardmix.mix import paging, piles
 from shardmix.mix.holding import SPILLING, Holding
+from shardmix.mix.pile_notes import PileNote
 from shardmix.mix.piles import Block, PileWriter
 from shardmix.mix.reading import Reader, reads_in_turn
 from shardmix.mix.route import Router
@@ -43,14 +44,24 @@ def mix(work: MixWork, context: Context) -> None:
 
 
 def deal(work: DealWork, context: Context) -> None:
-    note = work.pile.with_suffix(".json")
-    if note.exists() and work.pile.exists():
+    """Write a pile, unless an earlier run or attempt left it and it passes its checksums."""
+    note = PileNote([(source.identity, chunk) for source, chunk in work.chunks], work.wanted, work.cached_on)
+    shards = [shard for start, stop in work.wanted for shard in range(start, stop)]
+    left = PileNote.of(work.pile)
+    if left and left.chunks == note.chunks and left.serves(shards) and piles.is_sound(work.pile, shards):
+        for _ in work.chunks:
+            context.advance()
         return
+    work.pile.with_suffix(".json").unlink(missing_ok=True)
+    _write_pile(work, shards, context)
+    note.save(work.pile)
+
+
+def _write_pile(work: DealWork, shards: list[int], context: Context) -> None:
     output = work.reading.layout.output
     wanted = np.zeros(context.shared.shards, bool)
-    for start, stop in work.wanted:
-        wanted[start:stop] = True
-    enough = max(64 * MB, int(wanted.sum()) * MB // 2)  # so that the parts are not tiny
+    wanted[shards] = True
+    enough = max(64 * MB, len(shards) * MB // 2)  # so that the parts are not tiny
     reader = Reader(work.reading, Router(work.reading, context.shared.laps), context, wanted)
     finder = Router(work.reading)
     held: list[Block] = []
@@ -61,7 +72,7 @@ def deal(work: DealWork, context: Context) -> None:
 
         def room(needed: int) -> bool:
             nonlocal size, routed
-            sorting = memory.ORDER_BYTES * routed if size > MB else 0
+            sorting = piles.SORTING_BYTES * routed
             if held and (size >= enough or not context.gauge.fits(needed + SPILLING + sorting)):
                 writer.write(held, lambda more: context.gauge.fits(more + SPILLING))
                 size = routed = 0
@@ -70,7 +81,7 @@ def deal(work: DealWork, context: Context) -> None:
         for source, chunk in reader.ahead(work.chunks):
             if extent := finder.extent(source.identity, *source.footer.edges[chunk : chunk + 2]):
                 for blocks, _ in reader.blocks(source, extent[0], extent[1], room):
-                    size += sum(block.table.nbytes for block in blocks)
+                    size += sum(block.table.nbytes + 4 * len(block.routes) for block in blocks)
                     routed += sum(len(block.routes) for block in blocks)
                     held += [blocks.pop()] if blocks else []
                     room(_STEP)
@@ -78,15 +89,6 @@ def deal(work: DealWork, context: Context) -> None:
         room(context.gauge.limit)
         writer.finish()
         reader.finish()
-    disk.write_json(
-        note,
-        {
-            "chunks": [[*source.identity, chunk] for source, chunk in work.chunks],
-            "wanted": work.wanted,
-            "cached_on": work.cached_on,
-        },
-        synced=work.cached_on is None,
-    )
 
 
 def gather(work: GatherWork, context: Context) -> None:

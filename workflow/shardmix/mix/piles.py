@@ -24,15 +24,22 @@ from shardmix.units import MB
 _ENTRY = np.dtype([(name, "<u8") for name in ("shard", "offset", "length", "checksum")])
 _TRAILER = struct.Struct("<QQ")  # the index's size and checksum
 _JOINED = 12 * MB
+_MOST_PART_ROWS = 1 << 20  # so that the slots of tiny rows do not swell a part
+SORTING_BYTES = 48  # for each route, while routes are joined and put in order of shard
 _SLOT = pa.field("slot", pa.uint32())
 
 
 @dataclass
 class Block:
-    """Decoded rows with their routes, which are in order of shard."""
+    """Decoded rows with their routes. Where a block is held, they are in order of shard."""
 
     table: pa.Table
     routes: Routes
+
+    @property
+    def spilling_bytes(self) -> int:
+        """The most that it takes while it is written to scratch. With small rows, that is mostly for the routes."""
+        return int(self.table.nbytes + SORTING_BYTES * len(self.routes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +51,24 @@ class Piled:
     length: int
     checksum: int
 
-    def batch(self, schema: pa.Schema) -> pa.RecordBatch:
+    def read(self) -> pa.Buffer:
         buffer = pa.allocate_buffer(self.length)
         with self.file.open("rb", buffering=0) if isinstance(self.file, Path) else nullcontext(self.file) as file:
             whole = _fill(memoryview(buffer), file, self.offset)
         if not whole or xxhash.xxh3_64_intdigest(buffer) != self.checksum:
-            raise _damaged(self.file)
-        return pa.ipc.read_record_batch(buffer, schema)
+            raise DamagedPileError(self.file)
+        return buffer
+
+
+class DamagedPileError(ShardmixError):
+    """Rows on scratch do not match their checksum."""
+
+    def __init__(self, file: IO[bytes] | Path) -> None:
+        super().__init__(
+            f"The scratch file {file} is damaged or gone. Run again: its rows will be read from the sources."
+            if isinstance(file, Path)
+            else "Rows came back damaged from scratch. Check the disk of execution.scratch, and run again."
+        )
 
 
 def loaded(parts: list[Part | Piled], schema: pa.Schema) -> Iterator[Part]:
@@ -68,7 +86,7 @@ def loaded(parts: list[Part | Piled], schema: pa.Schema) -> Iterator[Part]:
 
 def _joined(run: list[Piled], stored: pa.Schema) -> Part:
     """In a copy each column owns its memory, and can be freed without the others."""
-    batch = pa.concat_batches([part.batch(stored) for part in run])
+    batch = pa.concat_batches([pa.ipc.read_record_batch(part.read(), stored) for part in run])
     slot = len(stored) - 1
     return Part(pa.Table.from_batches([batch.remove_column(slot)]), None, batch.column(slot).to_numpy())
 
@@ -78,15 +96,6 @@ def _fill(buffer: memoryview, file: IO[bytes], offset: int) -> bool:
     while done < len(buffer) and (count := os.preadv(file.fileno(), [buffer[done:]], offset + done)):
         done += count
     return done == len(buffer)
-
-
-def _damaged(file: IO[bytes] | Path) -> ShardmixError:
-    """The error to raise. A pile counts only with its note, so without the notes the next run deals again."""
-    if not isinstance(file, Path):
-        return ShardmixError("Rows came back damaged from scratch. Check the disk of execution.scratch, and run again.")
-    for note in file.parent.glob("*.json"):
-        note.unlink(missing_ok=True)
-    return ShardmixError(f"The scratch file {file} is damaged. Run again: its rows will be read from the sources.")
 
 
 class PileWriter:
@@ -160,16 +169,20 @@ def _in_shard_order(blocks: list[Block], output: pa.Schema, room: Room) -> Itera
     del table
     ordered = Ordered(columns, routes.rows, output, room)
     for start, stop in portions(sizes, ROW_GROUP):
-        yield ordered.table(start, stop, schema), routes[start:stop]
+        for low in range(start, stop, _MOST_PART_ROWS):
+            high = min(stop, low + _MOST_PART_ROWS)
+            yield ordered.table(low, high, schema), routes[low:high]
 
 
 def _index(pile: Path) -> np.ndarray:
+    if not pile.exists():
+        raise DamagedPileError(pile)
     with pile.open("rb") as file:
         end = file.seek(max(0, pile.stat().st_size - _TRAILER.size))
         size, checksum = _TRAILER.unpack(file.read().ljust(_TRAILER.size))
         file.seek(max(0, end - size))
         if size > end or xxhash.xxh3_64_intdigest(index := file.read(size)) != checksum:
-            raise _damaged(pile)
+            raise DamagedPileError(pile)
     return np.frombuffer(index, _ENTRY)
 
 
@@ -181,3 +194,14 @@ def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[Pi
         for shard, *place in entries[np.isin(entries["shard"], shards)].tolist():
             found[shard].append(Piled(pile, *place))
     return found
+
+
+def is_sound(pile: Path, shards: Sequence[int]) -> bool:
+    """Whether the pile's index and its parts for these shards match their checksums."""
+    try:
+        entries = _index(pile)
+        for entry in np.sort(entries[np.isin(entries["shard"], shards)], order="offset"):
+            Piled(pile, *entry.item()[1:]).read()
+    except DamagedPileError:
+        return False
+    return True

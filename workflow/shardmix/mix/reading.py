@@ -12,7 +12,7 @@ from shardmix.arrow.convert import conform
 from shardmix.arrow.sizes import portions
 from shardmix.mix.gathering import Ordered
 from shardmix.mix.piles import Block
-from shardmix.mix.route import Router, Routes
+from shardmix.mix.route import Hits, Router, Routes
 from shardmix.model import Source
 from shardmix.sources.digests import Digests
 from shardmix.specs import Context, Reading
@@ -62,11 +62,18 @@ class Reader:
         touched = sum(footer.chunk_bytes[chunk] for chunk in footer.chunks_with(start, stop))
         stored = sum(size for name, size in zip(footer.schema.names, footer.memory, strict=True) if name in names)
         self._context.measured["decoded"] += stored * touched // sum(footer.chunk_bytes)
-        yield from map(lambda p: (self._route(source, p), p.last), rows.read(source, self._inputs, start, stop, room))  # noqa: C417
+        for portion in rows.read(source, self._inputs, start, stop, room):
+            batches = self._router.batches(source.identity, portion.start, portion.start + len(portion.table))[::-1]
+            last = portion.last
+            while len(batches) > 1:
+                yield self._route(source, portion, batches.pop()), last
+            blocks = self._route(source, portion, batches.pop())
+            del portion
+            yield blocks, last
 
-    def _route(self, source: Source, portion: rows.Portion) -> list[Block]:
+    def _route(self, source: Source, portion: rows.Portion, batch: list[Hits]) -> list[Block]:
         table = portion.table
-        routes = self._router.route(source.identity, portion.start, portion.start + len(table))
+        routes = self._router.route(batch, portion.start)
         if self._wanted is not None and not (keep := self._wanted[routes.shards]).all():
             routes = routes[keep]
         if not len(routes):

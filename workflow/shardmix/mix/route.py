@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmix import packs
+from shardmix.arrow.sizes import portions
 from shardmix.model import Span
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
@@ -13,6 +14,7 @@ from shardmix.plan.streams import Pieces, edges_of
 from shardmix.specs import Dealing, Reading
 
 _WINDOW = 1 << 19
+_MOST_ROUTES = 1 << 19  # in one batch. Rows that are repeated many times have far more routes than that.
 
 
 @dataclass
@@ -48,6 +50,24 @@ class Routes:
         return zip(self.shards[starts].tolist(), starts, [*starts[1:], len(self)], strict=False)
 
 
+@dataclass(frozen=True)
+class Hits:
+    """File rows that the plan uses: `takes[i]` receives `rows[starts[i]:stops[i]]`."""
+
+    rows: Ints
+    takes: Pieces
+    starts: Ints
+    stops: Ints
+
+    @property
+    def counts(self) -> Ints:
+        result: Ints = self.stops - self.starts
+        return result
+
+    def of_takes(self, first: int, stop: int) -> "Hits":
+        return Hits(self.rows, self.takes[first:stop], self.starts[first:stop], self.stops[first:stop])
+
+
 class _Cursor:
     """Walks forward through a span, counting the rows of each label and subset."""
 
@@ -63,8 +83,8 @@ class _Cursor:
         self._position = row
         self._seen = [[row - self.span.start] * 2 for _ in self._kinds]  # rows of the label, and of its subset
 
-    def hits(self, start: int, stop: int) -> Iterator[tuple[Ints, Pieces, Ints, Ints]]:
-        """File rows, the takes that hold some of them, and from where to where among them each does."""
+    def hits(self, start: int, stop: int) -> Iterator[Hits]:
+        """Match file rows [start, stop) to the takes that use them."""
         start, stop = max(start, self.span.start), min(stop, self.span.stop)
         if start >= stop:
             return
@@ -77,7 +97,7 @@ class _Cursor:
             if len(met) and len(rows):
                 low, high = np.maximum(met["lo"] - first, 0), np.minimum(met["hi"] - first, len(rows))
                 met["at"] += low + first - met["lo"]
-                yield rows, met, low, high
+                yield Hits(rows, met, low, high)
 
     def _step(self, stop: int) -> list[tuple[Ints, int]]:
         span, start, found = self.span, self._position, []
@@ -105,7 +125,7 @@ class Router:
             span = reading.spans[number]
             self._cursors.setdefault(span.source.identity, []).append(_Cursor(span, own, reading.seed))
 
-    def _hits(self, identity: tuple[str, str], start: int, stop: int) -> Iterator[tuple[Ints, Pieces, Ints, Ints]]:
+    def _hits(self, identity: tuple[str, str], start: int, stop: int) -> Iterator[Hits]:
         for cursor in self._cursors.get(identity, ()):
             for first in range(start, stop, _WINDOW):
                 yield from cursor.hits(first, min(stop, first + _WINDOW))
@@ -113,20 +133,37 @@ class Router:
     def extent(self, identity: tuple[str, str], start: int, stop: int) -> tuple[int, int, set[int]] | None:
         """The part of these rows that is needed, and the shards that takes name for it."""
         first, last, shards = stop, start, set()
-        for rows, takes, low, high in self._hits(identity, start, stop):
-            first, last = min(first, int(rows[low.min()])), max(last, int(rows[high.max() - 1]) + 1)
-            shards.update(np.unique(takes["shard"]).tolist())
+        for hits in self._hits(identity, start, stop):
+            first = min(first, int(hits.rows[hits.starts.min()]))
+            last = max(last, int(hits.rows[hits.stops.max() - 1]) + 1)
+            shards.update(np.unique(hits.takes["shard"]).tolist())
         return (first, last, shards) if first < last else None
 
-    def route(self, identity: tuple[str, str], start: int, stop: int) -> Routes:
+    def batches(self, identity: tuple[str, str], start: int, stop: int) -> list[list[Hits]]:
+        """The uses of these rows, in one or more batches whose routes are few enough to hold."""
+        batches: list[list[Hits]] = [[]]
+        routes = 0
+        for hits in self._hits(identity, start, stop):
+            for first, last in portions(hits.counts, _MOST_ROUTES):
+                some = hits.of_takes(first, last)
+                count = int(some.counts.sum())
+                if routes and routes + count > _MOST_ROUTES:
+                    batches.append([])
+                    routes = 0
+                batches[-1].append(some)
+                routes += count
+        return batches
+
+    def route(self, batch: list[Hits], start: int) -> Routes:
+        """The routes of a batch, for a table that begins at file row `start`."""
         parts = []
-        for rows, takes, low, high in self._hits(identity, start, stop):
-            local = (rows - start).astype(np.uint32)
+        for hits in batch:
+            local, takes = (hits.rows - start).astype(np.uint32), hits.takes
             dealt = takes["lap"] >= 0
-            for take, begin, end in zip(takes[dealt], low[dealt], high[dealt], strict=True):
+            for take, begin, end in zip(takes[dealt], hits.starts[dealt], hits.stops[dealt], strict=True):
                 parts.append(_deal(local[begin:end], int(take["at"]), self._laps[take["lap"]]))
             if not dealt.all():
-                parts.append(_expand(local, takes[~dealt], low[~dealt], high[~dealt]))
+                parts.append(_expand(local, takes[~dealt], hits.starts[~dealt], hits.stops[~dealt]))
         return Routes.joined(parts)
 
 

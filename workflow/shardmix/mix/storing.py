@@ -10,11 +10,13 @@ import polars as pl
 import pyarrow as pa
 
 from shardmix import disk, memory
-from shardmix.mix import ordering, paging
+from shardmix.errors import ShardmixError
+from shardmix.mix import ordering, paging, windows
 from shardmix.mix.encoding import encode
 from shardmix.mix.holding import Holding
 from shardmix.mix.piles import Piled
 from shardmix.model import Layout
+from shardmix.scan.rules import CACHE as SCANS
 from shardmix.specs import Context, Encoding, Shard
 
 _UNSYNCED = 2  # how many shards the disk may lag behind
@@ -42,6 +44,16 @@ class ShardWriter:
 
     def write(self, shard: Shard, spent: Sequence[Piled] = ()) -> None:
         """The `spent` parts are discarded once the shard is safe."""
+        try:
+            self._write(shard, spent)
+        except ordering.MisplacedRowsError as error:
+            workspace = self._context.workspace
+            raise ShardmixError(
+                f"{error} A work file is damaged. Delete the folders {workspace.cache(SCANS)} and "
+                f"{workspace.scratch / 'piles'}, where they exist, and run again."
+            ) from None
+
+    def _write(self, shard: Shard, spent: Sequence[Piled]) -> None:
         holding, output, threads = self._holding, self._layout.output, self._context.threads
         fixed = self._encoding.row_group_rows
         group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else memory.ROW_GROUP
@@ -49,7 +61,7 @@ class ShardWriter:
         if holding.room_for(shard.index, memory.ORDER_BYTES * shard.rows + writing):
             groups = ordering.in_memory(holding, shard, output, fixed, writing // 2)
         else:
-            groups = ordering.in_windows(holding, shard, output, fixed, threads)
+            groups = windows.in_windows(holding, shard, output, fixed, threads)
         partial = disk.partial_name(self._context.workspace.shard(shard.key))
         try:
             statistics = encode(partial, groups, self._layout, self._encoding)
@@ -66,7 +78,7 @@ class ShardWriter:
         disk.sync(written)
         written.replace(workspace.shard(shard.key))
         libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
-        disk.write_json(workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
+        disk.write_checked(workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
         self._context.advance()
         if spent and self._context.run.exists():  # a newer run may have planned before this receipt was there
             disk.sync(workspace.store)

@@ -37,16 +37,28 @@ def hashed(values: Ints, salt: int) -> Hashes:
     return result
 
 
+def _index_bits(size: int) -> np.uint64:
+    return np.uint64(max(size - 1, 1).bit_length())
+
+
+def sort_keys(indices: Ints, size: int, salt: int) -> Hashes:
+    """The keys by which `shuffled` sorts these of its numbers: a hash, with the number itself in the lowest bits."""
+    keys = hashed(indices, salt)
+    keys <<= _index_bits(size)
+    keys |= indices
+    return keys
+
+
 def shuffled(size: int, salt: int) -> NDArray[np.uint32]:
     """0 … size-1 in the order of their hashes."""
-    bits = np.uint64(max(size - 1, 1).bit_length())
-    packed = np.empty(size, np.uint64)
+    keys = np.empty(size, np.uint64)
     for start in range(0, size, _BLOCK):
-        index = np.arange(start, min(start + _BLOCK, size), dtype=np.uint64)
-        packed[start : start + _BLOCK] = hashed(index, salt) << bits | index
-    packed.sort()
-    packed &= (np.uint64(1) << bits) - np.uint64(1)
-    return packed.astype(np.uint32)
+        keys[start : start + _BLOCK] = sort_keys(
+            np.arange(start, min(start + _BLOCK, size), dtype=np.uint64), size, salt
+        )
+    keys.sort()
+    keys &= (np.uint64(1) << _index_bits(size)) - np.uint64(1)
+    return keys.astype(np.uint32)
 
 
 def permuted(positions: Ints, size: int, salt: int) -> Ints:

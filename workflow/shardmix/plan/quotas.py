@@ -7,6 +7,7 @@ from fractions import Fraction
 from shardmix.plan.allocate import apportion
 
 MAX_SHARDS = 1_000_000
+MAX_SHARD_ROWS = 2**32 - 1  # a slot is a number of 32 bits
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class ShardRule:
             wanted = -(-rows // self.rows)
         else:
             wanted = min(rows, -(-disk_bytes // (self.size or 512_000_000)))
+            wanted = max(wanted, -(-rows // MAX_SHARD_ROWS))
         return -(-max(wanted, 1) // self.multiple_of) * self.multiple_of
 
 

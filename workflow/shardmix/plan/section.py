@@ -11,7 +11,7 @@ from shardmix.errors import InputError
 from shardmix.plan import cuts, entities, keyed, quotas, streams
 from shardmix.plan.allocate import spread, spread_table
 from shardmix.plan.keyed import Ints
-from shardmix.plan.quotas import MAX_SHARDS
+from shardmix.plan.quotas import MAX_SHARD_ROWS, MAX_SHARDS
 from shardmix.plan.streams import Pieces, Stream
 
 MAX_LAPS = 100_000
@@ -113,6 +113,11 @@ def plan_section(
     if not section.rows.all():
         cause = "keep_together leaves too few entities" if request.entities else f"cuts: {request.cuts} leaves no row"
         raise InputError(f"{cause} for some of the {count:,} shards of '{request.split}'. Ask for fewer shards.")
+    if section.rows.max() > MAX_SHARD_ROWS:
+        raise InputError(
+            f"A shard of '{request.split}' would have {section.rows.max():,} rows, and the limit is "
+            f"{MAX_SHARD_ROWS:,}. Ask for more shards."
+        )
     _place(section)
     return section, left
 

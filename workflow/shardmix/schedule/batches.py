@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from shardmix import disk, memory
+from shardmix.mix.pile_notes import ChunkName, PileNote
 from shardmix.model import Layout, Source
 from shardmix.plan import packing, streams
 from shardmix.plan.streams import Pieces
@@ -41,7 +42,8 @@ class Batches:
 
     def __post_init__(self) -> None:
         self.costs = Costs(self.plan)
-        self.costs.refuse_oversized(self.missing, self.sizing.limit)
+        self.costs.refuse_impossible(self.missing, self.sizing.limit)
+        self.oversized = self.costs.oversized(self.missing, self.sizing.limit)
         kinds: dict[tuple[int, bool], list[Iteration]] = {}
         for placed in self.plan.placed:
             if own := [(placed, index) for index in placed.indices if index in self.missing]:
@@ -51,6 +53,13 @@ class Batches:
         spare = memory.usable(self.sizing.limit) - max((self.costs.held[i] for i in self.missing), default=0)
         self.sizing.give_threads(self.mix + self.deal, spare / 2)
         self.sizing.give_threads(self.gather, spare / 2)
+        self.scratch += self._scratch_for_oversized()
+
+    def _scratch_for_oversized(self) -> int:
+        """Each running job has at most one such shard on scratch, with a slot for each row."""
+        at_once = len(self.mix + self.gather) if self.sizing.site.cluster else self.sizing.slots
+        sizes = np.sort((self.costs.memory + 4 * self.costs.rows)[self.oversized])
+        return int(sizes[::-1][:at_once].sum())
 
     @property
     def by_rule(self) -> dict[str, list[Job]]:
@@ -99,44 +108,44 @@ class Batches:
             self.gather.append(Job("gather", work, int(self.costs.writing[own].sum()), needs, len(batch)))
 
     def _deal(self, sections: list[Placed], indices: list[int], folder: Path) -> list[Path]:
-        """Add the deal jobs that are still needed, and give all piles."""
+        """Add a deal job for each pile, and give the piles. The job of one that an earlier run left only checks it."""
         deck, takes = _deck(sections, len(self.plan.keys))
         whole = takes[np.unique(takes["span"], return_index=True)[1]]
         whole["lo"], whole["hi"] = 0, whole["b"] - whole["a"]
         chunks = self.costs.chunks_of(whole)
-        total = sum(self.costs.chunk_bytes(chunks))
-        piles = _finished_piles(folder, indices, chunks)
         sizes = dict(zip(chunks, self.costs.chunk_bytes(chunks), strict=True))
-        todo = sum(sizes.values())
+        total = sum(sizes.values())
+        piles = _finished_piles(folder, indices, chunks)
+        dealt = {name for names in piles.values() for name in names}
+        todo = sum(size for name, size in sizes.items() if name not in dealt)
         self.decoded, self.needed = self.decoded + todo, self.needed + todo
         self.scratch += int((self.costs.memory[indices] + 4 * self.costs.rows[indices]).sum() * todo / max(total, 1))
-        count = self.sizing.batches(2 * todo + FILE_COST * len(chunks), len(chunks))
+        count = self.sizing.batches(2 * todo + FILE_COST * (len(chunks) - len(dealt)), len(chunks))
         if not self.sizing.site.cluster and not self.sizing.nodes:
             count *= 1 + todo // (count * 20_000 * MB)  # a crash costs at most the piles in hand
         # Piles that are small enough to stay in this machine's page cache never need to reach the disk.
         cached_on = disk.boot() if not self.sizing.site.cluster and todo < self.sizing.site.memory / 2 else None
-        items = _cut_files(sizes, todo / count / 20)
+        items = _cut_files({name: size for name, size in sizes.items() if name not in dealt}, todo / count / 20)
         costs = [2 * sum(map(sizes.__getitem__, item)) + FILE_COST for item in items]
+        wanted = _as_runs(indices)
+        for batch in packing.largest_first(costs, count):
+            names = [name for item in batch for name in items[item]]
+            piles[folder / f"{disk.digest(names, wanted, cached_on)}.arrows"] = names
+
         spans_of: dict[tuple[str, str], list[int]] = {}
         for number in whole["span"].tolist():
             spans_of.setdefault(self.plan.spans[number].source.identity, []).append(number)
-        for batch in packing.largest_first(costs, count):
-            own = {name: chunks[name] for item in batch for name in items[item]}
-            spans = [number for identity, _ in own for number in spans_of[identity]]
-            reading = self._reading(sections[0].layout, takes[np.isin(takes["span"], spans)], own)
-            piles.append(folder / f"{disk.digest(list(own), _as_runs(indices), cached_on)}.arrows")
-            work = DealWork(
-                reading,
-                [(source, chunk) for (_, chunk), source in own.items()],
-                piles[-1],
-                _as_runs(indices),
-                cached_on,
-            )
-            held = max(map(sizes.__getitem__, own)) + min(len(indices) * MB // 2, todo) + 2 * _WORKING
-            self.deal.append(
-                Job("deal", work, sum(costs[item] for item in batch), memory.limit_for(held), len(own), deck)
-            )
-        return piles
+        for pile, names in piles.items():
+            files = dict.fromkeys(identity for identity, _ in names)
+            own = takes[np.isin(takes["span"], [number for identity in files for number in spans_of[identity]])]
+            # A job that may have nothing to read cannot be left to take its sources' checksums.
+            reading = self._reading(sections[0].layout, own, {n: chunks[n] for n in names if n not in dealt})
+            work = DealWork(reading, [(chunks[name], name[1]) for name in names], pile, wanted, cached_on)
+            own_sizes = [sizes[name] for name in names]
+            held = max(own_sizes) + min(len(indices) * MB // 2, total) + 2 * _WORKING
+            cost = 2 * sum(own_sizes) + FILE_COST * len(files)
+            self.deal.append(Job("deal", work, cost, memory.limit_for(held), len(names), deck))
+        return list(piles)
 
     def digests(self) -> list[Job]:
         """Jobs for the checksums that no other job will take."""
@@ -168,25 +177,20 @@ def _as_runs(indices: list[int]) -> list[tuple[int, int]]:
     return [(run[0][1], run[-1][1] + 1) for run in runs]
 
 
-def _finished_piles(folder: Path, indices: list[int], chunks: Chunks) -> list[Path]:
-    """Piles of an earlier run that serve all these shards and do not overlap. Their chunks leave `chunks`."""
-    piles = []
-    for note in sorted(folder.glob("*.json")):
-        contents = disk.read_json(note, {"chunks": [], "wanted": []})
-        own = [((group, name), chunk) for group, name, chunk in contents["chunks"]]
-        served = {index for start, stop in contents["wanted"] for index in range(start, stop)}
-        pile = note.with_suffix(".arrows")
-        whole = pile.exists() and contents.get("cached_on") in (None, disk.boot())
-        if whole and served.issuperset(indices) and all(name in chunks for name in own):
-            piles.append(pile)
-            for name in own:
-                del chunks[name]
+def _finished_piles(folder: Path, indices: list[int], chunks: Chunks) -> dict[Path, list[ChunkName]]:
+    """Piles of an earlier run that serve all these shards and do not overlap, with their chunks."""
+    piles, free = {}, set(chunks)
+    for pile in sorted(folder.glob("*.arrows")):
+        note = PileNote.of(pile)
+        if note and note.serves(indices) and free.issuperset(note.chunks):
+            piles[pile] = note.chunks
+            free.difference_update(note.chunks)
     return piles
 
 
-def _cut_files(sizes: dict[tuple[tuple[str, str], int], int], most: float) -> list[list[tuple[tuple[str, str], int]]]:
+def _cut_files(sizes: dict[ChunkName, int], most: float) -> list[list[ChunkName]]:
     """Each file's chunks, with large files cut into runs of about `most` bytes."""
-    items: list[list[tuple[tuple[str, str], int]]] = []
+    items: list[list[ChunkName]] = []
     size = 0
     for name, chunk_bytes in sizes.items():
         if not items or items[-1][0][0] != name[0] or size + chunk_bytes > most:

@@ -33,8 +33,12 @@ class Costs:
         self.rows = np.concatenate([np.zeros(0, np.int64), *(placed.section.rows for placed in plan.placed)])
         self.writing = 2 * self.memory + 8 * self.rows + FILE_COST
         fixed = plan.encoding.row_group_rows
-        group = self.memory * np.minimum(1, fixed / self.rows) if fixed else np.minimum(self.memory, memory.ROW_GROUP)
-        self.held: Floats = self.memory + memory.ORDER_BYTES * self.rows + memory.writer_needs(1, 1) * group
+        self.row_group: Floats = (
+            self.memory * np.minimum(1, fixed / self.rows) if fixed else np.minimum(self.memory, memory.ROW_GROUP)
+        )
+        self.ordering: Floats = self.memory + memory.ORDER_BYTES * self.rows
+        # What a job holds to shuffle the shard without scratch.
+        self.held: Floats = self.ordering + memory.writer_needs(1, 1) * self.row_group
 
     def _per_shard(self, row_bytes: Floats) -> Floats:
         return np.concatenate([np.zeros(0), *(self._in_section(placed, row_bytes) for placed in self._plan.placed)])
@@ -67,21 +71,42 @@ class Costs:
         by_source = {identity: self._plan.sizes.reads.chunks(source) for identity, source in sizes.items()}
         return [by_source[identity][chunk] for identity, chunk in chunks]
 
-    def refuse_oversized(self, missing: Collection[int], limit: int) -> None:
-        for placed in self._plan.placed:
-            own = [index for index in placed.indices if index in missing]
-            worst = max(own, key=self.held.__getitem__, default=None)
-            if worst is None or self.held[worst] <= memory.usable(limit):
-                continue
-            per_row = self.memory[worst] / self.rows[worst] + memory.ORDER_BYTES
-            rows = int(0.8 * (memory.usable(limit) - memory.writer_needs(memory.ROW_GROUP, 1)) / per_row)
-            fixed = " and parquet.row_group_rows: auto" if self._plan.encoding.row_group_rows else ""
-            smaller = f", or smaller shards: {{rows: {rows}}}{fixed}" if rows > 0 and not placed.generation else ""
-            raise InputError(
-                f"A shard of '{placed.split}' has {self.rows[worst]:,} rows that take about "
-                f"{units.size(self.memory[worst])} in memory, which a job of {units.size(limit)} cannot shuffle. "
-                f"Set execution.memory: {units.setting(memory.limit_for(self.held[worst]))}{smaller}."
-            )
+    def oversized(self, missing: Collection[int], limit: int) -> list[int]:
+        """The missing shards that a job can shuffle only through scratch."""
+        return [index for index in np.flatnonzero(self.held > memory.usable(limit)).tolist() if index in missing]
+
+    def least_held(self, index: int) -> float:
+        """The least that a job holds for this shard, be it in memory or through scratch."""
+        group = max(self.row_group[index], self.memory[index] / self.rows[index])
+        return float(min(self.held[index], memory.windows_need(self.ordering[index], group)))
+
+    def rows_that_fit(self, index: int, limit: int) -> int:
+        """A number of rows like this shard's that a job can shuffle without scratch."""
+        free = memory.usable(limit) - memory.writer_needs(memory.ROW_GROUP, 1)
+        return int(0.8 * free * self.rows[index] / self.ordering[index])
+
+    def refuse_impossible(self, missing: Collection[int], limit: int) -> None:
+        """Refuse a shard that does not even fit when it is shuffled through scratch."""
+        worst = max(self.oversized(missing, limit), key=self.least_held, default=None)
+        if worst is None or self.least_held(worst) <= memory.usable(limit):
+            return
+        placed = next(placed for placed in self._plan.placed if worst in placed.indices)
+        rows, size = self.rows[worst], self.memory[worst]
+        ordinary = min(size, max(memory.ROW_GROUP, size / rows))
+        other = ""
+        if not placed.generation:  # appending cannot change these settings
+            fixed = self._plan.encoding.row_group_rows
+            if fixed and memory.windows_need(self.ordering[worst], ordinary) <= memory.usable(limit):
+                other = ", or parquet.row_group_rows: auto"
+            elif (fitting := self.rows_that_fit(worst, limit)) > 0 and ordinary <= memory.ROW_GROUP:
+                other = f", or smaller shards: {{rows: {fitting}}}"
+                other += " and parquet.row_group_rows: auto" if fixed else ""
+        groups = max(self.row_group[worst], size / rows)
+        raise InputError(
+            f"A shard of '{placed.split}' has {rows:,} rows that take about {units.size(size)} in memory, in row "
+            f"groups of {units.size(groups)}. A job of {units.size(limit)} cannot write it, even through scratch. "
+            f"Set execution.memory: {units.setting(memory.limit_for(self.least_held(worst)))}{other}."
+        )
 
 
 def refuse_without_space(needs: dict[Path, float]) -> None:
