@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Sequence
 
+from shardmix import storage
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
 from shardmix.config.shaping import files_of, shaping, without_group_paths
@@ -76,7 +77,10 @@ def refuse_other_settings(config: Config, previous: Json) -> None:
 
 def is_unchanged(source: Source, entry: Json, ledger: Ledger) -> bool:
     """Whether the source has the content that its entry in a manifest had."""
-    return bool(entry["token"] == source.token or (entry["xxh128"] and entry["xxh128"] == ledger.checksum(source)))
+    # The first manifests of format version 1 have no record of the files that an HDF5 file links to.
+    if entry["token"] == source.token or entry["fingerprint"] == storage.own_fingerprint(source.fingerprint):
+        return True
+    return bool(entry["xxh128"] and entry["xxh128"] == ledger.checksum(source))
 
 
 def assign_generations(sources: list[Source], history: History, ledger: Ledger) -> list[Source]:

@@ -10,6 +10,7 @@ from shardmix import formats, s3, storage
 from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
 from shardmix.model import Source, hive_values
+from shardmix.sources import links
 from shardmix.sources.identity import KnownFile, assign_names
 from shardmix.sources.patterns import Pattern, natural, too_many
 from shardmix.sources.s3_patterns import S3Pattern
@@ -42,6 +43,7 @@ def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()
         _refuse_unused_options(group, settings.read.options, sources)
         found.reserved += assign_names(sources, own, dict.fromkeys(pattern.prefix for pattern in patterns))
         found.sources += sorted(sources, key=lambda each: natural(each.name))
+    links.refuse_doubled(found.sources)
     return found
 
 
@@ -91,7 +93,9 @@ def source(config: Config, group: str, name: str, path: str, status: storage.Sta
     }
     if kind == "image":
         options["label"] = os.path.basename(os.path.dirname(path))
-    return Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name))
+    return links.with_linked_files(
+        Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name))
+    )
 
 
 def _refuse_unused_options(group: str, options: dict[str, object], sources: list[Source]) -> None:
