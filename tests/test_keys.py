@@ -10,6 +10,9 @@ import pytest
 
 import kit
 from shardmix import disk, storage
+from shardmix.config import loading
+from shardmix.config.model import Config
+from shardmix.config.shaping import shaping
 
 SPLITS = {"train": {"fraction": 0.7}, "val": {"fraction": 0.3, "natural": True, "shards": {"count": 1}}}
 CASES = {
@@ -51,3 +54,41 @@ def keys_of(settings):
 @pytest.mark.parametrize("case", CASES)
 def test_keys(case):
     assert keys_of(CASES[case]) == GOLDEN[case]
+
+
+EVERYTHING = {
+    "groups": {
+        "a": {"files": "a", "weight": 0.1, "read": {"separator": ";"}, "derive": {"y": "x"}},
+        "b": {"files": "b", "weight": "1/3"},
+    },
+    "splits": SPLITS | {"test": {"files": "t*", "shuffle": "none"}},
+    "reweight": {"bins": {"x": [0, 0.5]}, "max_weight": 3},
+    "parquet": {"level": 3},
+    "shards": {"size": "1MB"},
+    "schema": "union",
+    "load_range": [0, 0.5],
+    "update": "append",
+}
+
+
+@pytest.mark.parametrize(
+    ("settings", "golden"),
+    [({"groups": {"a": "a"}}, "ec575fcdfc2e20de1772c63c3177a56e"), (EVERYTHING, "315864fd31abe91b9b23084636b1fee1")],
+)
+def test_the_settings_in_a_versions_id(settings, golden):
+    assert disk.digest(shaping(loading.validate(settings | {"output": "out"}))) == golden
+
+
+def test_a_new_setting_counts_only_when_it_is_not_at_its_default():
+    class Later(Config):
+        novelty: int = 3
+
+    given = {"groups": {"a": "a"}, "output": "out"}
+    today = shaping(loading.validate(given))
+    assert shaping(Later(**given)) == shaping(Later(**given, novelty=3)) == today
+    assert shaping(Later(**given, novelty=4)) == today | {"novelty": 4}
+
+
+def test_a_key_never_rests_on_how_python_prints_an_object():
+    with pytest.raises(TypeError):
+        disk.digest(Path("a"))
