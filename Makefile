@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: demo test test-cluster test-install faults lint docs bench pins
+.PHONY: demo test test-cluster test-compat test-install faults lint docs bench pins
 
 demo: .venv/.run
 	$(BIN)/snakemake --cores all --quiet all
@@ -14,6 +14,9 @@ test: .venv/.dev
 
 test-cluster: .venv/.dev
 	$(BIN)/pytest -q -m cluster
+
+test-compat: .venv/.dev
+	$(BIN)/pytest -n 2 -q -m compat
 
 test-install: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -m install
