@@ -25,6 +25,7 @@ from shardmix.schedule.site import Site, Sizing
 from shardmix.sources import digests, discover, ingest
 from shardmix.sources.catalog import Catalog
 from shardmix.sources.layout import settle_layout
+from shardmix.sources.published_schema import with_published_types
 from shardmix.specs import Job, Stage
 from shardmix.verify import checksums, findings
 from shardmix.verify.share_jobs import ShareJobs, labelled_shards, labels_of
@@ -106,6 +107,7 @@ class DeepCheck:
             except OSError as error:
                 problems.append(f"{path}: {error.strerror}")
                 continue
+            source.partitions = entry.get("partitions", source.partitions)
             source.generation, source.token = entry["generation"], source.fingerprint
             self._planned_paths[source.identity] = entry["path"], entry["rows"]
             sources.append(source)
@@ -144,7 +146,7 @@ class DeepCheck:
 
     def _hash_jobs(self) -> list[Job]:
         config, manifest = self._config, self._version.manifest
-        layout = settle_layout(config, self._sources)
+        layout = with_published_types(settle_layout(config, self._sources), self._version)
         survey = Survey(config, layout, self._sources, self.workspace)
         if weights := reweight.outline(config):
             survey.weights = replace(weights, table=[c["weights"] for c in manifest["reweight"]["classes"].values()])
