@@ -54,4 +54,15 @@ def below(url: str) -> list[str]:
 
 
 def is_object(url: str) -> bool:
-    return bool(retries.call(url, lambda: filesystem().get_file_info(url.removeprefix(SCHEME))).is_file)
+    return bool(_info(url).is_file)
+
+
+def exists(url: str) -> bool:
+    """Whether it is an object, or a prefix with objects below it."""
+    from pyarrow import fs
+
+    return bool(_info(url).type != fs.FileType.NotFound)
+
+
+def _info(url: str) -> Any:
+    return retries.call(url, lambda: filesystem().get_file_info(url.removeprefix(SCHEME)))

@@ -1,7 +1,7 @@
 """Footers of all sources, read in parallel and cached by fingerprint."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -89,8 +89,21 @@ class Catalog:
 
 
 def reader_warnings(sources: Sequence[Source]) -> list[str]:
-    """What the readers leave out of these files. Beyond the first few, the warnings are only counted."""
-    found = list(dict.fromkeys(warning for source in sources for warning in source.footer.warnings))
+    """What the readers leave out of these files."""
+    return briefly((source, source.footer.warnings) for source in sources)
+
+
+def briefly(by_source: Iterable[tuple[Source, Sequence[str]]]) -> list[str]:
+    """The first few warnings. One that many files share is given once, so that it cannot crowd out another."""
+    alike: dict[str, dict[str, None]] = {}
+    for source, warnings in by_source:
+        for warning in warnings:
+            unnamed = warning.replace(source.path, "").replace(source.name, "")
+            alike.setdefault(unnamed, {})[warning] = None
+    found = [
+        f"{first} The same holds for {len(others):,} more file(s)." if others else first
+        for first, *others in alike.values()
+    ]
     more = len(found) - _MOST_WARNINGS
     return found[:_MOST_WARNINGS] + ([f"There are {more:,} more warnings about source files."] if more > 0 else [])
 

@@ -8,7 +8,7 @@ from shardmix import cache_keys, formats, packs, retries, storage
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import Source
 from shardmix.packs import Record
-from shardmix.sources.catalog import Catalog
+from shardmix.sources.catalog import Catalog, briefly
 from shardmix.sources.discover import Skipped
 from shardmix.specs import Context
 
@@ -63,8 +63,8 @@ def attach(source: Source, path: Path) -> Source:
 
 def settle(sources: Sequence[Source], records: Sequence[Record], warnings: list[str]) -> list[Skipped]:
     """Give the good sources their footers, with types that are settled over all of them. Gives the bad ones."""
-    warnings += [warning for record in records for warning in record.get("warnings", ())][:5]
     pairs = list(zip(sources, records, strict=True))
+    warnings += briefly((source, record.get("warnings", ())) for source, record in pairs)
     for reader in dict.fromkeys(map(formats.ingester, sources)):
         if own := [(s, record) for s, record in pairs if formats.ingester(s) is reader and "bad" not in record]:
             reader.settle([source for source, _ in own], [record for _, record in own])

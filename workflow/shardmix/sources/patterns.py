@@ -11,6 +11,10 @@ from itertools import islice
 from shardmix import formats
 from shardmix.config.model import MAX_FILES
 from shardmix.errors import InputError
+from shardmix.sources.folders import DiskFolders, Entry, Folders, is_folder
+from shardmix.sources.indexes import Indexes
+from shardmix.sources.left_out import LeftOut, Reason
+from shardmix.sources.walking import HIDDEN_PARTITION, Candidate, Claim, Walker
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})", re.ASCII)
@@ -21,8 +25,12 @@ def natural(text: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text
 
 
+def _is_visible(path: str) -> bool:
+    return DiskFolders().has(path)
+
+
 def _existing_prefix(path: str) -> str:
-    while not os.path.lexists(path):
+    while not _is_visible(path):
         path = os.path.dirname(path)
     return path
 
@@ -75,32 +83,6 @@ def _alternatives(pattern: str) -> Iterator[str]:
         yield from _alternatives(pattern[: match.start()] + choice + pattern[match.end() :])
 
 
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and not formats.by_extension(name))
-
-
-def _walk(folder: str, kind: str | None, seen: set[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in seen:
-        return
-    seen.add(real)
-    with os.scandir(folder) as scan:
-        entries = sorted((entry for entry in scan if not is_clutter(entry.name)), key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, kind, seen)
-        elif _is_wanted(entry, kind):
-            yield entry.path
-
-
-def _is_wanted(entry: os.DirEntry[str], kind: str | None) -> bool:
-    if kind == "any" or (known := formats.by_extension(entry.name)):
-        return kind in (None, "any") or kind == known
-    if kind not in (None, "parquet") or "." in entry.name or not entry.is_file():
-        return False
-    with open(entry.path, "rb") as file:  # Hive and Trino write Parquet files with no extension
-        return file.read(4) == b"PAR1"
-
-
 @dataclass(frozen=True)
 class Pattern:
     """A fixed folder, and the alternatives for what lies below it."""
@@ -113,38 +95,43 @@ class Pattern:
     def parse(cls, text: str) -> "Pattern":
         path = expand(text)
         prefix = _existing_prefix(path)
-        if not os.path.isdir(prefix):
+        if not is_folder(prefix):
             prefix = os.path.dirname(prefix)
         rest = os.path.relpath(path, prefix)
-        return cls(text, prefix, [rest] if os.path.lexists(path) else alternatives(rest))
+        return cls(text, prefix, [rest] if _is_visible(path) else alternatives(rest))
 
     def missing(self, found: list[str]) -> list[str]:
         """The files that braces spell out and that do not exist."""
         paths = {os.path.join(self.prefix, rest) for rest in self.rests if not glob.has_magic(rest)} - set(found)
-        return [path for path in sorted(paths) if not os.path.lexists(path)]
+        return [path for path in sorted(paths) if not _is_visible(path)]
 
-    def files(self, kind: str | None = None) -> Iterator[str]:
-        """`kind` is the group's format, which chooses among the files of a folder."""
-        seen: set[str] = set()
-        for rest in self.rests:
-            for match in self._matches(rest):
-                path = os.path.normpath(os.path.join(self.prefix, match))
-                if os.path.isdir(path):
-                    own = list(_walk(path, kind, seen))
-                    yield from (
-                        own if own or not kind or len(self.rests) > 1 or rest != "." else _walk(path, "any", set())
-                    )
-                else:
-                    yield path
+    def files(self, kind: str | None = None, left_out: LeftOut | None = None) -> Iterator[str]:
+        """`kind` is the group's format, which chooses among the files of a folder. The others go to `left_out`."""
+        left_out = left_out or LeftOut()
+        folders, candidates = self._search(kind)
+        candidates = list(Indexes(folders, self.prefix, left_out.note).sift(candidates))
+        has_json = any(each.claim is Claim.IF_ALONE for each in candidates)
+        crowded = has_json and any(_is_other_data(folders, each) for each in candidates)
+        for each in candidates:
+            if isinstance(each.claim, Reason):
+                left_out.add(self.text, each.path, each.claim)
+            elif each.claim is Claim.IF_ALONE and crowded:
+                ending = each.path[each.path.lower().rindex(".json") :]
+                advice = f"To read them, add a pattern such as '{self.prefix}/**/*{ending}'."
+                left_out.add(self.text, each.path, Reason("of JSON that lie beside other data", advice))
+            else:
+                yield each.path
 
-    def _matches(self, rest: str) -> list[str]:
-        if os.path.lexists(os.path.join(self.prefix, rest)):
-            return [rest]
-        # Brackets are taken as part of the name if any file has them so.
-        literal = glob.glob(rest.replace("[", "[[]"), root_dir=self.prefix, recursive=True) if "[" in rest else []
-        found = literal or glob.glob(rest, root_dir=self.prefix, recursive=True)
-        asked = rest.startswith("_") or "/_" in rest
-        return sorted(match for match in found if asked or not any(map(is_clutter, match.split("/"))))
+    def _search(self, kind: str | None) -> tuple[Folders, list[Candidate]]:
+        disk = DiskFolders()
+        walker = Walker(disk, self.prefix, kind)
+        candidates = [each for rest in self.rests for each in walker.candidates(rest)]
+        if kind and self.rests == ["."] and not any(each.claim is Claim.MATCHED for each in candidates):
+            # No file has the extension of the group's format, so `format` is there to say what they all are.
+            candidates = [
+                each if each.claim is HIDDEN_PARTITION else Candidate(each.path, Claim.MATCHED) for each in candidates
+            ]
+        return disk, candidates
 
     def reaches(self, folder: str) -> bool:
         """Whether files that are written into this folder could be matched."""
@@ -158,3 +145,12 @@ class Pattern:
             if all(fnmatch.fnmatchcase(part, step) for part, step in zip(parts, steps, strict=False)):
                 return True
         return False
+
+
+def _is_other_data(folders: Folders, candidate: Candidate) -> bool:
+    if candidate.claim not in (Claim.NAMED, Claim.MATCHED):
+        return False
+    folder, name = os.path.split(candidate.path)
+    if formats.by_extension(name):
+        return True
+    return folders.entries(folder).get(name) is Entry.FILE and folders.read(candidate.path, 4) == b"PAR1"

@@ -7,7 +7,12 @@ from fnmatch import fnmatchcase
 
 from shardmix import formats, s3
 from shardmix.errors import InputError
-from shardmix.sources.patterns import Pattern, alternatives, is_clutter
+from shardmix.sources.folders import Folders, S3Folders
+from shardmix.sources.left_out import Reason
+from shardmix.sources.patterns import Pattern, alternatives
+from shardmix.sources.walking import UNKNOWN_FORMAT, Candidate, Claim, hidden_partition, is_clutter, matched
+
+_NOT_PARQUET = Reason("of formats that are not read from S3", "To read them, copy them to a disk.")
 
 
 def _matches(parts: list[str], steps: list[str]) -> bool:
@@ -31,14 +36,27 @@ class S3Pattern(Pattern):
             prefix = url.rpartition("/")[0] if s3.is_object(url) else url
         return cls(text, prefix, alternatives(url[len(prefix) + 1 :] or "**"))
 
-    def files(self, kind: str | None = None) -> Iterator[str]:
+    def _search(self, kind: str | None) -> tuple[Folders, list[Candidate]]:
+        folders = S3Folders(self.prefix)
+        return folders, list(self._candidates(folders.keys, kind))
+
+    def _candidates(self, keys: list[str], kind: str | None) -> Iterator[Candidate]:
         exact = set(self.rests)
-        globs = [rest.split("/") for rest in self.rests if re.search(r"[*?\[]", rest)]
-        for key in s3.below(self.prefix):
-            parts = key.split("/")
-            wanted = kind or formats.by_extension(key) == "parquet" or self.rests != ["**"]
-            if key in exact or (wanted and not any(map(is_clutter, parts)) and any(_matches(parts, g) for g in globs)):
-                yield f"{self.prefix}/{key}"
+        globs = {rest: rest.split("/") for rest in self.rests if re.search(r"[*?\[]", rest)}
+        for key in keys:
+            path, parts = f"{self.prefix}/{key}", key.split("/")
+            rest = next((rest for rest, steps in globs.items() if _matches(parts, steps)), None)
+            clutter = [depth for depth, part in enumerate(parts, 1) if is_clutter(part)]
+            if key in exact:
+                yield Candidate(path, Claim.NAMED)
+            elif rest is None:
+                continue
+            elif clutter:
+                yield from hidden_partition("/".join([self.prefix, *parts[: clutter[0]]]))
+            elif kind or self.rests != ["**"] or formats.by_extension(key) == "parquet":
+                yield matched(path, rest, kind)
+            else:
+                yield Candidate(path, _NOT_PARQUET if formats.by_extension(key) else UNKNOWN_FORMAT)
 
     def missing(self, found: list[str]) -> list[str]:
         spelled = {f"{self.prefix}/{rest}" for rest in self.rests if not re.search(r"[*?\[]", rest)}

@@ -1,0 +1,45 @@
+"""The files that patterns come across and do not take, so that a run can name them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from shardmix import file_names
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Reason:
+    what: str  # follows "3 file(s)"
+    advice: str
+    noun: str = "file"
+
+
+@dataclass
+class LeftOut:
+    """Collects over all patterns of a config, since one may take what another leaves out."""
+
+    _paths: dict[tuple[str, Reason], set[str]] = field(default_factory=dict)
+    _notes: dict[str, None] = field(default_factory=dict)
+
+    def add(self, pattern: str, path: str, reason: Reason) -> None:
+        self._paths.setdefault((pattern, reason), set()).add(path)
+
+    def note(self, warning: str) -> None:
+        """Keep a warning that is about a folder as a whole."""
+        self._notes[warning] = None
+
+    def warnings(self, taken: Collection[str]) -> list[str]:
+        """One warning for each pattern and reason, about the files that are not among the `taken` paths."""
+        remaining = {key: paths.difference(taken) for key, paths in self._paths.items()}
+        return [_sentences(*key, paths) for key, paths in remaining.items() if paths] + list(self._notes)
+
+    def explanation(self, pattern: str) -> str:
+        """Further lines for the message that a pattern matches no data file."""
+        return "".join(f"\n{_sentences(*key, paths)}" for key, paths in self._paths.items() if key[0] == pattern)
+
+
+def _sentences(pattern: str, reason: Reason, paths: set[str]) -> str:
+    names = ", ".join(sorted(paths)[:_NAMED]) + (f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else "")
+    found = f"'{pattern}' leaves out {len(paths):,} {reason.noun}(s) {reason.what}: {names}. {reason.advice}"
+    return file_names.as_text(found)
