@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from shardmix import disk
+from shardmix import disk, file_names
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -28,7 +28,7 @@ def overlapping(edges: list[int], start: int, stop: int) -> range:
 
 def hive_values(path: str) -> dict[str, str | None]:
     """The columns that folders such as `year=2024` stand for."""
-    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder[1:])
+    pairs = (folder.split("=", 1) for folder in file_names.as_text(path).split("/")[:-1] if "=" in folder[1:])
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 

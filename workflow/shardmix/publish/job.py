@@ -124,7 +124,7 @@ def _assemble(workspace: Workspace, manifest: Json, texts: dict[str, str]) -> No
     for name, text in texts.items():
         if not (folder / name).exists() or (name.endswith(".json") and not disk.read_json(folder / name, {})):
             with disk.replacing(folder / name) as partial:
-                partial.write_text(text, encoding="utf-8")
+                partial.write_text(text, encoding="utf-8", errors="backslashreplace")
     for path in [*(folder / split for split in manifest["splits"]), folder]:
         disk.sync(path)
     folder.rename(final)

@@ -12,6 +12,7 @@ from shardmix.errors import InputError
 from shardmix.model import Source, hive_values
 from shardmix.sources import links
 from shardmix.sources.identity import KnownFile, assign_names
+from shardmix.sources.left_out import LeftOut
 from shardmix.sources.patterns import Pattern, natural, too_many
 from shardmix.sources.s3_patterns import S3Pattern
 
@@ -30,6 +31,8 @@ class Found:
     bad: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     reserved: list[KnownFile] = field(default_factory=list)  # published files whose names no other file may take
+    matched: set[str] = field(default_factory=set)  # the paths that any pattern gave
+    left_out: LeftOut = field(default_factory=LeftOut)
 
 
 def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()) -> Found:
@@ -44,6 +47,7 @@ def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()
         found.reserved += assign_names(sources, own, dict.fromkeys(pattern.prefix for pattern in patterns))
         found.sources += sorted(sources, key=lambda each: natural(each.name))
     links.refuse_doubled(found.sources)
+    found.warnings += found.left_out.warnings(found.matched)
     return found
 
 
@@ -125,7 +129,7 @@ def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], f
                 "Its own files would be taken for sources, so choose a folder outside the input."
             )
     try:
-        paths = list(islice(pattern.files(kind), MAX_FILES + 1))
+        paths = list(islice(pattern.files(kind, found.left_out), MAX_FILES + 1))
     except OSError as error:
         raise InputError(f"Cannot list {error.filename} for group '{group}': {error.strerror}.") from None
     if len(paths) > MAX_FILES:
@@ -134,11 +138,13 @@ def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], f
         raise InputError(
             f"'{pattern.text}' in group '{group}' matches no data file. The deepest folder of it that exists is "
             f"{pattern.prefix}. Check the path: a relative one starts at the working directory."
+            + found.left_out.explanation(pattern.text)
         )
     if missing := pattern.missing(paths):
         found.warnings.append(
             f"{len(missing):,} of the files that '{pattern.text}' spells out do not exist, such as {missing[0]}."
         )
+    found.matched.update(paths)
     return sorted(paths, key=lambda path: (os.path.islink(path), path))
 
 
