@@ -93,6 +93,32 @@ def test_the_advice_for_a_vanished_source_works(groups):
     assert not kit.run(groups, **APPEND).jobs
 
 
+def test_the_advice_for_a_new_bad_file_works(groups):
+    kit.run(groups, **APPEND)
+    kit.numbered({"a": [20, 20]}, start=80, first_file=2)
+    os.truncate("data/a/f3.parquet", 10)
+    assert "on_bad_file: skip" in kit.refusal(groups, **APPEND)
+    assert sorted(kit.checked(groups, on_bad_file="skip", **APPEND).column()) == list(range(100))
+
+
+def test_the_advice_for_new_rows_of_a_published_entity_works():
+    options = {"keep_together": "k", "shards": {"count": 2}}
+    kit.write("d/0.parquet", {"k": [1, 1, 2, 2]})
+    kit.run({"a": "d"}, update="append", **options)
+    kit.write("d/1.parquet", {"k": [2, 3, 3]})
+    assert "--config update=rebuild" in kit.refusal({"a": "d"}, update="append", **options)
+    assert len(kit.checked({"a": "d"}, **options).table()) == 7
+
+
+def test_the_advice_for_a_copy_that_followed_the_link_works(groups):
+    first = kit.run(groups, **APPEND)
+    shutil.copytree("out", "copy")
+    assert "Move it away" in kit.refusal(groups, output="copy", **APPEND)
+    os.rename("copy/current", "elsewhere")
+    again = kit.checked(groups, output="copy", **APPEND)
+    assert (again.path.name, again.written) == (first.path.name, 0)
+
+
 def test_explicit_rows_hold_for_new_shards():
     groups, options = kit.numbered({"a": [20]}), {"shards": {"rows": 1000}, "update": "append"}
     kit.run(groups, **options)

@@ -67,6 +67,15 @@ def test_names_outlast_reordering_leaving_and_returning():
     assert before.items() < splits_of(kit.checked(three, **HALVES)).items()
 
 
+def test_a_name_outlasts_the_removal_of_its_pattern():
+    put("a/f.parquet", 0)
+    put("b/g.parquet", 100)
+    before = splits_of(kit.run(BOTH, **HALVES))
+    put("b/f.parquet", 200)
+    before |= splits_of(kit.run({"g": "b/*.parquet"}, **HALVES))
+    assert splits_of(kit.checked(BOTH, **HALVES)) == before
+
+
 def test_a_file_that_vanishes_is_missed_although_its_name_arrives_elsewhere():
     put("a/other.parquet", 0)
     put("b/other2.parquet", 300)

@@ -68,7 +68,8 @@ def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: 
 def refuse_other_settings(config: Config, previous: Json) -> None:
     """The groups' patterns may change, since each published file is looked for by its identity and content."""
     now, then = (without_group_paths(shaping(each)) for each in (config, validate(previous["config"])))
-    if changed := [key for key in now | then if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
+    keys = [key for key in now | then if key != "on_bad_file"]  # that only concerns files which are not published
+    if changed := [key for key in keys if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
         raise InputError(
             f"update: append needs the settings of the published shards, but these changed: {', '.join(changed)}. "
             f"Change them back, or {REBUILD}"

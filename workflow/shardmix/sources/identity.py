@@ -6,9 +6,10 @@ named by its path below the fixed part of its pattern. Where that name is taken,
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
+from shardmix import s3
 from shardmix.model import Source
 from shardmix.versions import Json
 
@@ -40,17 +41,29 @@ def departed(known: Iterable[KnownFile], sources: Sequence[Source]) -> list[Json
 def assign_names(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> list[KnownFile]:
     """Rename the sources of one group, which come in the order of its patterns and with their plain names.
 
-    `folders` are the fixed parts of the patterns. Gives the known files whose names must be remembered if they leave.
+    `folders` are the fixed parts of the patterns. Gives the known files whose names must be remembered while they
+    are not published.
     """
     matched = _recognise(sources, known, folders)
-    # A file that returns gets its plain name anyway, unless another pattern could have taken that name meanwhile.
-    only = next(iter(folders)) if len(folders) == 1 else None
-    reserved = [f for f in known if _lies_in(f, folders) and not (only and f.path == os.path.join(only, f.name))]
-    taken = {file.name for file in (*matched.values(), *reserved)}
+    present = set(matched.values())
+    reserved = [file for file in known if file not in present and _may_return(file, folders)]
+    taken = {file.name for file in (*present, *reserved)}
     for source in sources:
         source.name = matched[source.path].name if source.path in matched else _free_name(source, taken)
         taken.add(source.name)
-    return reserved
+    return reserved + [file for file in matched.values() if not _has_plain_name(file, folders)]
+
+
+def _has_plain_name(file: KnownFile, folders: Collection[str]) -> bool:
+    """Whether the file gets its name anyway, and no other can, so that the name need not be remembered."""
+    return len(folders) == 1 and file.path == os.path.join(next(iter(folders)), file.name)
+
+
+def _may_return(file: KnownFile, folders: Collection[str]) -> bool:
+    """Whether a file that was not found keeps its name: it could be put back, or its pattern could."""
+    if _lies_in(file, folders):
+        return not _has_plain_name(file, folders)
+    return file.path.startswith(s3.SCHEME) or os.path.exists(file.path)
 
 
 def _recognise(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> dict[str, KnownFile]:
@@ -58,7 +71,8 @@ def _recognise(sources: list[Source], known: Sequence[KnownFile], folders: Colle
 
     The place decides where nothing speaks against it, since telling by content means reading the files.
     """
-    in_place = _by_place(sources, known, folders)
+    new_folders = set(folders).difference(parent for file in known for parent in _parents(file.path))
+    in_place = _by_place(sources, known, has_moved=len(folders) == len(new_folders) == 1)
     newcomers = {_look(source.path, source.size) for source in sources if source.path not in in_place}
     matched = {}
     for source in sources:
@@ -70,16 +84,16 @@ def _recognise(sources: list[Source], known: Sequence[KnownFile], folders: Colle
                 matched[source.path] = file
     claimed = set(matched.values())
     others = [source for source in sources if source.path not in matched]
-    matched |= _by_content(others, [file for file in known if file not in claimed], folders)
+    matched |= _by_content(others, [file for file in known if file not in claimed], folders, new_folders)
     claimed = set(matched.values())
     # What is left are files that were changed in their places.
     return {path: file for path, file in in_place.items() if file not in claimed} | matched
 
 
-def _by_place(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> dict[str, KnownFile]:
+def _by_place(sources: list[Source], known: Sequence[KnownFile], has_moved: bool) -> dict[str, KnownFile]:
     """Match by path or, where a group's one folder has moved, by the path within it."""
     by_path = {file.path: file for file in reversed(known)}
-    by_name = {file.name: file for file in known if len(folders) == 1 and not _lies_in(file, folders)}
+    by_name = {file.name: file for file in known if has_moved}
     return {source.path: file for source in sources if (file := by_path.get(source.path) or by_name.get(source.name))}
 
 
@@ -88,17 +102,20 @@ def _look(path: str, size: int) -> tuple[str, int]:
     return os.path.basename(path), size
 
 
-def _lies_in(file: KnownFile, folders: Collection[str]) -> bool:
-    parent = file.path
-    while "/" in parent:
-        parent = parent.rpartition("/")[0]
-        if (parent or "/") in folders:
-            return True
-    return False
+def _parents(path: str) -> Iterator[str]:
+    while "/" in path:
+        path = path.rpartition("/")[0]
+        yield path or "/"
 
 
-def _by_content(sources: list[Source], known: list[KnownFile], folders: Collection[str]) -> dict[str, KnownFile]:
-    """Match sources to known files of the same base name and content."""
+def _lies_in(file: KnownFile | Source, folders: Collection[str]) -> bool:
+    return any(parent in folders for parent in _parents(file.path))
+
+
+def _by_content(
+    sources: list[Source], known: list[KnownFile], folders: Collection[str], new_folders: Collection[str]
+) -> dict[str, KnownFile]:
+    """Match sources to known files of the same base name and content. No known file lies in `new_folders`."""
     alike: dict[tuple[str, int], list[KnownFile]] = defaultdict(list)
     for file in known:
         alike[_look(file.path, file.bytes)].append(file)
@@ -110,8 +127,9 @@ def _by_content(sources: list[Source], known: list[KnownFile], folders: Collecti
         if not (candidates := alike.get(look)):
             continue
         first = candidates[0]
+        with_folder = _lies_in(source, new_folders) and not _lies_in(first, folders)
         # A name and a size that only one file has need no further proof, if its whole folder has moved or it has not.
-        obvious = len(candidates) == rivals[look] == 1 and (first.path == source.path or not _lies_in(first, folders))
+        obvious = len(candidates) == rivals[look] == 1 and (first.path == source.path or with_folder)
         if same := first if obvious else _with_same_content(source, candidates):
             matched[source.path] = same
             candidates.remove(same)
