@@ -131,3 +131,11 @@ def test_json_schema_takes_the_shipped_configs_and_refuses_a_typo():
 def test_the_conda_environment_has_the_pinned_versions():
     pinned = {line.partition(" ")[0] for line in (kit.ROOT / "envs/requirements-dev.txt").read_text().splitlines()}
     assert set(yaml.safe_load((kit.ROOT / "envs/shardmix.yaml").read_text())["dependencies"][-1]["pip"]) <= pinned
+
+
+def test_hive_is_no_option_of_a_reader_and_its_default_changes_nothing():
+    def config(read):
+        return load("", f"output: o\ngroups: {{a: {{files: x, read: {{{read}}}}}}}")
+
+    assert config("hive: pattern").as_json() == config("").as_json()
+    assert config("hive: path, quote: none").groups["a"].read.options == {"quote": "none"}

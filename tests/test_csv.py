@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -175,6 +176,7 @@ def test_thousands_are_not_taken_for_a_decimal_comma():
         converted("a.csv", 'id,x\n1,"1,234.5"\n', dtypes={"x": "float64"})
 
 
+@pytest.mark.filterwarnings("ignore:In the column")
 def test_each_file_has_its_own_decimal_mark():
     table = mixed({"de.csv": "item;amount;count\na;1.234,5;1.200\n", "en.csv": "item,amount,count\nb,0.5,1.200\n"})
     assert table.to_pydict() == {"item": ["a", "b"], "amount": [1234.5, 0.5], "count": [1200, 1.2]}
@@ -219,3 +221,26 @@ def test_ecsv_arrays_become_lists():
     with pytest.raises(InputError, match=r"'grid'.*read\.dtypes"):
         converted("a.ecsv", content.replace("4]]", "4.5]]"))
     assert converted("a.ecsv", content, dtypes={"grid": "string"}).columns["grid"] == ["[[1,2],[3,4]]", None]
+
+
+def test_no_warning_is_cut_off_in_silence():
+    names = [f"c{number}" for number in range(8)]
+    mixed({"a.csv": "\n".join(",".join(row) for row in [names, "1" * 8, "2" * 8, "x" * 8])})
+    shown = " ".join(kit.published().manifest["warnings"])
+    assert all(f"'{name}'" in shown for name in names) or "more warnings" in shown
+
+
+def test_skipping_more_lines_than_there_are():
+    with pytest.raises(InputError, match="has no header"):
+        converted("a.csv", "a\n1\n", skip_rows=10**30)
+
+
+def test_the_example_of_the_manual():
+    blocks = (kit.ROOT / "docs/text.md").read_text().split("```")[1::2]
+    content, config = (block.removeprefix("text\n") for block in blocks[:2])
+    save("sales/a.csv", content.encode("cp1252"))
+    rows = [["Stühle", "02116", 1234.5, 1200], ["Tische", "10001", 80, 7]]
+    for groups, warnings in ((yaml.safe_load(config)["groups"], 0), ({"sales": "sales/*.csv"}, 2)):
+        result = kit.run(groups, shuffle="none", output=f"out{warnings}")
+        assert [list(row.values()) for row in result.table().to_pylist()] == rows
+        assert len(result.manifest["warnings"]) == warnings

@@ -81,7 +81,7 @@ def test_refusals(content, message):
 
 def test_an_element_beyond_the_limit(monkeypatch):
     monkeypatch.setattr(json_records, "MAX_RECORD", 1_000_000)
-    with pytest.raises(InputError, match="at most 1 MB, which is the limit"):
+    with pytest.raises(InputError, match="longer than 1 MB, which is the limit"):
         converted("a.json", json.dumps([{"a": "x" * 3_000_000}]))
 
 
@@ -102,6 +102,7 @@ def test_objects_that_are_always_empty():
     assert (kept.columns["metadata"], kept.warnings) == (["{}", "{}"], [])
 
 
+@pytest.mark.filterwarnings("ignore:.*only empty objects")
 def test_empty_objects_stay_objects_beside_a_file_with_keys():
     table = mixed({"0.jsonl": lines({"m": {}}, {"m": None}), "1.jsonl": lines({"m": {"a": 1}})})
     assert table["m"].to_pylist() == shardmix.load("d/*")["m"].to_list() == [{"a": None}, None, {"a": 1}]

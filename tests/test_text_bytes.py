@@ -97,6 +97,12 @@ def test_binary_files_are_not_taken_for_utf16(content):
 def test_a_named_encoding_leaves_no_mark_in_the_first_name():
     for encoding in ("utf-8", "utf-16-le"):
         assert converted("a.csv", "\ufeffa\nx\n".encode(encoding), encoding=encoding).columns == {"a": ["x"]}
+        bare = converted("a.csv", "\ufeffx\n".encode(encoding), encoding=encoding, header=False)
+        assert bare.columns == {"column_0": ["x"]}
+
+
+def test_a_zero_byte_is_read_once_the_encoding_is_named():
+    assert converted("a.csv", b"a\nx\0y\n", encoding="utf-8").columns == {"a": ["x\0y"]}
 
 
 def test_frames_as_pzstd_writes_them():

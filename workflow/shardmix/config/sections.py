@@ -44,7 +44,8 @@ class Read(Section):
     separator: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)] | None = None
     """CSV: the character between values. Found from the file by default."""
     quote: Literal['"', "'", "none"] | None = None
-    """CSV: the character that encloses values, `"` by default. With `none`, quotes are plain text."""
+    """CSV: the character that encloses values. With `none`, quotes are plain text. Unless it is set, `"` is assumed,
+    with a warning where that seems to join rows."""
     decimal: Literal[".", ","] | None = None
     """CSV: the decimal mark. With `,`, a value such as `1.200` is 1200."""
     encoding: Text | None = None
@@ -64,7 +65,7 @@ class Read(Section):
     """npz and HDF5: the arrays to read, or their folder. All by default."""
     tree: Text | None = None
     """ROOT: the tree to read, where a file has several."""
-    hive: Literal["pattern", "path"] | None = None
+    hive: Literal["pattern", "path"] = "pattern"
     """Any format: where folders such as `year=2024` become columns. `pattern`, the default, takes those below the fixed
     part of the pattern, and `path` takes all."""
 

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from shardmix.errors import BadFileError, InputError
@@ -132,7 +131,9 @@ class _Top:
 
 def sniff(source: Source, text: IO[str]) -> Dialect:
     options = source.options
-    skipped = sum(1 for _ in islice(iter(text.readline, ""), options.get("skip_rows", 0)))
+    skipped = 0
+    while skipped < options.get("skip_rows", 0) and text.readline():
+        skipped += 1
     top = _Top.read(text)
     quote = None if options.get("quote") == "none" else options.get("quote", '"')
     header = EcsvHeader.parse(top.comments) if top.comments and "%ECSV" in top.comments[0] else None

@@ -42,6 +42,8 @@ class Records:
         for _ in range(self._dialect.skip):
             self._text.readline()
         while lines := self._text.readlines(BLOCK):
+            if not self._line:
+                lines[0] = lines[0].removeprefix("\ufeff")
             lines[-1] = lines[-1].rstrip("\x1a")  # DOS ends a file so.
             # pyarrow would drop a byte order mark at the start of a block, so a blank line comes first.
             yield self._parse(b"".join([b"\n", *self._whole_records(lines)]))

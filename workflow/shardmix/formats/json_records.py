@@ -93,7 +93,7 @@ def _elements(cursor: _Cursor) -> Iterator[list[Record]]:
         count += 1
         if (record := cursor.record()) is None:
             raise BadFileError(
-                f"is a JSON array whose element {count:,} is not a whole JSON object of at most "
+                f"is a JSON array whose element {count:,} is not a valid JSON object, or is longer than "
                 f"{MAX_RECORD // 10**6} MB, which is the limit in an array"
             )
         records.append(record)

@@ -72,7 +72,7 @@ class TextFile:
             found = encoding.detect(file)
         if found is None:
             raise BadFileError(
-                "is not a text file in UTF-8, UTF-16 or Windows-1252, or has a damaged character: "
+                "is not a text file in UTF-8, UTF-16 or Windows-1252, or has a damaged character or a zero byte: "
                 "name its encoding with read.encoding, or repair it"
             )
         return cls(source, found)
@@ -88,7 +88,7 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        """The text without a byte order mark, and with its line ends as they are."""
+        """The text, with its line ends as they are."""
         name = codecs.lookup(self.encoding.name).name
         with _unpacked(self.source.path) as file:
             try:
