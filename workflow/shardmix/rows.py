@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from shardmix import formats, sql, storage
+from shardmix import file_names, formats, retries, sql, storage
 from shardmix.arrow import types
 from shardmix.arrow.convert import conform
 from shardmix.arrow.sizes import portions, row_bytes
@@ -33,7 +33,11 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
     columns = [name for name in schema.names if name in stored]
     folders = {name: value for name, value in source.partitions.items() if name in schema.names and name not in stored}
     storage.check_source(source)
-    tables = formats.reader(source).read(source, columns, start, stop, room) if columns else _blank(stop - start)
+
+    def stored_from(first: int) -> Iterator[list[pa.Table]]:
+        return formats.reader(source).read(source, columns, first, stop, room)
+
+    tables = retries.resume(source.path, stored_from, start, stop) if columns else _blank(stop - start)
     try:
         for waiting in map(_cut, tables):
             while waiting:
@@ -80,34 +84,36 @@ def frame_of(
     table: pa.Table, source: Source, derive: dict[str, str], texts: Sequence[str], names: Sequence[str]
 ) -> pl.DataFrame:
     """A frame with the derived columns, those that `texts` use, and `names`."""
-    used = {*names, *(name for text in (*texts, *derive.values()) for name in sql.columns(text, ""))}
+    used = {*names, *(name for text in (*texts, *derive.values()) for name in sql.columns(text))}
     chosen = table.select([name for name in table.column_names if name in used])
     frame = pl.DataFrame(chosen) if chosen.num_columns else pl.DataFrame({"": pl.repeat(None, len(table), eager=True)})
     return with_derived(frame, source, derive)
 
 
-def with_derived(frame: pl.DataFrame, source: Source, derive: dict[str, str]) -> pl.DataFrame:
+def with_derived(
+    frame: pl.DataFrame, source: Source, derive: dict[str, str], matter: np.ndarray | None = None
+) -> pl.DataFrame:
+    """Add those derived columns that the frame lacks. Only the rows in the mask `matter` can cause an error."""
     for name, text in derive.items():
-        frame = frame.with_columns(evaluate(frame, sql.parse(text), text, source).alias(name))
+        if name not in frame:
+            frame = frame.hstack([sql.evaluate(text, frame, source.path, matter).alias(name)])
     return frame
 
 
-def evaluate(frame: pl.DataFrame, expression: pl.Expr, text: str, source: Source) -> pl.Series:
-    try:
-        return frame.with_columns(expression.alias("\0result"))["\0result"]
-    except sql.FAILURES as error:
-        raise InputError(f"`{text}` fails on rows of {source.path}: {first_line(error)}") from None
+def meets(frame: pl.DataFrame, text: str, source: Source, matter: np.ndarray | None = None) -> np.ndarray:
+    """Where the condition is true, and not false or unknown."""
+    return sql.evaluate(text, frame, source.path, matter).fill_null(False).to_numpy()
 
 
-def meets(frame: pl.DataFrame, text: str, source: Source) -> np.ndarray:
-    return evaluate(frame, sql.condition(text, frame.schema), text, source).to_numpy()
-
-
-def cells(frame: pl.DataFrame, weights: Weights, source: Source) -> tuple[Ints, Ints]:
+def cells(frame: pl.DataFrame, weights: Weights, source: Source, matter: np.ndarray | None = None) -> tuple[Ints, Ints]:
     """Each row's class, or -1 for none, and its bin, or -1 for a NaN or a null and -2 for outside."""
     classes = np.full(len(frame), -1)
-    for index, (name, text) in reversed(list(enumerate(weights.classes.items()))):
-        classes[meets(frame, text, source) if text else np.full(len(frame), name == source.group)] = index
+    for index, (name, text) in enumerate(weights.classes.items()):
+        free = classes < 0
+        if text:
+            classes[free & meets(frame, text, source, free if matter is None else free & matter)] = index
+        elif name == source.group:
+            classes[free] = index
     bins = np.zeros(len(frame), np.int64)
     outside, unknown = np.zeros(len(frame), bool), np.zeros(len(frame), bool)
     for name, edges in weights.bins.items():
@@ -135,7 +141,8 @@ def with_added(table: pa.Table, layout: Layout, source: Source, numbers: Ints) -
             table = table.select([name for name in table.column_names if name != WEIGHT])
             table = table.append_column(WEIGHT, pa.array(weights))
     if layout.provenance:
-        texts = [pa.repeat(pa.scalar(text, pa.large_string()), len(table)) for text in source.identity]
+        identity = map(file_names.as_text, source.identity)
+        texts = [pa.repeat(pa.scalar(text, pa.large_string()), len(table)) for text in identity]
         table = table.select([name for name in table.column_names if name not in PROVENANCE])
         for name, values in zip(PROVENANCE, [*texts, pa.array(numbers, pa.int64())], strict=True):
             table = table.append_column(name, values)

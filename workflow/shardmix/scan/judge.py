@@ -29,21 +29,22 @@ class Verdict:
 def judge(table: pa.Table, source: Source, start: int, rules: Rules) -> Verdict:
     """Judge the rows of `source` from `start` on."""
     texts, names = rules.looks_at()
-    early = rules.derived_for(list(rules.conditions.values()), [])
-    frame = rows.frame_of(table, source, early, [*texts, *rules.derive.values()], names)
+    frame = rows.frame_of(table, source, {}, [*texts, *rules.derive.values()], names)
     selected = np.arange(len(table))
     inside = (selected + start >= rules.rows[0]) & (selected + start < rules.rows[1])
     flow = {"load_range": int(inside.sum())}
     for setting, text in rules.conditions.items():
-        met = rows.meets(frame, text, source)
+        # A column is derived as late as possible, so that it cannot fail on rows that are already left out.
+        frame = rows.with_derived(frame, source, rules.derived_for([text], []), inside)
+        met = rows.meets(frame, text, source, inside)
         frame, selected, inside = frame.filter(met), selected[met], inside[met]
         flow[setting] = int(inside.sum())
-    frame = rows.with_derived(frame, source, {name: text for name, text in rules.derive.items() if name not in early})
+    frame = rows.with_derived(frame, source, rules.derive, inside)
     verdict = Verdict(frame, selected, np.full(len(selected), -1), flow)
     _assign_splits(verdict, source, start, len(table), rules, inside)
     flow["splits"] = int((verdict.splits >= 0).sum())
     if rules.weights:
-        classes, bins = rows.cells(frame, rules.weights, source)
+        classes, bins = rows.cells(frame, rules.weights, source, verdict.splits >= 0)
         verdict.cells = verdict.splits.copy(), classes, bins
         if rules.seed is not None:
             hashes = keys.hash_rows(source.identity, start, start + len(table), rules.seed, "resample")[selected]
@@ -75,7 +76,7 @@ def _assign_splits(verdict: Verdict, source: Source, start: int, count: int, rul
     places = numbers if hashes is None else keys.unit_interval(hashes).astype(np.int64)
     for index, split in enumerate(rules.splits):
         if split.where:
-            taken = rows.meets(verdict.frame, split.where, source) & inside
+            taken = rows.meets(verdict.frame, split.where, source, inside) & inside
         else:
             values, (low, high) = (places, split.hashes) if split.hashes else (numbers, split.rows or (0, 0))
             taken = (values >= low) & (values < high) & inside

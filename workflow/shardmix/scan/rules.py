@@ -55,9 +55,9 @@ class Rules:
         """The columns that these use, also by way of derived ones."""
         from shardmix import sql
 
-        used = {*names, *(name for text in texts for name in sql.columns(text, ""))}
+        used = {*names, *(name for text in texts for name in sql.columns(text))}
         for name, text in reversed(self.derive.items()):
-            used.update(sql.columns(text, "") if name in used else ())
+            used.update(sql.columns(text) if name in used else ())
         return used
 
     def derived_for(self, texts: list[str], names: list[str]) -> dict[str, str]:

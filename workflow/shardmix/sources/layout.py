@@ -11,6 +11,7 @@ from shardmix.config.model import Config
 from shardmix.errors import InputError, did_you_mean
 from shardmix.model import PROVENANCE, WEIGHT, Layout, Source
 from shardmix.sources.schema import Columns, fit_categories
+from shardmix.sources.unreadable import Unreadable
 
 
 def settle_layout(config: Config, sources: Sequence[Source]) -> Layout:
@@ -19,6 +20,8 @@ def settle_layout(config: Config, sources: Sequence[Source]) -> Layout:
     derive = {name: config.derive | group.derive for name, group in config.groups.items()}
     added = list(dict.fromkeys(name for expressions in derive.values() for name in expressions))
     usable = [name for name in columns.names if config.schema_rule != "common" or columns.everywhere(name)]
+    unreadable = Unreadable(sources)
+    usable = [name for name in usable if name not in unreadable]
     kept = _kept(config, usable, columns.names, added)
     _refuse_clashes(config, added, columns.names, kept)
     used: list[str] = []
@@ -26,15 +29,17 @@ def settle_layout(config: Config, sources: Sequence[Source]) -> Layout:
     if _looks_at_rows(config):
         from shardmix.sources.expressions import Expressions
 
-        checks = Expressions(config, derive, columns.names)
+        checks = Expressions(config, derive, columns.names, sources)
         used = checks.used
+    unreadable.refuse([*(config.columns or ()), *used])
     names = [name for name in columns.names if name in kept or name in used]
     local = [name for name in used if name not in kept and not (checks and name in checks.used_by_all)]
     listed: dict[tuple[str, ...], Any] = {}
     categories = columns.categories()
     fields = columns.settle(names, config.schema_rule, optional=local)
     inputs = pa.schema([fit_categories(field, categories, listed, (field.name,)) for field in fields])
-    derived = checks.check(inputs, sources) if checks else pa.schema([])
+    checked = checks.check(inputs) if checks else None
+    derived, revised = (checked.derived, checked.revised) if checked else (pa.schema([]), frozenset())
     output = [field for field in (*inputs, *derived) if field.name in kept]
     if config.reweight and not config.resamples:
         output.append(pa.field(WEIGHT, pa.float32(), nullable=False))
@@ -44,7 +49,8 @@ def settle_layout(config: Config, sources: Sequence[Source]) -> Layout:
     needed = set(kept) | set(checks.used_for_output if checks else ())
     schema = pa.schema(output, metadata=columns.metadata(output) or None)
     _refuse_unwritable(schema)
-    return Layout(inputs, schema, derived, derive, [n for n in names if n in needed], listed, config.provenance)
+    reads = [name for name in names if name in needed]
+    return Layout(inputs, schema, derived, derive, reads, listed, config.provenance, revised=revised)
 
 
 def _looks_at_rows(config: Config) -> bool:
