@@ -1,10 +1,13 @@
 """What rows cost, estimated from the footers."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardmix.arrow import types
 from shardmix.model import Footer, Layout, Source, Span
 from shardmix.plan.streams import Pieces, lengths
 
@@ -42,6 +45,50 @@ class ColumnShare:
         return [round(size * scale) for size in source.footer.chunk_bytes]
 
 
+@dataclass(frozen=True)
+class _Derived:
+    """A derived column of text or lists, which is about as large as the source columns that it is made of."""
+
+    parts: list[tuple[ColumnShare, float]]  # each with the bytes that one of its bytes becomes
+    joined: bool  # Texts are joined end to end, while lists are combined item by item.
+
+    def beyond_guess(self, source: Source) -> tuple[float, float]:
+        """What a row takes, in memory and on disk, on top of the guess for any added column."""
+        total = sum if self.joined else max
+        memory = total(share.memory(source) * factor for share, factor in self.parts) / source.footer.rows
+        disk = total(share.disk(source) * factor for share, factor in self.parts) / source.footer.rows
+        return max(0, memory - _ADDED_MEMORY), max(0, disk - _ADDED_DISK)
+
+
+def _derived_columns(layout: Layout, group: str) -> list[_Derived]:
+    """The group's derived columns that are written, and hold text or lists from its sources."""
+    if not layout.derive[group]:
+        return []
+    from shardmix import sql
+
+    used = {name for text in layout.derive[group].values() for name in sql.columns(text)}
+    scope = sql.Scope(pa.schema([field for field in layout.inputs if field.name in used]))
+    columns = []
+    for name, text in layout.derive[group].items():
+        kind = scope.derive(name, text).type
+        carried = scope.carried_by(name)
+        if carried and name in layout.output.names:
+            parts = [
+                (ColumnShare([part]), times * _growth(layout.inputs.field(part).type, kind))
+                for part, times in carried.items()
+            ]
+            columns.append(_Derived(parts, joined=not types.is_list(kind)))
+    return columns
+
+
+def _growth(source: pa.DataType, derived: pa.DataType) -> float:
+    """How much wider the items of a derived list of numbers are than those that it is made of."""
+    before, after = ([kind for _, kind in types.leaves(whole)] for whole in (source, derived))
+    if len(before) == len(after) == 1 and types.is_number(before[0]) and types.is_number(after[0]):
+        return float(after[0].bit_width / before[0].bit_width)
+    return 1
+
+
 class RowSizes:
     """Bytes of one row of each span."""
 
@@ -55,6 +102,12 @@ class RowSizes:
         self.memory: Floats = memory / rows + added * _ADDED_MEMORY
         self.disk: Floats = stored / rows + added * _ADDED_DISK
         self.read: Floats = read / rows
+        derived = {group: _derived_columns(layout, group) for group in layout.derive}
+        for number, span in enumerate(spans):
+            for column in derived[span.source.group]:
+                more_memory, more_disk = column.beyond_guess(span.source)
+                self.memory[number] += more_memory
+                self.disk[number] += more_disk
 
     def on_disk(self, pieces: Pieces) -> float:
         return float((lengths(pieces) * self.disk[pieces["span"]]).sum())
