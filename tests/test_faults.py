@@ -100,6 +100,6 @@ def test_full_disk(groups, shuffle, rule):
     kit.command(*private, "bash", "-c", FILLING, kit.BIN / "shardmix", rule)
     assert Path("code").read_text() == "1\n"
     assert "Traceback" not in Path("log").read_text()
-    assert any(words in Path("log").read_text() for words in ("No space is left", "disk is full"))
+    assert "No space is left" in Path("log").read_text()
     assert "current" not in Path("listing").read_text()
     assert kit.published().contents() == kit.run(groups, output="calm", shuffle=shuffle, **SETTINGS).contents()

@@ -19,7 +19,9 @@ rule digest:
         variables=bridge.variables,
         command=bridge.command,
     shell:
-        "{params.variables} {params.command:q} {output.receipt:q} {threads} {resources.mem_mb} >{log:q} 2>&1"
+        "exec >{log:q} 2>&1; "
+        "{params.variables} {params.command:q} {output.receipt:q} {threads} {resources.mem_mb} "
+        "|| {{ echo exit status $?; exit 1; }}"
 
 
 # Convert text files to Parquet, and check that images decode.

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,21 @@ def _with_shipped_profile(arguments: Sequence[str]) -> Iterator[str]:
         for word in argument.split("=", 1) if argument.startswith("--profile=") else [argument]:
             yield str(HOME / "cluster") if (previous, word) == ("--profile", "cluster") and not own else word
             previous = word
+
+
+class _Complaints(logging.Filter):
+    """Keeps the first error that Snakemake logs, since a quiet run shows none."""
+
+    first = ""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR and not self.first:
+            self.first = record.getMessage().strip()
+        return True
+
+    def sentence(self) -> str:
+        said = f"Snakemake failed: {self.first}\n" if self.first else "Snakemake stopped without naming an error. "
+        return said + "Run again with --verbose to see all its messages."
 
 
 class Snakemake:
@@ -86,14 +102,22 @@ class Snakemake:
     def run(self, make_task: "Callable[[Layers, Site], Task]") -> list[str]:
         """Carry the task out, and give its summary."""
         from snakemake import cli
+        from snakemake.logging import logger
 
         self.layers()
         launch = bridge.launch = bridge.Launch(make_task)
         start = Path.cwd()
-        succeeded = cli.args_to_api(self._options, self._parser)
+        complaints = _Complaints()
+        logger.addFilter(complaints)
+        try:
+            succeeded = cli.args_to_api(self._options, self._parser)
+        except KeyboardInterrupt:
+            if not launch.bridges:
+                raise
+            succeeded = False
         haste.cancel_timers()
         with contextlib.chdir(start / (self._options.directory or os.curdir)):
-            lines = [line for each in launch.bridges for line in each.conclude() or ()]
+            lines = [line for each in launch.bridges for line in each.conclude(complaints.sentence()) or ()]
         if not succeeded:
-            raise ShardmixError("Snakemake failed. Run again with --verbose to see why.")
+            raise ShardmixError(complaints.sentence())
         return lines

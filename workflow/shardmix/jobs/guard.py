@@ -1,5 +1,6 @@
 """Watching over a job from another thread."""
 
+import contextlib
 import os
 import time
 from concurrent.futures import Future
@@ -7,13 +8,15 @@ from pathlib import Path
 
 from shardmix import memory, units
 from shardmix.errors import ShardmixError
+from shardmix.jobs import lifeline
 
 _LAST_MARGIN = 24 * units.MB  # more than a job can touch between two looks
 _LOOK_SECONDS = 0.005
+_HEAD_SECONDS = 0.5
 
 
 def watch(job: Future[None], kind: str, run: Path, limit: int, gauge: memory.Gauge) -> None:
-    """Wait for the job. Raise just short of its memory limit, and exit when a newer run has removed `run`."""
+    """Wait for the job. Raise just short of its memory limit, and exit when the head of `run` has ended."""
     looked = time.monotonic()
     while not job.done():
         gauge.settle()
@@ -24,8 +27,10 @@ def watch(job: Future[None], kind: str, run: Path, limit: int, gauge: memory.Gau
                 "or use smaller shards."
             )
         time.sleep(_LOOK_SECONDS)
-        if time.monotonic() - looked > 1:
+        if time.monotonic() - looked > _HEAD_SECONDS:
             looked = time.monotonic()
-            if not run.exists():
+            if lifeline.is_cut(run):
+                with contextlib.suppress(OSError):
+                    print("its run was stopped, or a newer run has taken over", flush=True)
                 os._exit(1)
     job.result()

@@ -1,20 +1,22 @@
 """Running one job from its spec. This module is imported before any library reads the environment."""
 
-import errno
+import faulthandler
 import importlib
-import json
 import os
 import pickle
+import signal
 import socket
 import sys
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
 from shardmix import disk, memory, units
-from shardmix.errors import InputError, ShardmixError, full_disk
+from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
 from shardmix.jobs import guard, libraries
+from shardmix.jobs.failures import Failure
 from shardmix.specs import Context, Job
 from shardmix.storage import SourceChangedError
 
@@ -37,46 +39,61 @@ def execute(job: Job, context: Context) -> None:
     try:
         getattr(importlib.import_module(f"shardmix.{module}"), function)(job.work, context)
     except Exception as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
-            raise full_disk(context.workspace.output, context.workspace.scratch_root) from None
+        if number := out_of_space(error):
+            raise OutOfSpaceError(number, context.workspace.output, context.workspace.scratch_root) from None
         if isinstance(error, OSError) and error.strerror:
             raise ShardmixError(f"{error.filename or 'A file'}: {error.strerror}. Fix that and run again.") from None
         raise
 
 
-def _fail(stem: Path, error: ShardmixError) -> NoReturn:
-    print(f"Error: {error}", file=sys.stderr, flush=True)
-    final = isinstance(error, InputError | SourceChangedError)
+def _fail(stem: Path, error: BaseException) -> NoReturn:
+    """Record the failure and exit. On a full disk nothing can be recorded, so the exit status then is the errno."""
+    status = error.number if isinstance(error, OutOfSpaceError) else out_of_space(error)
     try:
-        stem.with_suffix(".error").write_text(json.dumps([str(error), error.exit_code, final]))
+        if isinstance(error, ShardmixError):
+            failure = Failure(str(error), error.exit_code, not isinstance(error, InputError | SourceChangedError))
+        else:
+            failure = Failure(f"A {stem.parent.name} job failed with an unexpected {named(error)}", see_log=True)
+            traceback.print_exception(error)
+        if not status:
+            status = failure.exit_code
+            failure.save(stem)
+        print(f"Error: {failure.message}", file=sys.stderr, flush=True)
+    except OSError as unrecorded:
+        status = out_of_space(unrecorded) or status
     finally:
-        os._exit(error.exit_code)
+        os._exit(status or 1)
 
 
-def main(receipt: str, threads: str, megabytes: str) -> None:
+def main(receipt: str, threads: str, megabytes: str) -> NoReturn:
     """Run the job whose receipt is to be written, within what Snakemake granted it."""
-    started, stem = time.monotonic(), Path(receipt).resolve().with_suffix("")
-    run = stem.parent.parent
-    libraries.configure(int(threads))
-    workspace, limit, overhead, job, shared = pickle.loads(stem.with_suffix(".spec").read_bytes())
-    if earlier := disk.read_json(stem.with_suffix(".error")):
-        if earlier[2]:  # a retry cannot help
-            sys.exit(earlier[1])
+    stem = Path(receipt).resolve().with_suffix("")
+    faulthandler.enable()  # so that a crash in a library leaves a traceback in the log
+    if earlier := Failure.load(stem):
+        if not earlier.retryable:
+            sys.exit(earlier.exit_code)
         stem.with_suffix(".error").unlink()
-    granted = min(limit, max(int(megabytes) * units.MB - overhead, job.needs))
-    gauge = memory.Gauge(granted, int(threads))
-    with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
-        context = Context(workspace, run, gauge, int(threads), advance=lambda: steps.write(b"."))
-        context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
-        running = ThreadPoolExecutor(1).submit(execute, job, context)
-        try:
-            guard.watch(running, job.kind, run, limit, gauge)
-        except KeyboardInterrupt:
-            os._exit(130)
-        except ShardmixError as error:
-            _fail(stem, error)
-    measured = {"rule": job.kind, "host": socket.gethostname(), "planned": job.cost, "threads": int(threads)}
-    measured |= {"seconds": round(time.monotonic() - started, 3), "peak": memory.peak(), **context.measured}
-    disk.write_json(stem.with_suffix(".json"), measured, synced=False)  # only this run reads it
+    try:
+        _run(stem, int(threads), int(megabytes))
+    except KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)
+    except BaseException as error:  # a panic in polars is no Exception
+        _fail(stem, error)
     sys.stdout.flush()
     os._exit(0)  # all is on disk, and freeing the libraries' memory one by one would only take time
+
+
+def _run(stem: Path, threads: int, megabytes: int) -> None:
+    started = time.monotonic()
+    run = stem.parent.parent
+    libraries.configure(threads)
+    workspace, limit, overhead, job, shared = pickle.loads(stem.with_suffix(".spec").read_bytes())
+    granted = min(limit, max(megabytes * units.MB - overhead, job.needs))
+    gauge = memory.Gauge(granted, threads)
+    with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
+        context = Context(workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
+        context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
+        guard.watch(ThreadPoolExecutor(1).submit(execute, job, context), job.kind, run, limit, gauge)
+    measured = {"rule": job.kind, "host": socket.gethostname(), "planned": job.cost, "threads": threads}
+    measured |= {"seconds": round(time.monotonic() - started, 3), "peak": memory.peak(), **context.measured}
+    disk.write_json(stem.with_suffix(".json"), measured, synced=False)  # only this run reads it

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardmix import heap
 from shardmix.errors import InputError, ShardmixError, as_user_error
+from shardmix.run.signals import StopSignals
 from shardmix.units import MB
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Bridge:
         self._in_module = config is not workflow.modifier_stack[0].globals["config"]
         self._session: Session | None = None
         self._display: Display | None = None
+        self._signals = StopSignals(lambda: self._session.stop_jobs() if self._session else None)
         self.environment = str(home / "envs/shardmix.yaml")
         self._run = secrets.token_hex(8)
         self.run_pattern = self._run if workflow.is_main_process else "[0-9a-f]{16}"
@@ -98,7 +100,7 @@ class Bridge:
 
     def _needs(self, wildcards: Any) -> tuple[int, ...]:
         if self._session:
-            return self._session.needs(wildcards.kind, int(wildcards.job))
+            return self._open().needs(wildcards.kind, int(wildcards.job))
         return tuple(
             map(int, Path(self.root, wildcards.run, wildcards.kind, f"{wildcards.job}.needs").read_text().split())
         )
@@ -118,6 +120,8 @@ class Bridge:
         from shardmix.run.session import Session
         from shardmix.schedule.site import Site
 
+        if not self._in_module:  # a workflow that includes this one decides what signals mean
+            self._signals.install()
         if self._session is None:
             workflow = self._workflow
             live = workflow.executor_plugin is not None and not workflow.dryrun and not workflow.touch
@@ -157,10 +161,12 @@ class Bridge:
         """Snakemake would show a traceback for an error in an input function, and lose its exit code."""
         try:
             return action()
-        except ShardmixError as error:
-            self._abort(error)
-        except OSError as error:
+        except Exception as error:
             self._abort(as_user_error(error))
+        except KeyboardInterrupt:
+            if self._signals.error:
+                self._abort(self._signals.error)
+            raise
 
     def _abort(self, error: ShardmixError) -> NoReturn:
         self._close()
@@ -175,20 +181,21 @@ class Bridge:
             self._session.close()
         self._display = None
 
-    def conclude(self) -> list[str] | None:
+    def conclude(self, complaint: str = "Snakemake's own messages say why.") -> list[str] | None:
         """The summary, or None if Snakemake never asked for the targets. Raises if the run failed."""
         if self._session is None:
             return None
+        settings = self._workflow.dag_settings
+        option = "--until" if settings.until else "--omit-from" if settings.omit_from else None
         try:
             if self._display:
                 self._display.close()
-            return self._session.conclude()
+            if self._signals.error:
+                raise self._signals.error
+            return self._session.conclude(f"{option} left them out: run again without it." if option else complaint)
         finally:
             self._close()
 
     def _at_exit(self) -> None:
-        try:
-            for line in self.conclude() or ():
-                print(line, file=sys.stderr)
-        except ShardmixError as error:
-            self._abort(error)
+        for line in self._guarded(self.conclude) or ():
+            print(line, file=sys.stderr)

@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import Protocol
 
 from shardmix import disk
-from shardmix.errors import InputError, ShardmixError, listing
+from shardmix.errors import ShardmixError
+from shardmix.jobs import failures
+from shardmix.jobs.lifeline import Lifeline
 from shardmix.run import slurm
 from shardmix.schedule.site import Sizing
 from shardmix.specs import Job, Stage
@@ -54,11 +56,13 @@ class Session:
         self._counts: Counter[str] = Counter()
         self._started = time.monotonic()
         self._stages = task.stages()
+        self._lifeline: Lifeline | None = None
 
     def open(self) -> None:
         if self.live:
             self.folder = self.task.begin(self.run)
             self.folder.mkdir(parents=True)
+            self._lifeline = Lifeline(self.folder, local=not self.task.sizing.site.cluster)
             ROOT.mkdir(parents=True, exist_ok=True)
             for stale in (link for link in ROOT.iterdir() if link.is_symlink() and not link.exists()):
                 stale.unlink(missing_ok=True)
@@ -95,7 +99,7 @@ class Session:
                 totals[job.kind] += job.steps
             disk.write_json(self.folder / "steps.json", totals)
             if self.task.sizing.site.cluster:
-                (self.folder / slurm.SUBMITTED).touch()
+                slurm.mark_submitted(self.folder)
 
     def _write_spec(self, folder: Path, job: Job, number: int, shared: dict[int, str]) -> None:
         (folder / job.kind).mkdir(exist_ok=True)
@@ -116,35 +120,31 @@ class Session:
             return job.threads, sizing.limit // MB, 0, minutes
         return job.threads, (job.needs + _CLUSTER_OVERHEAD) // MB, (sizing.limit + _CLUSTER_OVERHEAD) // MB, minutes
 
-    def conclude(self) -> list[str]:
-        """The summary, once all planned jobs have had their turn. Raises the error of any that failed."""
+    def conclude(self, cause: str) -> list[str]:
+        """The summary, once all planned jobs have had their turn. Raises the error of any that failed.
+
+        `cause` is a sentence that says why Snakemake left jobs undone, in case none of them failed.
+        """
         folder = self.folder
         if folder is None:
             return self.task.conclusion(time.monotonic() - self._started) if self.finished else []
         undone = [folder / kind / str(n) for kind, n in self.jobs if not (folder / kind / f"{n}.json").exists()]
         if undone or (not self.finished and self.stage(len(self.planned))):
-            raise _failure(undone)
+            if error := failures.error_of(undone, self.task.workspace):
+                raise error
+            raise ShardmixError(f"The run ended with jobs left to do. {cause}")
         (folder / slurm.SUBMITTED).unlink(missing_ok=True)
         return self.task.conclusion(time.monotonic() - self._started)
 
+    def stop_jobs(self) -> None:
+        if self._lifeline:
+            self._lifeline.cut()
+
     def close(self) -> None:
+        self.stop_jobs()
         with contextlib.suppress(OSError):
             self.link.unlink()
         self.task.end()
-
-
-def _failure(undone: list[Path]) -> ShardmixError:
-    errors = [error for stem in undone if (error := disk.read_json(stem.with_suffix(".error")))]
-    if errors:
-        messages = list(dict.fromkeys(message for message, _, _ in errors))
-        kind = InputError if any(code == InputError.exit_code for _, code, _ in errors) else ShardmixError
-        return kind(messages[0] + listing(messages[1:], most=5))
-    logs = [stem.with_suffix(".log") for stem in undone if stem.with_suffix(".log").exists()]
-    said = [f"{log}: {lines[-1]}" for log in logs if (lines := log.read_text(errors="replace").splitlines())]
-    return ShardmixError(
-        f"The run ended before its jobs did, so nothing was published.{listing(said, most=5)}\n"
-        "A job was killed or failed, or the disk is full. The same command resumes the work."
-    )
 
 
 def progress(folder: Path) -> dict[str, tuple[int, int]]:
