@@ -131,3 +131,32 @@ def test_column_choice_and_odd_names():
     assert "Did you mean 'part_x'" in kit.refusal({"a": "d"}, columns=["prat_x"])
     assert "adds the column '_row'" in kit.refusal({"a": "d"}, provenance=True)
     assert mixed(table, provenance=True, exclude_columns=["_row"])["_row"].to_pylist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "member", "filled"),
+    [
+        ({"x": 1, "y": 2}, {"x": 3}, "s.y", {"x": 3, "y": None}),
+        ([{"t": {"x": 1, "y": 2}}], [{"t": {"x": 3}}], "s.t.y", [{"t": {"x": 3, "y": None}}]),
+    ],
+)
+def test_a_struct_member_in_some_files(first, second, member, filled):
+    assert mixed({"s": [first]}, {"s": [second]}, schema="union")["s"].to_pylist() == [first, filled]
+    message = kit.refusal({"a": "d"})
+    assert all(words in message for words in (f"'{member}' is in", "f0.parquet but not in", "Set schema: union"))
+    kit.write("d/f2.parquet", {"s": ["text"]})
+    assert "schema: union" not in kit.refusal({"a": "d"})
+
+
+def test_spellings_of_utc():
+    kinds = [pa.timestamp("ms", "+00:00"), pa.timestamp("us", "UTC"), pa.timestamp("ms", "Etc/UTC")]
+    column = mixed(*({"t": pa.array([7], kind)} for kind in kinds))["t"]
+    assert column.type == pa.timestamp("us", "UTC")
+    assert column.cast(pa.int64()).to_pylist() == [7000, 7, 7000]
+    for zone in (None, "+01:00"):
+        kit.write("d/f3.parquet", {"t": pa.array([7], pa.timestamp("us", zone))})
+        assert "f3.parquet" in kit.refusal({"a": "d"})
+
+
+def test_a_column_without_a_name():
+    assert mixed({"": [1], "b": [2]}).to_pydict() == {"": [1], "b": [2]}

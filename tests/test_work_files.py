@@ -24,7 +24,6 @@ WORK_FILES = [
     "cache/converted/*.parquet",
     "cache/converted/*.json",
     "catalog.json",
-    "ledger.json",
     "state.json",
     "manifest.json",
 ]

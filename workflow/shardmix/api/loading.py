@@ -9,23 +9,23 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from shardmix import formats, retries, rows
-from shardmix.api import as_arrays
+from shardmix.api import as_arrays, as_frame
 from shardmix.arrow import types
 from shardmix.config import loading
 from shardmix.config.model import Config
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, listing
-from shardmix.model import Source
+from shardmix.model import Layout, Source
 from shardmix.plan import packing
 from shardmix.sources import ingest
 from shardmix.sources.catalog import Catalog, describe, reader_warnings
 from shardmix.sources.discover import Skipped, discover
 from shardmix.sources.layout import settle_layout
+from shardmix.sources.schema import schema_warnings
 
 PathLike = str | os.PathLike[str]
 Share = list[tuple[Source, int, int]]
@@ -69,12 +69,19 @@ def load(
         headers = _shared(comm, sources, lambda each: _checked(each, as_arrays.header_of))
         _refuse([header for header in headers if isinstance(header, Skipped)])
         lengths = as_arrays.lengths(sources, headers, axis)
+        _warn(found.warnings)
         return as_arrays.join(sources, headers, _share(sources, lengths, rank, world_size, balance), axis, dtype)
     _catalog(sources, comm, found.warnings)
-    for warning in found.warnings + reader_warnings(sources):
-        warnings.warn(warning, stacklevel=2)
-    table = _read(config, sources, _share(sources, [each.footer.rows for each in sources], rank, world_size, balance))
-    return as_arrays.from_table(table, axis, dtype) if as_numpy else _frame(table, dtype)
+    filled = [each for each in sources if each.footer.rows] or sources[:1]
+    layout = _layout(config, filled)
+    _warn(found.warnings + reader_warnings(sources) + schema_warnings(filled, layout))
+    table = _read(layout, _share(sources, [each.footer.rows for each in sources], rank, world_size, balance))
+    return as_arrays.from_table(table, axis, dtype) if as_numpy else as_frame.from_table(table, dtype)
+
+
+def _warn(messages: list[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
 
 
 def _shared(comm: Any, items: Sequence[Any], work: Callable[[Any], Result]) -> list[Result]:
@@ -130,9 +137,19 @@ def _share(sources: list[Source], lengths: list[int], rank: int, world_size: int
     return [(s, max(start - at, 0), min(stop - at, n)) for s, n, at in spans if max(start, at) < min(stop, at + n)]
 
 
-def _read(config: Config, sources: list[Source], share: Share) -> pa.Table:
-    output = settle_layout(config, [source for source in sources if source.footer.rows] or sources[:1]).output
-    schema = types.in_transit(output)
+def _layout(config: Config, sources: list[Source]) -> Layout:
+    try:
+        return settle_layout(config, sources)
+    except InputError as error:
+        if "with exclude_columns" not in str(error) and "or exclude_columns" not in str(error):
+            raise
+        raise InputError(
+            f"{error}\nThose are settings of a config. Here, name the other columns with columns=."
+        ) from None
+
+
+def _read(layout: Layout, share: Share) -> pa.Table:
+    schema = types.in_transit(layout.output)
     tables = [table for source, start, stop in share if start < stop for table in _tables(source, schema, start, stop)]
     return pa.concat_tables([schema.empty_table(), *tables])
 
@@ -144,15 +161,3 @@ def _tables(source: Source, schema: pa.Schema, start: int, stop: int) -> Iterato
                 _refuse([Skipped(source.group, source.name, source.path, reason)])
             Catalog().describe([ingest.attach(source, stored)] if stored.exists() else [])
         yield from (portion.table for portion in rows.read(source, schema, start, stop, lambda _: True))
-
-
-def _frame(table: pa.Table, dtype: DTypeLike | None) -> pl.DataFrame:
-    if dtype is not None:
-        wanted = pa.from_numpy_dtype(np.dtype(dtype))
-
-        def retyped(field: pa.Field) -> pa.Field:
-            inner = [retyped(child) for child in types.children(field.type)]
-            return field.with_type(wanted if types.is_number(field.type) else types.with_children(field.type, inner))
-
-        table = table.cast(pa.schema(map(retyped, table.schema)), safe=False)
-    return pl.DataFrame(table)

@@ -57,7 +57,9 @@ def dictionaries(array: pa.Array, path: FieldPath) -> Iterator[tuple[FieldPath, 
     kind = array.type
     if is_.is_dictionary(kind):
         yield path, array.dictionary
-    elif kind.num_fields:
+    elif is_.is_run_end_encoded(kind):
+        yield from dictionaries(array.values, path)
+    elif kind.num_fields and not is_.is_union(kind):
         inner = array if is_.is_struct(kind) else unnest(array)[1]
         for index in range(len(types.children(kind))):
             child = inner if types.is_list(kind) else inner.field(index)
@@ -74,6 +76,9 @@ def convert(
         return convert(array.storage, kind, dictionaries, path)
     if types.is_extension(kind):
         return pa.ExtensionArray.from_storage(kind, convert(array, kind.storage_type, dictionaries, path))
+    if is_.is_run_end_encoded(array.type):
+        runs = np.searchsorted(array.run_ends.to_numpy(), array.offset + np.arange(len(array)), "right")
+        return convert(array.values.take(runs), kind, dictionaries, path)
     if is_.is_dictionary(array.type):
         return convert(array.dictionary, kind, dictionaries, path).take(array.indices)
     if is_.is_dictionary(kind):

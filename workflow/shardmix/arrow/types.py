@@ -77,12 +77,16 @@ def leaves(kind: pa.DataType, path: FieldPath = ()) -> Iterator[tuple[FieldPath,
 
 def is_plain(field: pa.Field) -> bool:
     """Whether polars is known to read and write this field unchanged. It silently alters some other types."""
+    return bool(field.name) and _has_plain_type(field)  # it gives a name of its own to a column that has none
+
+
+def _has_plain_type(field: pa.Field) -> bool:
     kind = field.type
     if is_.is_struct(kind):
         masks_required = field.nullable and not all(child.nullable for child in kind)
-        return bool(kind.num_fields) and not masks_required and all(map(is_plain, kind))
+        return bool(kind.num_fields) and not masks_required and all(map(_has_plain_type, kind))
     if is_jagged(kind):
-        return is_plain(kind.value_field)
+        return _has_plain_type(kind.value_field)
     return not is_extension(kind) and (
         is_.is_integer(kind) or is_text(kind) or is_bytes(kind) or kind in _EXACT_IN_POLARS
     )

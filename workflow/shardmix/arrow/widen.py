@@ -1,5 +1,6 @@
 """The one type that holds several files' types without loss. It never depends on their order."""
 
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ from pyarrow import types as is_
 from shardmix.arrow import types
 
 _UNITS = ["s", "ms", "us", "ns"]
+_UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT([+-]?0)?|Universal|Zulu)|Z|[+-]00(:?00)?", re.IGNORECASE)  # its spellings
 _EXACT_INTEGER_BITS = {16: 8, 32: 16, 64: 32}  # the widest integers that each float holds exactly
 
 
@@ -35,9 +37,11 @@ def _type(kinds: list[pa.DataType], rule: str) -> pa.DataType:
     first = kinds[0]
     same = all(kind == first for kind in kinds)
     if any(map(types.is_extension, kinds)):
+        if not same and (tensors := [kind for kind in kinds if isinstance(kind, pa.FixedShapeTensorType)]):
+            return _tensor(tensors, kinds, rule)
         keep = same and first.extension_name != "awkward"
         return first if keep else _type([types.storage(kind) for kind in kinds], rule)
-    if all(kind.num_fields for kind in kinds):
+    if all(kind.num_fields or is_.is_struct(kind) for kind in kinds) and any(kind.num_fields for kind in kinds):
         return _nested(kinds, rule)
     if same:
         return first
@@ -47,6 +51,19 @@ def _type(kinds: list[pa.DataType], rule: str) -> pa.DataType:
             return values
         return pa.dictionary(_number([kind.index_type for kind in kinds]), values, all(kind.ordered for kind in kinds))
     return _scalar(kinds)
+
+
+def _tensor(tensors: list[pa.DataType], kinds: list[pa.DataType], rule: str) -> pa.DataType:
+    """Tensors are stored flat, so their storage would join even where their shapes do not."""
+    axes = [(kind.shape, kind.permutation or list(range(len(kind.shape)))) for kind in tensors]
+    names = {tuple(kind.dim_names or ()) for kind in tensors}
+    if any(each != axes[0] for each in axes) or len(names - {()}) > 1:
+        raise ConflictError
+    if len(tensors) < len(kinds):
+        return _type([types.storage(kind) for kind in kinds], rule)
+    shape, order = axes[0]
+    values = _type([kind.value_type for kind in tensors], rule)
+    return pa.fixed_shape_tensor(values, shape, list(max(names)) or None, None if order == sorted(order) else order)
 
 
 def _scalar(kinds: list[pa.DataType]) -> pa.DataType:
@@ -63,9 +80,18 @@ def _scalar(kinds: list[pa.DataType]) -> pa.DataType:
             return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale)
     if all(map(is_.is_date, kinds)):
         return pa.date64()
-    zoned = all(is_.is_timestamp(kind) and kind.tz == kinds[0].tz for kind in kinds)
-    if zoned or all(map(is_.is_time, kinds)) or all(map(is_.is_duration, kinds)):
-        return max(kinds, key=lambda kind: _UNITS.index(kind.unit))
+    return _temporal(kinds)
+
+
+def _temporal(kinds: list[pa.DataType]) -> pa.DataType:
+    if not any(all(map(test, kinds)) for test in (is_.is_timestamp, is_.is_time, is_.is_duration)):
+        raise ConflictError
+    finest = max(kinds, key=lambda kind: _UNITS.index(kind.unit))
+    zones = {getattr(kind, "tz", None) for kind in kinds}
+    if len(zones) == 1:
+        return finest
+    if all(zone and _UTC.fullmatch(zone) for zone in zones):
+        return pa.timestamp(finest.unit, "UTC")
     raise ConflictError
 
 

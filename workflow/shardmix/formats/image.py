@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardmix import file_names
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats import Room
 from shardmix.model import Footer, Source
@@ -38,5 +39,6 @@ def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> No
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
     content = Path(source.path).read_bytes() if "image" in columns else None
-    row = {"image": [{"bytes": content, "path": source.name}], "label": [source.options["label"]]}
+    name, label = map(file_names.as_text, (source.name, source.options["label"]))
+    row = {"image": [{"bytes": content, "path": name}], "label": [label]}
     yield [pa.table(row, SCHEMA).select(columns)]

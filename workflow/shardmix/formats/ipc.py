@@ -2,29 +2,40 @@
 
 import mmap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+from pyarrow import types as is_
 
 from shardmix.arrow import types
-from shardmix.arrow.convert import dictionaries
+from shardmix.arrow.convert import convert, dictionaries
 from shardmix.errors import BadFileError
-from shardmix.formats import Room, arrays
+from shardmix.formats import Room, arrays, placeholder
+from shardmix.formats.parquet_footer import JOINED
 from shardmix.model import Footer, Source
+
+_MAGIC = b"ARROW1"
+_MOST_CATEGORIES = 1 << 16
 
 
 class _File:
     def __init__(self, source: Source, fields: list[int] | None = None) -> None:
-        if not source.size:
-            raise BadFileError("is empty")
         with open(source.path, "rb") as file:
+            start = file.read(64)
+            if reason := placeholder(start):
+                raise BadFileError(reason)
+            if start.startswith(b"FEA1"):
+                raise BadFileError("is Feather of version 1, which is not Arrow: write it again as version 2")
             self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._indexed = self._mapped[:6] == b"ARROW1"
+        self._indexed = start.startswith(_MAGIC)
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         opener = pa.ipc.open_file if self._indexed else pa.ipc.open_stream
-        self._reader = opener(pa.py_buffer(self._mapped), options=options)
+        self._input = pa.BufferReader(pa.py_buffer(self._mapped))
+        self._reader = opener(self._input, options=options)
         self.schema = self._reader.schema
+        self._batches_end = self._input.tell()  # in a stream, where the last batch that was read ends
 
     def batches(self, skip: int = 0) -> Iterator[pa.RecordBatch]:
         reader = self._reader
@@ -34,12 +45,30 @@ class _File:
             else islice(reader, skip, None)
         )
         for batch in found:
+            self._batches_end = self._input.tell()
             yield batch
             self.release()
 
     def release(self) -> None:
         """Mapped pages count as resident until they are let go."""
         self._mapped.madvise(mmap.MADV_DONTNEED)
+
+    def is_joined(self) -> bool:
+        """Whether another file follows this one's rows, which a reader passes over. All batches must be read first."""
+        if not self._indexed:
+            end = self._input.tell()
+            return bool(self._mapped[end : end + 4096].strip(b"\0\r\n "))
+        # After the magic, an indexed file is a stream too. Its footer follows the end of that stream.
+        self._input.seek(8)
+        with suppress(pa.ArrowException, OSError):
+            for _ in pa.ipc.MessageReader.open_stream(self._input):
+                self.release()
+            return self._mapped.find(2 * _MAGIC, self._input.tell()) >= 0
+        return False
+
+    def may_be_cut(self) -> bool:
+        """A stream is valid after any batch, so only its end mark tells a whole one. All batches must be read first."""
+        return not self._indexed and self._batches_end == len(self._mapped)
 
 
 def describe(source: Source) -> Footer:
@@ -51,29 +80,66 @@ def describe(source: Source) -> Footer:
     for batch in file.batches():
         lengths.append(len(batch))
         for index, (field, column) in enumerate(zip(fields, batch.columns, strict=True)):
-            memory[index] += column.nbytes
-            for path, values in dictionaries(column, (field.name,)) if field.type == column.type else ():
-                categories.setdefault(path, {}).update(dict.fromkeys(values[: 1 << 17].drop_null().to_pylist()))
+            memory[index] += _decoded_bytes(column)
+            is_ordered = is_.is_dictionary(field.type) and field.type.ordered
+            for path, values in dictionaries(column, (field.name,)) if field.type == column.type or is_ordered else ():
+                listed = values[: 2 * _MOST_CATEGORIES].to_pylist()
+                categories.setdefault(path, {}).update(dict.fromkeys(each for each in listed if each is not None))
+    if file.is_joined():
+        raise BadFileError(JOINED)
     stored = [size * source.size // max(1, sum(memory)) for size in memory]
-    listed = {path: list(values) if len(values) <= 1 << 16 else None for path, values in categories.items()}
-    return Footer(pa.schema(fields, file.schema.metadata), lengths, lengths, memory, stored, listed)
+    known = {path: list(values) if len(values) <= _MOST_CATEGORIES else None for path, values in categories.items()}
+    cut = f"{source.path} lacks the end mark of a stream, so rows may be missing after the first {sum(lengths):,}."
+    schema = pa.schema(fields, file.schema.metadata)
+    return Footer(schema, lengths, lengths, memory, stored, known, warnings=(cut,) if file.may_be_cut() else ())
+
+
+def _decoded_bytes(column: pa.Array) -> int:
+    """A run of equal values is stored once, and takes room for each of its rows once it is read."""
+    if is_.is_run_end_encoded(column.type):
+        return int(column.values.nbytes * len(column) // max(1, len(column.values)))
+    return int(column.nbytes)
+
+
+def _is_string(kind: pa.DataType) -> bool:
+    return types.is_text(kind) or types.is_bytes(kind)
+
+
+def _decoded(field: pa.Field) -> pa.Field:
+    """The field without what Parquet has no form for: runs, dictionaries of other than strings, negative scales."""
+    kind = field.type
+    if is_.is_run_end_encoded(kind):
+        return _decoded(pa.field(field.name, kind.value_type, metadata=field.metadata))
+    if is_.is_dictionary(kind):
+        return field if _is_string(kind.value_type) else _decoded(field.with_type(kind.value_type))
+    if is_.is_decimal(kind) and kind.scale < 0 and (digits := kind.precision - kind.scale) <= 76:
+        return field.with_type((pa.decimal128 if digits <= 38 else pa.decimal256)(digits, 0))
+    if types.is_extension(kind) or is_.is_union(kind):
+        return field
+    inner = [_decoded(child) for child in types.children(kind)]
+    return field if inner == types.children(kind) else field.with_type(types.with_children(kind, inner))
 
 
 def _as_stored(field: pa.Field) -> pa.Field:
     """Parquet gives back dictionaries of plain strings only."""
+    field = _decoded(field)
     kind = field.type
-    if not pa.types.is_dictionary(kind):
+    if not is_.is_dictionary(kind) or kind.value_type in (pa.string(), pa.binary()):
         return field
-    strings = types.is_text(kind.value_type) or types.is_bytes(kind.value_type)
+    index = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
     values = pa.string() if types.is_text(kind.value_type) else pa.binary()
-    return field.with_type(pa.dictionary(kind.index_type, values, kind.ordered) if strings else kind.value_type)
+    return field.with_type(pa.dictionary(index, values, kind.ordered))
 
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
     edges = source.footer.edges
     file = _File(source, sorted(map(source.footer.schema.names.index, columns)))
+    runs = {index: _decoded(field) for index, field in enumerate(file.schema) if "run_end_encoded<" in str(field.type)}
     chunks = source.footer.chunks_with(start, stop)
     for offset, batch in zip(edges[chunks.start : chunks.stop], file.batches(chunks.start), strict=False):
         for low, high in arrays.steps(source, max(start, offset), min(stop, offset + len(batch)), room):
-            yield [pa.Table.from_batches([pa.concat_batches([batch[low - offset : high - offset]])])]
+            rows = batch[low - offset : high - offset]
+            for index, field in runs.items():
+                rows = rows.set_column(index, field, convert(rows.column(index), field.type))
+            yield [pa.Table.from_batches([pa.concat_batches([rows])])]
             file.release()

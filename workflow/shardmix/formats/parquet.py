@@ -6,11 +6,11 @@ from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from shardmix import file_names
 from shardmix.arrow import types
-from shardmix.formats import Room
-from shardmix.formats.parquet_footer import column_sizes, describe, leaf_layout, open_file
+from shardmix.formats import Room, parquet_int96
+from shardmix.formats.parquet_footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
 from shardmix.model import Source, overlapping
 from shardmix.units import MB
 
@@ -19,9 +19,6 @@ __all__ = ["describe", "read"]
 _COLUMN_BYTES = 16 * MB
 _SLICE_BYTES = 40 * MB
 _STEP_BYTES = 4 * MB
-# Spark stores a time beyond the year 287,000 with a negative day and time, which Arrow reads as unsigned.
-_INT96_ERROR = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
-_JULIAN_DAY_ZERO = -2_440_588 * 86_400_000_000
 
 
 @dataclass(frozen=True)
@@ -43,11 +40,10 @@ def _inspect(source: Source) -> _File:
         metadata, schema = file.metadata, file.schema_arrow
     edges = list(accumulate((metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)), initial=0))
     leaves = dict(zip(schema.names, leaf_layout(schema), strict=True))
-    stored = metadata.schema
-    times = [field.name for field in schema if "timestamp" in str(field.type)]
-    int96 = {name for name in times if any(stored.column(leaf[0]).physical_type == "INT96" for leaf in leaves[name])}
+    int96 = set(int96_leaves(metadata, schema))
     plain = {field.name for field in schema if types.is_plain(field)} - int96
-    usable = metadata.num_rows == edges[-1] and not source.remote
+    has_text_path = file_names.as_text(source.path) == source.path  # polars opens no other
+    usable = metadata.num_rows == edges[-1] and not source.remote and has_text_path
     _inspected.clear()
     known = _inspected[source.path, source.fingerprint] = _File(
         metadata, edges, leaves, int96, plain if usable else set()
@@ -112,25 +108,17 @@ def _with_pyarrow(
     source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int
 ) -> Iterator[pa.Table]:
     indices = [leaf[0] for name in columns for leaf in file.leaves[name]]
-    with open_file(source, file.metadata) as opened:
+    in_nanoseconds = any("timestamp[ns" in str(source.footer.schema.field(name).type) for name in file.int96)
+    with open_file(source, file.metadata, "ns" if in_nanoseconds else "us") as opened:
         for group in groups:
             position, step = file.edges[group], 4096 if _is_flat(file, columns) else 16
             for batch in opened.reader.iter_batches(step, [group], indices, use_threads=False):
                 low, high = max(start - position, 0), min(stop - position, len(batch))
                 position += len(batch)
                 if low < high:
-                    yield _mend_int96(pa.Table.from_batches([batch[low:high]]), file.int96)
+                    yield parquet_int96.mend(pa.Table.from_batches([batch[low:high]]), file.int96)
                 if position >= stop:
                     return
                 # Footers can understate sizes by far, so the step follows the rows that really came.
                 step = max(1, min(8 * step, 1 << 15, _STEP_BYTES * len(batch) // max(batch.nbytes, 1)))
                 opened.reader.set_batch_size(step)
-
-
-def _mend_int96(table: pa.Table, names: set[str]) -> pa.Table:
-    for index, field in enumerate(table.schema if names else ()):
-        if field.name in names and field.type == pa.timestamp("us"):
-            micros = table.column(index).cast(pa.int64())
-            mended = pc.if_else(pc.less(micros, _JULIAN_DAY_ZERO), pc.subtract(micros, _INT96_ERROR), micros)
-            table = table.set_column(index, field, mended.cast(field.type))
-    return table

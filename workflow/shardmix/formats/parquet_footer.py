@@ -1,8 +1,11 @@
 """What a Parquet footer says about rows, sizes and categories."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,22 +17,26 @@ from shardmix.arrow import types
 from shardmix.arrow.convert import dictionaries
 from shardmix.arrow.sizes import STRING_OVERHEAD
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats import CHUNK_BYTES, placeholder
+from shardmix.formats import CHUNK_BYTES, parquet_int96, placeholder
 from shardmix.model import Footer, Source
 from shardmix.units import MB
 
+JOINED = "is several files joined end to end, as by `cat`, and only one of them can be read: keep them apart"
 _SAMPLED_GROUPS = 8
 _MOST_CATEGORIES = 1 << 16
+_SMALLEST_FILE = 32  # bytes
 
 
-def open_file(source: Source, metadata: Any = None) -> pq.ParquetFile:
-    # Spark's INT96 times overflow nanoseconds. Where Arrow wrote the file, they came from nanoseconds.
-    file = s3.open_object(source.path) if source.remote else pa.OSFile(source.path)
+def _open_bytes(source: Source) -> Any:
+    return s3.open_object(source.path) if source.remote else pa.OSFile(os.fsencode(source.path))
+
+
+def open_file(source: Source, metadata: Any = None, int96_unit: str = "us") -> pq.ParquetFile:
+    file = _open_bytes(source)
     metadata = metadata or pq.read_metadata(file)
-    unit = "ns" if b"ARROW:schema" in (metadata.metadata or {}) else "us"
     return pq.ParquetFile(
         file, metadata=metadata, buffer_size=MB if source.remote else 1 << 18, pre_buffer=False,
-        coerce_int96_timestamp_unit=unit, page_checksum_verification=True,
+        coerce_int96_timestamp_unit=int96_unit, page_checksum_verification=True,
     )  # fmt: skip
 
 
@@ -69,7 +76,10 @@ def column_sizes(metadata: Any, groups: Sequence[int], layout: Sequence[Any]) ->
 def describe(source: Source) -> Footer:
     try:
         with open_file(source) as file:
-            return _describe(file)
+            footer = _describe(file)
+            if _is_joined(source, file.metadata):
+                raise BadFileError(JOINED)
+            return _with_int96(source, file.metadata, footer)
     except (OSError, pa.ArrowException) as error:
         if retries.is_storage_fault(error):
             raise
@@ -99,6 +109,72 @@ def _describe(file: pq.ParquetFile) -> Footer:
         chunk_bytes[-1] += size
     scaled = [[round(size * scale) for size in sizes] for sizes in (memory, disk)]
     return Footer(schema, chunk_rows, chunk_bytes, scaled[0], scaled[1], _categories(file, schema, filled))
+
+
+def _is_joined(source: Source, metadata: Any) -> bool:
+    """Whether another file lies before the one that the footer describes, whose offsets then point into that one.
+
+    Only indexes lie between the last column and the footer. So the bytes that the columns do not explain are those
+    of the indexes and of any earlier file, and the seam is at most the indexes' size before their count.
+    """
+    if not metadata.num_row_groups or not metadata.num_columns:
+        return False
+    last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+    end = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    unexplained = source.size - 8 - metadata.serialized_size - end
+    if unexplained < _SMALLEST_FILE:
+        return False
+    start = max(0, unexplained - MB)
+    with _open_bytes(source) as file:
+        seams = [match.start() for match in re.finditer(b"PAR1PAR1", file.read_at(unexplained - start + 4, start))]
+        return any(_ends_as_parquet(file, start + seam + 4) for seam in seams[-8:])
+
+
+def _ends_as_parquet(file: Any, end: int) -> bool:
+    """Whether a footer lies before `end`. A value in a column may look like a seam too."""
+    size = int.from_bytes(file.read_at(4, max(0, end - 8)), "little") + 8
+    if size > end:
+        return False
+    tail = file.read_at(size, end - size)
+    try:
+        pq.read_metadata(pa.BufferReader(tail))
+    except (OSError, pa.ArrowException):
+        return False
+    return True
+
+
+def int96_leaves(metadata: Any, schema: pa.Schema) -> dict[str, list[int]]:
+    """The Parquet columns that hold INT96 times, by the name of their field."""
+    if "timestamp" not in str(schema.types):
+        return {}
+    stored = metadata.schema
+    found = {
+        field.name: [index for index, _, _ in leaves if stored.column(index).physical_type == "INT96"]
+        for field, leaves in zip(schema, leaf_layout(schema), strict=True)
+        if "timestamp" in str(field.type)
+    }
+    return {name: leaves for name, leaves in found.items() if leaves}
+
+
+def _with_int96(source: Source, metadata: Any, footer: Footer) -> Footer:
+    """Choose the unit for INT96 times, which `footer` has as microseconds, and say where it loses digits."""
+    writer = metadata.metadata or {}
+    by_arrow = b"ARROW:schema" in writer
+    by_spark = not by_arrow and any(key.startswith(b"org.apache.spark") for key in writer)
+    if by_spark or not (columns := int96_leaves(metadata, footer.schema)):  # Spark's times are microseconds
+        return footer
+    opened = partial(open_file, source, metadata)
+    extents = {name: parquet_int96.extent(opened, leaves) for name, leaves in columns.items()}
+    if by_arrow and not any(extent.has_far_years for extent in extents.values()):
+        with opened("ns") as file:
+            return replace(footer, schema=file.schema_arrow)
+    warnings = (
+        f"The INT96 times of '{name}' in {source.path} have nanoseconds, which are cut to microseconds. "
+        "To keep them, read the file with pyarrow and write it again."
+        for name, extent in extents.items()
+        if extent.has_nanoseconds
+    )
+    return replace(footer, warnings=tuple(warnings))
 
 
 def _categories(file: pq.ParquetFile, schema: pa.Schema, groups: list[int]) -> dict[tuple[str, ...], list[Any] | None]:

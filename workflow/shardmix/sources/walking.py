@@ -137,5 +137,5 @@ class Walker:
         try:
             return look(path)
         except retries.AccessError:
-            self._passed.append(Candidate(path, _DENIED))
+            self._passed.append(Candidate(os.path.normpath(path), _DENIED))
             return None

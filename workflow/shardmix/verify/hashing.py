@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shardmix import disk, formats, retries
+from shardmix import disk, file_names, formats, retries
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import PROVENANCE, Source
@@ -177,7 +177,7 @@ def _hashes(table: pa.Table, chosen: Ints, source: Source, numbers: Ints, work: 
         return row_hashes(table, layout.output)
     if layout.provenance:
         table = table.select([name for name in table.column_names if name not in PROVENANCE])
-        texts = [[text] * len(table) for text in source.identity]
+        texts = [[file_names.as_text(text)] * len(table) for text in source.identity]
         for name, values in zip(PROVENANCE, [*texts, numbers], strict=True):
             table = table.append_column(name, pa.array(values))
     return row_hashes(table, layout.output)[chosen]
