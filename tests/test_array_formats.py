@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.feather
 import pytest
 import uproot
+import yaml
 from PIL import Image
 
 import kit
@@ -139,3 +140,17 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     Path("d/a.h5").touch()
     monkeypatch.setitem(sys.modules, "h5py", None)
     assert "pip install '.[hdf5]'" in kit.refusal({"a": "d"}, on_bad_file="skip")
+
+
+def test_the_example_of_the_manual():
+    """It needs files that the demo data lacks, so the tests of the manual pass over it."""
+    text = (kit.ROOT / "docs/arrays.md").read_text().partition("```yml\n")[2].partition("```")[0]
+    for folder in ("images", "jets", "delphes"):
+        Path(folder).mkdir()
+    np.save("images/a.npy", np.zeros((4, 4, 2)))
+    with h5py.File("jets/a.h5", "w") as file:
+        file["events/pt"], file["truth/label"], file["truth/edges"] = [1.0, 2.0], [0, 1], np.zeros(5)
+    with uproot.recreate("delphes/a.root") as file:
+        file.mktree("Delphes", {"n": "int64"}).extend({"n": np.arange(2)})
+    table = kit.checked(**yaml.safe_load(text), schema="union").table()
+    assert (len(table), table.column_names) == (6, ["data", "pt", "label", "n"])

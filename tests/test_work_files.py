@@ -24,6 +24,7 @@ WORK_FILES = [
     "cache/converted/*.parquet",
     "cache/converted/*.json",
     "catalog.json",
+    "ledger.json",
     "state.json",
     "manifest.json",
 ]

@@ -65,6 +65,8 @@ def _array(source: Source, entry: Entry, linked: bool) -> arrays.Array:
     kept_open = None if dataset.is_virtual else dataset
 
     def rows(start: int, stop: int) -> NDArray[Any]:
+        if start == stop or 0 in shape:  # HDF5 fails on an empty selection of some virtual datasets
+            return np.empty((stop - start, *shape[:axis], *shape[axis + 1 :]), dtype)
         opened = _dataset(entry) if kept_open is None else kept_open
         values: NDArray[Any] = opened[(slice(None),) * axis + (slice(start, stop),)]
         if kept_open is None:

@@ -26,7 +26,7 @@ _WAY_OUT = "restore it, or choose other arrays with read.dataset"
 class Place(NamedTuple):
     """Where a dataset is stored."""
 
-    file: str  # with symbolic links resolved
+    file: str
     name: str
 
 
@@ -134,7 +134,8 @@ class Walk:
     def _backing(self, dataset: Any, name: str, depth: int) -> Backing:
         properties = dataset.id.get_create_plist()
         filters = {properties.get_filter(index)[0] for index in range(properties.get_nfilters())}
-        backing = Backing(dataset.id.get_storage_size(), {_place(dataset)}, filters)
+        place = Place(os.fsdecode(self._h5py.h5f.get_name(dataset.id)), text(dataset.name))
+        backing = Backing(dataset.id.get_storage_size(), {place}, filters)
         if properties.get_external_count():
             self._check_raw_files(dataset, name)
         if properties.get_layout() == self._h5py.h5d.VIRTUAL:
@@ -167,7 +168,7 @@ class Walk:
             # With `%b` in its names, a mapping stands for parts 0, 1, 2 and so on, up to the first that is missing.
             for number in itertools.count() if is_series else [0]:
                 file_name, path = _numbered(mapping.file_name, number), _numbered(mapping.dset_name, number)
-                with self._part(dataset, file_name, path, name, depth) as part:
+                with self._part(dataset, file_name, path, name) as part:
                     if part is None and is_series:
                         break
                     if part is None:
@@ -184,7 +185,7 @@ class Walk:
         backing.has_gaps |= covered < dataset.size
 
     @contextmanager
-    def _part(self, dataset: Any, file_name: str, path: str, name: str, depth: int) -> Iterator[Any]:
+    def _part(self, dataset: Any, file_name: str, path: str, name: str) -> Iterator[Any]:
         """One source of a virtual dataset, or None. Its file is closed again, since there may be thousands."""
         holder = dataset.file.filename
         linked = holder if file_name == "." else _locate(file_name, holder, "HDF5_VDS_PREFIX")
@@ -193,7 +194,7 @@ class Walk:
             return
         self._note(linked)
         with _blaming(name, linked), self._h5py.File(linked, "r", locking=False) as file:
-            target = self._follow(file, path.encode(), name, depth + 1)
+            target = self._follow(file, path.encode(), name, 0)
             part = target[0][target[1]] if target else None
             yield part if isinstance(part, self._h5py.Dataset) else None
 
@@ -251,10 +252,6 @@ def _blaming(name: str, linked: str) -> Iterator[None]:
 
 def _missing(name: str, what: str) -> BadFileError:
     return BadFileError(f"takes '{name}' from {what}, which is missing: {_WAY_OUT}")
-
-
-def _place(dataset: Any) -> Place:
-    return Place(os.path.realpath(dataset.file.filename), text(dataset.name))
 
 
 def _numbered(pattern: str, number: int) -> str:

@@ -44,7 +44,7 @@ def publish(draft: Draft, context: Context) -> None:
     with locks.exclusive(workspace):
         if not context.run.exists():
             raise ShardmixError("A newer run has taken over this output.")
-        disk.write_json(workspace.work / digests.LEDGER, manifest["sources"])
+        digests.remember(workspace, manifest["sources"])
         disk.write_checked(workspace.work / MANIFEST, manifest)
         _assemble(workspace, manifest, texts)
         _repair_others(workspace, manifest)

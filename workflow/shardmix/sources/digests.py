@@ -11,6 +11,7 @@ import xxhash
 from shardmix import disk, packs, retries, storage
 from shardmix.model import Source
 from shardmix.specs import Context
+from shardmix.versions import MANIFEST
 from shardmix.workspace import Workspace
 
 CACHE = "digests"
@@ -65,9 +66,14 @@ def digest(sources: list[Source], context: Context) -> None:
     Digests(sources, context.workspace).finish(context.advance)
 
 
+def remember(workspace: Workspace, entries: list[dict[str, Any]]) -> None:
+    disk.write_checked(workspace.work / LEDGER, {"sources": entries})
+
+
 def remembered(workspace: Workspace) -> list[dict[str, Any]]:
-    """The sources as the last run saw them."""
-    return list(disk.read_json(workspace.work / LEDGER, []))
+    """The sources as the last run saw them. Without a sound ledger, as they were last published."""
+    stored = disk.read_checked(workspace.work / LEDGER) or disk.read_checked(workspace.work / MANIFEST)
+    return list(stored.get("sources", []))
 
 
 class Ledger:
@@ -75,7 +81,6 @@ class Ledger:
 
     def __init__(self, workspace: Workspace, published: list[dict[str, Any]]) -> None:
         self._workspace = workspace
-        self._path = workspace.work / LEDGER
         self._stored = remembered(workspace)
         self._known: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for entry in (*published, *self._stored):
@@ -117,5 +122,5 @@ class Ledger:
 
     def save(self, sources: Sequence[Source]) -> None:
         if (entries := [self.entry(source) for source in sources]) != self._stored:
-            disk.write_json(self._path, entries)
+            remember(self._workspace, entries)
             self._stored = entries

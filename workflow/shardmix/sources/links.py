@@ -15,7 +15,10 @@ class _Reach:
     """What reading a source touches."""
 
     files: list[str] = field(default_factory=list)  # other than its own
-    datasets: set[tuple[str, str]] = field(default_factory=set)  # each as its real path and its name there
+    datasets: set[tuple[str, str]] = field(default_factory=set)  # each as its file and its name there
+
+    def names_in(self, real_path: str) -> set[str]:
+        return {name for file, name in self.datasets if os.path.realpath(file) == real_path}
 
 
 def with_linked_files(source: Source) -> Source:
@@ -37,9 +40,9 @@ def refuse_doubled(sources: list[Source]) -> None:
     for source in linking:
         paths = map(os.path.realpath, storage.linked_fingerprints(source.fingerprint))
         others = {path: by_path[path] for path in paths if path in by_path}
-        datasets = _reach(source).datasets if others else set()
+        reach = _reach(source) if others else _Reach()
         for path, other in others.items():
-            if shared := sorted(name for file, name in datasets & _reach(other).datasets if file == path):
+            if shared := sorted(reach.names_in(path) & _reach(other).names_in(path)):
                 raise InputError(
                     f"{source.path} links to '{shared[0]}' in {other.path}, which is a source too, so those rows "
                     "would be used twice. Narrow the group's files to one of them."

@@ -1,0 +1,45 @@
+"""Taking rows of an array, also where pyarrow's own `take` and `filter` go wrong.
+
+For a slice of nested fixed-size lists, such as a stack of images, those miscalculate where the values start. They then
+give other rows or stray memory, or crash.
+"""
+
+import pyarrow as pa
+from pyarrow import types as is_
+
+from shardmix.arrow import types
+from shardmix.arrow.convert import unnest
+from shardmix.plan.keyed import Ints
+
+
+def take(array: pa.Array, rows: Ints) -> pa.Array:
+    return (_rebased(array) if has_nested_fixed_lists(array.type) else array).take(rows)
+
+
+def take_rows(table: pa.Table, rows: Ints) -> pa.Table:
+    columns = [take(each.chunk(0) if each.num_chunks == 1 else each.combine_chunks(), rows) for each in table.columns]
+    return pa.Table.from_arrays(columns, schema=table.schema) if columns else table.take(rows)
+
+
+def has_nested_fixed_lists(kind: pa.DataType) -> bool:
+    kind = types.storage(kind)
+    if is_.is_fixed_size_list(kind) and is_.is_fixed_size_list(types.storage(kind.value_type)):
+        return True
+    return any(has_nested_fixed_lists(child.type) for child in types.children(kind))
+
+
+def _rebased(array: pa.Array) -> pa.Array:
+    """The same values, not copied, in which no fixed-size list is a slice: only the innermost values are."""
+    kind = array.type
+    if types.is_extension(kind):
+        return pa.ExtensionArray.from_storage(kind, _rebased(array.storage))
+    if not kind.num_fields:
+        return array
+    mask = array.is_null() if array.null_count else None
+    if is_.is_fixed_size_list(kind):
+        return pa.FixedSizeListArray.from_arrays(_rebased(unnest(array)[1]), type=kind, mask=mask)
+    if is_.is_struct(kind):
+        members = [_rebased(array.field(index)) for index in range(kind.num_fields)]
+        return pa.StructArray.from_arrays(members, fields=list(kind), mask=mask)
+    buffers = array.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(kind, len(array), buffers, offset=array.offset, children=[_rebased(array.values)])
