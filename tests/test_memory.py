@@ -50,7 +50,7 @@ def test_a_row_that_cannot_fit_stops_the_job_with_advice():
         compression="zstd",
     )
     config = kit.config_file(
-        {"a": "a.parquet"}, execution={"memory": LIMIT}, derive={"more": " || ".join(["text"] * 20)}
+        {"a": "a.parquet"}, execution={"memory": LIMIT}, derive={"more": f"replace(text, 'x', '{'x' * 20}')"}
     )
     assert "stopped short of its memory limit" in kit.command("shardmix", "run", config, code=1).stderr
     assert not Path("out/current").exists()

@@ -135,3 +135,23 @@ def test_snakemake_report():
     kit.snakemake("--configfile", config, "--report", "report.html")
     text = Path("report.html").read_text()
     assert all(words in text for words in ("composition-train", "Flat bands mean", "time-mix"))
+
+
+REJECTED_SPLITS = """
+import sys, datasets
+for folder in sys.argv[1:]:
+    try:
+        print(bool(datasets.load_dataset(folder)))
+    except ValueError:
+        print(False)
+"""
+
+
+def test_a_split_name_gets_a_warning_exactly_where_hugging_face_rejects_it(tmp_path):
+    groups = kit.numbered({"a": [10]})
+    names = ["all", "ALL", "all_rows", "1", "null", "default", "__x"]
+    results = [kit.run(groups, output=f"out{i}", splits={name: {"fraction": 1}}) for i, name in enumerate(names)]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")}
+    loads = kit.command("python", "-c", REJECTED_SPLITS, *(result.path for result in results), env=offline).stdout
+    warned = ["datasets.load_dataset rejects" in result.summary for result in results]
+    assert warned == [word == "False" for word in loads.split()] == [True] * 2 + [False] * 5

@@ -74,7 +74,7 @@ def _scratch_note(batches: Batches) -> str:
     return (
         f"Note: {units.count(len(batches.oversized), 'shard')} will be shuffled through scratch, which is slower: "
         f"about {units.size(costs.memory[batches.oversized].sum())} is written there up to twice, and read back. "
-        f"To avoid that, set execution.memory: {units.setting(memory.limit_for(costs.held[worst]))}"
+        f"To avoid that, set {batches.sizing.setting_for(costs.held[worst])}"
         + (f", or smaller shards: {{rows: {rows}}}." if helps else ".")
     )
 

@@ -22,9 +22,9 @@ def watch(job: Future[None], kind: str, run: Path, limit: int, gauge: memory.Gau
         gauge.settle()
         if memory.resident() >= limit - _LAST_MARGIN:
             raise ShardmixError(
-                f"A {kind} job stopped short of its memory limit of {units.size(limit)}: the rows are larger than "
-                f"their footers say, or very wide. Set execution.memory: {units.setting(2 * limit)}, "
-                "or use smaller shards."
+                f"A {kind} job stopped short of its memory limit of {units.size(limit)}. Huge rows, thousands of "
+                f"columns or a very large plan can cause that. Set execution.memory: {units.setting(2 * limit)}, "
+                "on a machine that has more than that."
             )
         time.sleep(_LOOK_SECONDS)
         if time.monotonic() - looked > _HEAD_SECONDS:

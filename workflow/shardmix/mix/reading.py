@@ -79,7 +79,8 @@ class Reader:
         if not len(routes):
             return []
         numbers = np.arange(len(table))
-        if self._layout.derive[source.group]:
+        weights = self._layout.weights
+        if self._layout.derive[source.group] or (weights and any(weights.classes.values())):
             # An expression may fail on rows that were not selected, so it never sees them.
             numbers, places = np.unique(routes.rows, return_inverse=True)
             if len(numbers) < len(table):

@@ -11,6 +11,7 @@ from shardmix.errors import InputError
 from shardmix.plan import cuts, entities, keyed, quotas, streams
 from shardmix.plan.allocate import spread, spread_table
 from shardmix.plan.keyed import Ints
+from shardmix.plan.limits import PlanSize
 from shardmix.plan.quotas import MAX_SHARD_ROWS, MAX_SHARDS
 from shardmix.plan.streams import Pieces, Stream
 
@@ -89,10 +90,18 @@ class Section:
 
 
 def plan_section(
-    request: Request, stock: Stock, disk_bytes: Callable[[Pieces], float], files: FileSizes
+    request: Request,
+    stock: Stock,
+    disk_bytes: Callable[[Pieces], float],
+    files: FileSizes,
+    size: PlanSize | None = None,
 ) -> tuple[Section | None, Stock]:
-    """Plan as many shards as the request asks for. Also gives the rows that are left."""
-    chosen, left = _choose(request, stock)
+    """Plan as many shards as the request asks for. Also gives the rows that are left.
+
+    `size` is that of the plan's earlier sections, and this one is added to it.
+    """
+    size = size or PlanSize()
+    chosen, left = _choose(request, stock, size)
     rows = sum(stream.rows for stream in chosen)
     if request.shard_rows:
         count = _appended_shards(request, stock)
@@ -109,6 +118,7 @@ def plan_section(
             f"'{request.split}' has {rows:,} rows, which are too few for {count:,} shards. "
             "Ask for fewer shards, or check load_range, where and splits."
         )
+    size.add_shards(request.split, chosen, count)
     section = Section(request, chosen, _cut(request, chosen, count, files))
     if not section.rows.all():
         cause = "keep_together leaves too few entities" if request.entities else f"cuts: {request.cuts} leaves no row"
@@ -140,7 +150,7 @@ def _appended_shards(request: Request, stock: Stock) -> int:
     return _available(request, stock) // request.shard_rows // step * step
 
 
-def _choose(request: Request, stock: Stock) -> tuple[list[Stream], Stock]:
+def _choose(request: Request, stock: Stock, size: PlanSize) -> tuple[list[Stream], Stock]:
     if request.shard_rows:
         total = _appended_shards(request, stock) * request.shard_rows
     else:
@@ -149,12 +159,12 @@ def _choose(request: Request, stock: Stock) -> tuple[list[Stream], Stock]:
     wanted = quotas.quotas(*_supplies(request, stock), total)
     for ((group, stratum), pieces), rows in zip(stock.items(), wanted, strict=True):
         stream = Stream(group, stratum, supply=streams.rows_of(pieces))
-        stream.laps, left[group, stratum] = _draw(request, stream, pieces, rows)
+        stream.laps, left[group, stratum] = _draw(request, stream, pieces, rows, size)
         chosen.append(stream)
     return chosen, left
 
 
-def _draw(request: Request, stream: Stream, pieces: Pieces, rows: int) -> tuple[list[Pieces], Pieces]:
+def _draw(request: Request, stream: Stream, pieces: Pieces, rows: int, size: PlanSize) -> tuple[list[Pieces], Pieces]:
     """The laps that give `rows` rows, and the pieces that none of them uses."""
     if not rows:
         return [], pieces
@@ -169,6 +179,7 @@ def _draw(request: Request, stream: Stream, pieces: Pieces, rows: int) -> tuple[
             f"The group '{stream.group}' would be repeated {times:,} times, and the limit is {MAX_LAPS:,}. "
             "Lower its weight or total_rows."
         )
+    size.add_repeats(stream.group, times, len(pieces), request.entities)
     if not more:
         return [pieces] * times, pieces[:0]
     if request.entities:

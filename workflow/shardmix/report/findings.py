@@ -26,6 +26,11 @@ def warnings(manifest: Json, measured: dict[str, dict[str, Drift]]) -> Iterator[
     if skipped := manifest["skipped"]:
         yield f"{len(skipped):,} bad file(s) were skipped, such as {skipped[0]['path']}, which {skipped[0]['reason']}."
     for name, split in manifest["splits"].items():
+        if name.lower() == "all":
+            yield (
+                f"Hugging Face's datasets.load_dataset rejects a version with a split called '{name}', since it "
+                "reserves that name. To load it that way, give the split another name."
+            )
         drifting = [column for column, value in measured[name].items() if value.beyond_chance]
         # An entity's rows are alike, so shards of entities differ more than shards of independent rows.
         drifting = [column for column in drifting if measured[name][column].ratio > 4 * split.get("entity_rows", 1)]

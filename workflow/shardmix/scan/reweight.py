@@ -12,6 +12,7 @@ from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model import Weights
 
+MAX_WEIGHTS = 10_000_000
 Cells = dict[str, Counter[tuple[int, ...]]]
 Floats = NDArray[np.float64]
 
@@ -21,6 +22,12 @@ def outline(config: Config) -> Weights | None:
     if config.reweight is None:
         return None
     classes: dict[str, str | None] = {**(config.reweight.classes or dict.fromkeys(config.groups))}
+    shape = [len(edges) - 1 for edges in config.reweight.bins.values()]
+    if (count := len(classes) * math.prod(shape)) > MAX_WEIGHTS:
+        raise InputError(
+            f"reweight: {' x '.join(f'{bins:,}' for bins in shape)} bins for each class make {count:,} weights, and "
+            f"the limit is {MAX_WEIGHTS:,}. Give fewer edges in reweight.bins, or use fewer classes."
+        )
     return Weights(classes, {name: list(map(float, edges)) for name, edges in config.reweight.bins.items()})
 
 

@@ -42,7 +42,7 @@ class Batches:
 
     def __post_init__(self) -> None:
         self.costs = Costs(self.plan)
-        self.costs.refuse_impossible(self.missing, self.sizing.limit)
+        self.costs.refuse_impossible(self.missing, self.sizing)
         self.oversized = self.costs.oversized(self.missing, self.sizing.limit)
         kinds: dict[tuple[int, bool], list[Iteration]] = {}
         for placed in self.plan.placed:
@@ -50,6 +50,8 @@ class Batches:
                 kinds.setdefault((placed.generation, placed.two_pass), []).extend(own)
         for (_, two_pass), iterations in kinds.items():
             (self._two_passes if two_pass else self._one_pass)(iterations)
+        takes = (len(job.work.reading.takes) for job in self.mix + self.deal)
+        self.costs.refuse_large_plan(max(takes, default=0), self.sizing)
         spare = memory.usable(self.sizing.limit) - max((self.costs.held[i] for i in self.missing), default=0)
         self.sizing.give_threads(self.mix + self.deal, spare / 2)
         self.sizing.give_threads(self.gather, spare / 2)

@@ -13,9 +13,16 @@ from shardmix.model import Source
 from shardmix.plan import streams
 from shardmix.plan.streams import Pieces
 from shardmix.schedule.blueprint import Blueprint, Placed
+from shardmix.schedule.site import Sizing
 from shardmix.schedule.sizes import FILE_COST, Floats
 
 Chunks = dict[tuple[tuple[str, str], int], Source]
+# The least that a job holds for one entry of the plan. It may be up to twice as much.
+_LISTED_BYTES = 350  # a part or a range in plan.json
+_SHARD_BYTES = 2000
+_WEIGHT_BYTES = 150
+_TAKE_BYTES = 3 * streams.PIECE.itemsize
+_BARE_JOB = 100 * units.MB  # the least that a job takes beside its plan
 
 
 class Costs:
@@ -85,8 +92,9 @@ class Costs:
         free = memory.usable(limit) - memory.writer_needs(memory.ROW_GROUP, 1)
         return int(0.8 * free * self.rows[index] / self.ordering[index])
 
-    def refuse_impossible(self, missing: Collection[int], limit: int) -> None:
+    def refuse_impossible(self, missing: Collection[int], sizing: Sizing) -> None:
         """Refuse a shard that does not even fit when it is shuffled through scratch."""
+        limit = sizing.limit
         worst = max(self.oversized(missing, limit), key=self.least_held, default=None)
         if worst is None or self.least_held(worst) <= memory.usable(limit):
             return
@@ -105,8 +113,25 @@ class Costs:
         raise InputError(
             f"A shard of '{placed.split}' has {rows:,} rows that take about {units.size(size)} in memory, in row "
             f"groups of {units.size(groups)}. A job of {units.size(limit)} cannot write it, even through scratch. "
-            f"Set execution.memory: {units.setting(memory.limit_for(self.least_held(worst)))}{other}."
+            f"Set {sizing.setting_for(self.least_held(worst))}{other}."
         )
+
+    def refuse_large_plan(self, job_takes: int, sizing: Sizing) -> None:
+        """Refuse a plan that is itself more than a job can hold. `job_takes` is the most that one job is given."""
+        listed = 0  # by the job that publishes
+        for placed in self._plan.placed:
+            section = placed.section
+            listed += int(np.count_nonzero(section.counts)) * _LISTED_BYTES + section.shards * _SHARD_BYTES
+            if not section.laps and not section.request.entities and streams.are_ranges(section.takes).all():
+                listed += len(section.takes) * _LISTED_BYTES
+        if weights := self._plan.survey.weights:
+            listed += sum(map(len, weights.table or ())) * _WEIGHT_BYTES
+        if (least := max(listed, job_takes * _TAKE_BYTES)) > sizing.limit - _BARE_JOB:
+            raise InputError(
+                f"The plan itself would take over {units.size(least)} in a job, which may use "
+                f"{units.size(sizing.limit)}. Set {sizing.setting_for(2 * least)}, or ask for fewer shards, strata, "
+                "repeats or bins."
+            )
 
 
 def refuse_without_space(needs: dict[Path, float]) -> None:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from shardmix import memory
+from shardmix import memory, units
 from shardmix.config.sections import Execution
 from shardmix.specs import Job
 from shardmix.units import MB
@@ -51,6 +51,14 @@ class Sizing:
     def slots(self) -> int:
         """How many local jobs run at once."""
         return max(1, min(self.site.cores // (self.threads or 1), self.site.for_jobs // self.limit))
+
+    def setting_for(self, held: float) -> str:
+        """The setting under which a job can hold this many bytes, for a message."""
+        limit = memory.limit_for(held)
+        elsewhere = (
+            " on a machine that has more than that" if not self.site.cluster and limit > self.site.for_jobs else ""
+        )
+        return f"execution.memory: {units.setting(limit)}{elsewhere}"
 
     def batches(self, cost: float, items: int, overlap: float = 0) -> int:
         """How many jobs to make. `overlap` is what each further job decodes a second time."""
