@@ -172,7 +172,7 @@ def test_a_quota_is_told_from_a_disk_in_the_words_of_each_library(monkeypatch, n
 
 def test_a_value_that_reads_like_a_full_disk_is_not_taken_for_one():
     kit.write("logs.parquet", {"line": ["No space left on device"]})
-    assert "fails on rows" in kit.refusal({"a": "logs.parquet"}, derive={"n": "CAST(line AS INT)"})
+    assert "`CAST(line AS INT)` fails" in kit.refusal({"a": "logs.parquet"}, derive={"n": "CAST(line AS INT)"})
 
 
 @pytest.mark.parametrize(

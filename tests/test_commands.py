@@ -71,7 +71,7 @@ def test_exit_codes(groups):
     assert "Cannot read the config" in command("shardmix", "run", "absent.yaml", code=2).stderr
     assert "no published version" in command("shardmix", "verify", "out", code=2).stderr
     config = config_file(groups, derive={"n": "CAST(g AS INT)"})
-    assert "fails on rows of" in command("shardmix", "run", config, code=2).stderr
+    assert "f0.parquet: `CAST(g AS INT)` fails" in command("shardmix", "run", config, code=2).stderr
     kit.run(groups).files()[0].write_bytes(b"")
     for flags in ([], ["--deep"]):
         assert "next run" in command("shardmix", "verify", "out", *flags, code=1).stderr

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import assume, given, reject, settings
+from hypothesis import assume, given, note, reject, settings
 from hypothesis import strategies as st
 
 from shardmix import sql
@@ -53,9 +53,6 @@ FRAME, RECORDS = pl.DataFrame(TABLE), TABLE.to_pylist()
 class Case:
     text: str
     value: Callable  # of a row
-
-    def __repr__(self):
-        return self.text
 
 
 class TooLargeError(Exception):
@@ -223,6 +220,7 @@ def flat(values):
 @given(data=st.data())
 def test_against_python(cases, data):
     case = data.draw(cases)
+    note(case.text)
     assume(sql.columns(case.text))
     try:
         expected = [case.value(row) for row in RECORDS]

@@ -5,7 +5,6 @@ import operator
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
@@ -17,13 +16,8 @@ from shardmix.sql.terms import Revised, Rows, Term, any_null, any_revised, appli
 _DECIMAL = re.compile(r"\.\d*(?![\deE])|\d{19}")  # a literal that polars takes for a decimal
 
 
-def _value(term: Term) -> Any:
-    """The value of a constant number, and else None."""
-    return term.values(Rows(pl.Series, 1))[0] if term.constant and term.dtype.is_numeric() else None
-
-
 def _is_nan(term: Term) -> bool:
-    return term.dtype.is_float() and math.isnan(_value(term) or 0)
+    return term.dtype.is_float() and math.isnan(term.value or 0)
 
 
 def may_be_nan(term: Term) -> bool:
@@ -75,9 +69,9 @@ def _refuse_boolean_beside_number(operands: Sequence[Term]) -> None:
     """A boolean counts as 0 or 1, so to compare it with any other constant is a mistake."""
     if any(term.dtype == pl.Boolean for term in operands):
         for term in operands:
-            if _value(term) not in (None, 0, 1):
+            if term.value not in (None, 0, 1):
                 raise ExpressionError(
-                    f"compares a condition, which is true or false, with {_value(term)}. "
+                    f"compares a condition, which is true or false, with {term.value}. "
                     "Join conditions with AND or OR, as in x > 100 AND x < 150."
                 )
 

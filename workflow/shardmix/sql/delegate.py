@@ -17,7 +17,7 @@ from shardmix.errors import first_line
 from shardmix.sql import ranges
 from shardmix.sql.dtypes import is_list, items, leaf, with_leaf
 from shardmix.sql.syntax import ACROSS_ROWS, ExpressionError
-from shardmix.sql.terms import FAILURES, Term, any_revised, applied
+from shardmix.sql.terms import FAILURES, Term, any_revised, applied, revised
 
 FLAG = "_flag"  # a boolean column, for SQL that stands in for a CASE
 _MOST_BRACKETS = 30  # polars' parser refuses deep nesting
@@ -31,7 +31,8 @@ def call(form: str, operands: Sequence[Term], nulls: tuple[bool, ...] = ()) -> T
     if literal and re.sub("'[^']*'", "", literal).count("(") > _MOST_BRACKETS:
         literal = None
     if literal and all(operand.constant for operand in operands):
-        return replace(constant(sketch if sketch[0] == "[" else literal), revised=any_revised(operands))
+        term = constant(sketch if sketch[0] == "[" else literal)
+        return _in_digits(replace(term, revised=any_revised(operands)))
     dtype = result_type(form, operands)
     expression = _parsed(_filled(form, [operand.literal if operand.constant else None for operand in operands]))
     # Constants are part of the SQL. If there is nothing else, the first one only serves to start the computation.
@@ -52,11 +53,27 @@ def call(form: str, operands: Sequence[Term], nulls: tuple[bool, ...] = ()) -> T
     return replace(term, revised=any_revised(operands), literal=literal or _stand_in(form, operands, dtype))
 
 
+def _in_digits(term: Term) -> Term:
+    """A constant integer that has no type of its own, written out. polars would force `-abs(1)` into any type."""
+    if term.dtype not in (pl.Int32, pl.Int64) or term.nullable() or not _adapts("{}", [term]):
+        return term
+    digits = constant(str(term.value))
+    if digits.dtype != term.dtype:
+        return term
+    beside_byte = f"{{}} + CAST({FLAG} AS UINT1)"
+    was_forced = result_type(beside_byte, [term]) != result_type(beside_byte, [digits])
+    return revised(digits, term.revised or was_forced)
+
+
+def _adapts(form: str, operands: Sequence[Term]) -> bool:
+    return result_type(f"({form}) * CAST({FLAG} AS REAL)", operands) == pl.Float32
+
+
 def _stand_in(form: str, operands: Sequence[Term], dtype: pl.DataType) -> str | None:
     """SQL that acts as the step does, if polars lets it adapt like a literal, as it does with `ln` of an integer."""
     if dtype not in (pl.Int32, pl.Float64) or (operands[0].dtype == dtype and not operands[0].literal):
         return None
-    if result_type(f"({form}) * CAST({FLAG} AS REAL)", operands) != pl.Float32:
+    if not _adapts(form, operands):
         return None
     return f"(CASE WHEN {FLAG} THEN 1 ELSE {'1e0' if dtype.is_float() else '1'} END)"
 

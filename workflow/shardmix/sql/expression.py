@@ -1,5 +1,6 @@
 """Whole expressions: checking them against the columns' types, and computing them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -28,7 +29,8 @@ def _naming(text: str, place: str) -> Iterator[None]:
     except ExpressionError as error:
         raise InputError(f"{place}: `{shortened(text)}` {error}") from None
     except FAILURES as error:
-        raise InputError(f"{place}: `{shortened(text)}` fails: {first_line(error)}") from None
+        reason = re.sub(r" in column '_\d+'", "", first_line(error))  # The user never wrote an operand's name.
+        raise InputError(f"{place}: `{shortened(text)}` fails: {reason}") from None
 
 
 def columns(text: str, setting: str = "") -> list[str]:

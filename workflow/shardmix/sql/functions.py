@@ -51,10 +51,12 @@ _MATHS = {
     *_DIVISIONS,
     *_FROM_NUMPY,
 }
+_ON_BITS = {"&", "|", "XOR", "bit_and", "bit_or", "bit_xor", "bitand", "bitor", "bitxor", "xor", "bit_not", "bit_count"}
 # Besides those above, these give a null only for a null.
 _TOTAL = {
-    *("NOT", "&", "|", "XOR", "||", "LIKE", "ILIKE", "~~", "~~*", "!~~", "!~~*", "^@", "bit_not", "bit_count"),
-    *("bit_and", "bit_or", "bit_xor", "lower", "upper", "initcap", "reverse", "trim", "ltrim", "rtrim", "replace"),
+    *_ON_BITS,
+    *("NOT", "||", "LIKE", "ILIKE", "~~", "~~*", "!~~", "!~~*", "^@"),
+    *("lower", "upper", "initcap", "reverse", "trim", "ltrim", "rtrim", "replace"),
     *("length", "char_length", "character_length", "octet_length", "bit_length", "starts_with", "ends_with"),
     *("left", "right", "substr", "substring", "strpos", "position", "concat", "concat_ws", "normalize"),
     *("array_length", "cardinality", "array_sum"),
@@ -79,6 +81,8 @@ def _plain(node: Node, operands: Sequence[Term]) -> Term:
     name = node.name
     if node.kind is Kind.FUNCTION:
         delegate.refuse_across_rows(node.form, operands)
+    if name in _ON_BITS and any(term.dtype == pl.String for term in operands):
+        raise ExpressionError(f"does not fit the columns' types: {name} takes integers or conditions, and no text.")
     nulls = any_null(operands)[:1] if name in _TOTAL else ()
     if name in ("IS", "<=>"):
         nulls = (False,)
@@ -138,8 +142,7 @@ def _on_numbers(node: Node, operands: Sequence[Term]) -> Term:
         return term if term.dtype == pl.String else replace(term, nulls=())  # dates and times
     if term.dtype.is_integer() and name in integers.OPERATIONS:
         return integers.exact(integers.OPERATIONS[name], term, operands)
-    by_constant = operands[-1].constant and operands[-1].values(Rows(pl.Series, 1))[0]
-    if name in _DIVISIONS and not term.dtype.is_float() and not by_constant:
+    if name in _DIVISIONS and not term.dtype.is_float() and not operands[-1].value:
         return replace(term, nulls=())  # Without a float there is no infinity, so a division by 0 gives null.
     return term
 

@@ -73,9 +73,7 @@ def exact(operation: Operation, usual: Term, operands: Sequence[Term]) -> Term:
         if value.to_list() == usual.values(nowhere).to_list():
             return usual
         return revised(delegate.constant(f"CAST('{value[0]}' AS {_name_for(value)})"))
-    possible = [
-        ranges.of_values(o.values(Rows(pl.Series, 1))) if o.constant else ranges.of_type(o.dtype) for o in operands
-    ]
+    possible = [ranges.of_type(o.dtype) if o.value is None else Range(o.value, o.value) for o in operands]
     term = replace(applied(kernel, operands, dtype, any_null(operands)), literal=usual.literal)
     return revised(term, not room.holds(operation.reach(*possible)))
 

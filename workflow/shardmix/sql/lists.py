@@ -128,7 +128,7 @@ def checked_index(lists: Term, index: Term) -> Term:
     """The index, which fails where it is 0 although the list has items."""
     advice = "SQL counts from 1, so the first item is l[1] and the last l[-1]."
     if index.constant:
-        if index.dtype.is_numeric() and index.values(Rows(pl.Series, 1))[0] == 0:
+        if index.value == 0:
             raise ExpressionError(f"asks for item 0 of a list. {advice}")
         return index
     if not index.dtype.is_numeric() or not is_list(lists.dtype):

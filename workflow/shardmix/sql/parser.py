@@ -55,6 +55,11 @@ def _escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
+def _size(node: Node) -> int:
+    """The number of its operations. They count again each time that it is computed again."""
+    return sum(bool(part.operands) for part, _ in node.walk())
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._tokens = Tokens(text)
@@ -122,7 +127,7 @@ class _Parser:
             # As in Python, `a < b < c` is `a < b AND b < c`.
             last = left.operands[-1] if left.name == "CHAIN" else left
             link = self._step(key, f"{{}} {key} {{}}", last.operands[-1], right)
-            self._operations += sum(bool(node.operands) for node, _ in last.operands[-1].walk())
+            self._operations += _size(last.operands[-1])
             return self._step("CHAIN", "{} AND {}", left, link)
         return self._step(key, f"{{}} {key} {{}}", left, right)
 
@@ -133,6 +138,8 @@ class _Parser:
         if all(item.kind is Kind.LITERAL and _PLAIN_LITERAL.fullmatch(item.name) for item in items):
             # A long list of literals goes to polars as it is written, so that each need not be looked at.
             items, written = items[:_SHORT_LIST], [_escaped(item.name) for item in items[_SHORT_LIST:]]
+        else:
+            self._operations += len(items) * (1 + _size(left))  # Each item is compared on its own.
         return self._step("IN", f"{{}} IN ({', '.join(['{}'] * len(items) + written)})", left, *items)
 
     def _is(self, left: Node) -> Node:
@@ -235,7 +242,7 @@ class _Parser:
     def _case(self) -> Node:
         """Its operands are pairs of a condition and a value, and last the value for all other rows."""
         subject = None if self._tokens.peek().key == "WHEN" else self._expression()
-        size = sum(bool(node.operands) for node, _ in subject.walk()) if subject else 0
+        size = _size(subject) if subject else 0
         operands: list[Node] = []
         self._tokens.expect("WHEN")
         while not operands or self._tokens.accept("WHEN"):

@@ -87,6 +87,11 @@ class Term:
         return level >= len(self.nulls) or self.nulls[level]
 
     @property
+    def value(self) -> Any:
+        """Its value if it is a constant number, and else None."""
+        return self.values(Rows(pl.Series, 1))[0] if self.constant and self.dtype.is_numeric() else None
+
+    @property
     def integer(self) -> int | None:
         """Its value, if it is a whole number in digits."""
         return int(self.literal) if self.constant and self.literal and self.literal.lstrip("-").isdigit() else None
