@@ -194,6 +194,14 @@ def test_a_corrected_result_is_not_served_from_a_cache(release, case):
     assert is_right(kit.checked({"g": "d"}, **settings), range(100), test)
 
 
+def test_tensors_of_other_rows_are_not_served_from_a_cache(release):
+    np.save("a.npy", np.array([(row, [[row, 1], [2, 3]]) for row in range(300)], [("id", "i8"), ("m", "i8", (2, 2))]))
+    old = release.run({"g": "a.npy"}, shards={"count": 5})
+    assert [matrix[0][0] for matrix in old.column("m")] != old.column()
+    new = kit.checked({"g": "a.npy"}, shards={"count": 5})
+    assert [matrix[0][0] for matrix in new.column("m")] == new.column() == old.column()
+
+
 @pytest.mark.parametrize("shuffle", ["ranges", "global"])
 @pytest.mark.parametrize("case", CORRECTED)
 def test_append_keeps_corrected_shards_and_warns(release, case, shuffle):

@@ -103,6 +103,8 @@ def pieces(takes: "Pieces", span_keys: Sequence[str]) -> bytes:
 
 def section(algorithm: int, seed: int, encoding: "Encoding", layout: Layout) -> str:
     """What all shards of one split and generation have in common."""
+    from shardmix.arrow.taking import has_nested_fixed_lists
+
     texts = [text for derive in layout.derive.values() for text in derive.values()]
     texts += layout.weights.looks_at()[0] if layout.weights else []
     categories = [
@@ -120,6 +122,8 @@ def section(algorithm: int, seed: int, encoding: "Encoding", layout: Layout) -> 
         categories,
         layout.weights and layout.weights.digest,
         revised=sorted(layout.revised.intersection(texts)),
+        # Release 10ddb4c could give such a column the values of other rows.
+        tensors=any(map(has_nested_fixed_lists, layout.inputs.types)),
     )
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmix.arrow import types
+from shardmix.arrow.taking import take
 from shardmix.formats import Room
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import edges_of
@@ -132,10 +133,10 @@ def _take_as_bytes(array: pa.Array, rows: Ints, step: int) -> pa.ChunkedArray:
 def _take(column: pa.ChunkedArray, rows: Ints) -> pa.Array:
     """pyarrow would first copy all chunks into one."""
     if column.num_chunks == 1:
-        return column.chunk(0).take(rows)
+        return take(column.chunk(0), rows)
     order = rows.argsort()
     rising = rows[order]
     edges = edges_of([len(chunk) for chunk in column.chunks])
     marks = rising.searchsorted(edges)
-    found = [chunk.take(rising[marks[i] : marks[i + 1]] - edges[i]) for i, chunk in enumerate(column.chunks)]
-    return pa.concat_arrays(found).take(order.argsort())
+    found = [take(chunk, rising[marks[i] : marks[i + 1]] - edges[i]) for i, chunk in enumerate(column.chunks)]
+    return take(pa.concat_arrays(found), order.argsort())

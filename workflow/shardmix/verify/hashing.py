@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmix import disk, file_names, formats, retries
+from shardmix.arrow import taking
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import PROVENANCE, Source
@@ -173,7 +174,8 @@ def _hashes(table: pa.Table, chosen: Ints, source: Source, numbers: Ints, work: 
     if layout.derive[source.group] or layout.weights:
         from shardmix import rows
 
-        table = rows.with_added(_for_sql(table, work, layout.reads).take(chosen), layout, source, numbers[chosen])
+        taken = taking.take_rows(_for_sql(table, work, layout.reads), chosen)
+        table = rows.with_added(taken, layout, source, numbers[chosen])
         return row_hashes(table, layout.output)
     if layout.provenance:
         table = table.select([name for name in table.column_names if name not in PROVENANCE])
