@@ -27,6 +27,7 @@ from shardmix.schedule.site import Site, Sizing
 from shardmix.sources import identity
 from shardmix.sources.discover import Found, discover
 from shardmix.sources.patterns import expand
+from shardmix.sources.schema import schema_warnings
 from shardmix.specs import Draft, Job, Stage
 from shardmix.workspace import Workspace
 
@@ -136,6 +137,7 @@ class Pipeline:
         if not filled:
             raise InputError("None of the sources has a row.")
         layouts = self._intake.layouts(filled)
+        self.found.warnings += schema_warnings(filled, layouts[-1])
         survey = Survey(self.config, layouts[-1], filled, self.workspace)
         yield from self._check_types(survey, filled)
         if self._history:
