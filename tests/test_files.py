@@ -1,6 +1,7 @@
 """Finding sources, and sources that are not what they should be."""
 
 import os
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -126,3 +127,43 @@ def test_a_refused_run_keeps_the_footers_that_it_read(monkeypatch):
     bad.unlink()
     monkeypatch.setattr("shardmix.sources.catalog.describe", lambda source: pytest.fail(f"{source.path} again"))
     assert len(kit.run(groups).table()) == 10
+
+
+def test_a_run_names_the_files_that_it_leaves_out_and_how_to_read_them():
+    kit.write("d/a.parquet", {"id": [1]})
+    Path("d/b.json").write_text('{"id": 2}\n')
+    Path("d/c.txt").write_text("id\n3\n")
+    result = kit.run({"a": "d"})
+    assert result.column() == [1]
+    assert "c.txt. To read them, name them in a group that sets `format`" in result.summary
+    advised = re.search(r"b\.json\. To read them, add a pattern such as '(.*)'", result.summary)[1]
+    result = kit.checked({"a": ["d", advised], "b": {"files": "d/*.txt", "format": "csv"}})
+    assert sorted(result.column()) == [1, 2, 3]
+    assert "leaves out" not in result.summary
+
+
+def test_a_warning_that_many_files_share_does_not_hide_another():
+    for number in range(12):
+        times = pa.array([1], pa.timestamp("ns"))
+        columns = {"t": times, "u": times if number == 11 else pa.array([1000], times.type)}
+        kit.write(f"d/{number}.parquet", columns, use_deprecated_int96_timestamps=True, store_schema=False)
+    summary = kit.run({"a": "d"}).summary
+    assert "The same holds for 11 more file(s)" in summary
+    assert "INT96 times of 'u'" in summary
+
+
+def test_names_that_are_not_utf8():
+    folder = Path(os.fsdecode(b"d/city=K\xf6ln"))
+    kit.write("plain.parquet", {"id": [1], "s": ["text"]})
+    folder.mkdir(parents=True)
+    Path("plain.parquet").rename(folder / os.fsdecode(b"caf\xe9.parquet"))
+    (folder / os.fsdecode(b"caf\xe8.csv")).write_text("id,s\n2,text\n")
+    (folder / os.fsdecode(b"bad\xff.parquet")).touch()
+    config = kit.config_file({"a": "d"}, provenance=True, on_bad_file="skip", shuffle="none")
+    done = kit.command("shardmix", "run", config, env=os.environ | {"PYTHONIOENCODING": "utf-8:strict"})
+    result = kit.published()
+    assert result.column("_file") == [r"city=K\xf6ln/caf\xe8.csv", r"city=K\xf6ln/caf\xe9.parquet"]
+    assert result.column("city") == [r"K\xf6ln"] * 2
+    assert "1 bad file" in done.stdout + done.stderr
+    assert "city=K" in (result.path / "report.html").read_text(encoding="utf-8")
+    assert kit.deep()[0].startswith("OK")

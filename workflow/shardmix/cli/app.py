@@ -242,7 +242,7 @@ def main() -> None:
     try:
         try:
             app(prog_name="shardmix")
-        except OSError as error:
+        except Exception as error:
             raise as_user_error(error) from None
     except ShardmixError as error:
         print(f"Error: {error}", file=sys.stderr)

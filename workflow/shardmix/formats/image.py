@@ -1,5 +1,6 @@
 """Image files: one row each, with the bytes unchanged, in the form that Hugging Face datasets shows as an image."""
 
+import io
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,10 +23,13 @@ SCHEMA = pa.schema(
 def ingest(source: Source, target: Path | None) -> dict[str, Any]:
     """Only check that the image decodes. Nothing is stored."""
     images = require("PIL.Image", "images")
+    content = Path(source.path).read_bytes()  # Pillow would take a fault of the disk for damage
     try:
-        with images.open(source.path) as image:
+        with images.open(io.BytesIO(content)) as image:
             image.draft(None, (64, 64))  # a JPEG is then decoded in full, but into little memory
             image.load()
+    except images.UnidentifiedImageError:
+        raise BadFileError("does not decode as an image: it is of no known image format") from None
     except (OSError, ValueError, SyntaxError, images.DecompressionBombError) as error:
         raise BadFileError(f"does not decode as an image: {first_line(error)}") from None
     return {}

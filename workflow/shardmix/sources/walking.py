@@ -122,8 +122,8 @@ class Walker:
             if (asked or not is_clutter(step)) and self._visible(os.path.join(folder, step), folders.exists):
                 yield from self._glob(os.path.join(below, step), further, asked, None)
             return
-        if step == "**" and (further or is_folder or folders.is_folder(folder)):
-            yield from self._glob(os.path.join(below, ""), further, asked)
+        if step == "**":
+            yield from self._glob(os.path.join(below, ""), further, asked, is_folder)
         entries = self._visible(folder, lambda path: self._disk.entries(os.path.normpath(path))) or {}
         for name in fnmatch.filter(entries, step):
             path, inner = os.path.join(below, name), entries[name] is Entry.FOLDER
