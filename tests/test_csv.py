@@ -244,3 +244,37 @@ def test_the_example_of_the_manual():
         result = kit.run(groups, shuffle="none", output=f"out{warnings}")
         assert [list(row.values()) for row in result.table().to_pylist()] == rows
         assert len(result.manifest["warnings"]) == warnings
+
+
+@pytest.mark.parametrize("first", ["# of kids", "#chrom"])
+def test_a_header_that_starts_like_a_comment(first):
+    content = f"{first},name\ntwo,Ann\nnone,Bob\n"
+    assert "set read.skip_rows: 0" in converted("a.csv", content).warnings[0]
+    read = converted("a.csv", content, skip_rows=0)
+    assert (read.columns, read.warnings) == ({first: ["two", "none"], "name": ["Ann", "Bob"]}, [])
+    assert converted("a.csv", content, skip_rows=0, header=False).columns["column_0"] == [first, "two", "none"]
+
+
+def test_numbers_between_spaces_as_numpy_saves_them():
+    content = "# x y\n0.5 1.5\n2.5 3.5\n"
+    with pytest.raises(InputError, match=r"read\.separator: ' '"):
+        converted("a.csv", content)
+    assert converted("a.csv", content, separator=" ").columns == {"x": [0.5, 2.5], "y": [1.5, 3.5]}
+
+
+def test_row_names_as_r_writes_them():
+    content = '"a"\t"b"\n"r1"\t"x"\t"y"\n"r2"\t"z"\t"w"\n'
+    assert "read.header: false" in converted("a.tsv", content).warnings[0]
+    assert converted("a.tsv", content, skip_rows=1, header=False).columns["column_0"] == ["r1", "r2"]
+
+
+def test_one_column_with_decimal_commas():
+    with pytest.raises(InputError, match=r"read\.decimal"):
+        converted("a.csv", "x\n1,5\n2,5\n")
+    assert converted("a.csv", "x\n1,5\n2,5\n", decimal=",").columns == {"x": [1.5, 2.5]}
+
+
+def test_lists_of_labels_are_not_taken_for_numbers_in_silence():
+    content = "id\tlabels\n1\t1,10\n2\t1,1\n"
+    assert "read.decimal" in converted("a.tsv", content).warnings[0]
+    assert converted("a.tsv", content, decimal=".").columns["labels"] == ["1,10", "1,1"]

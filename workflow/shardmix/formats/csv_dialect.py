@@ -91,9 +91,12 @@ def _is_regular(records: list[_Record]) -> bool:
 
 def _separator(source: Source, lines: list[str], quote: str | None) -> str:
     scores, regular = {}, {}
+    decimal_commas = source.options.get("decimal") == ","
     for separator in _SEPARATORS:
         every = _records(lines, separator, quote)
         records = _from_header(every)
+        if separator == "," and decimal_commas and every and len(every[0].cells) == 1 and not _has_text(records):
+            continue  # One name stands above numbers with decimal commas.
         if records and (width := len(records[0].cells)) > 1:
             named = not any(_NUMBER.fullmatch(cell.strip()) for cell in records[0].cells)
             scores[separator] = sum(len(record.cells) == width for record in records) + named / 2
@@ -107,7 +110,14 @@ def _separator(source: Source, lines: list[str], quote: str | None) -> str:
     # A separator that only a few rows have is part of the text of a single column, or those rows are faulty.
     if best and scores[best[0]] >= len(_records(lines, best[0], quote)) / 4:
         return best[0]
-    return "\t" if source.format == "tsv" else ","
+    if source.format == "tsv":
+        return "\t"
+    return ";" if decimal_commas else ","
+
+
+def _has_text(records: list[_Record]) -> bool:
+    """Whether a record of several cells has one that is no number."""
+    return any(not _NUMBER.fullmatch(cell) for record in records if len(record.cells) > 1 for cell in record.cells)
 
 
 @dataclass
@@ -144,6 +154,9 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
     records = _records(top.lines, separator, quote)
     if not records:
         raise BadFileError("has no header")
+    if _is_asked_for(source, top, Dialect(separator, quote, [], 0, header), records[0]):
+        top = _Top([], None, [*top.comments, *top.lines])
+        records = _records(top.lines, separator, quote)
     commented = any(line.startswith("#") for line in top.comments)
     above = skipped + len(top.comments) + bool(top.hint)
     dialect = Dialect(separator, quote, [], above, header, commented=commented)
@@ -152,12 +165,24 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
     else:
         _take_header(source, top, records, dialect)
     last = _last_comment(top, dialect)
-    if len(last) == len(dialect.names) > 1 and last != dialect.names and not reads_as_comment(top.comments[-1]):
+    if len(last) == len(dialect.names) > 1 and last != dialect.names:
         dialect.warnings.append(
             f"Line {above:,} of {source.name} starts with '#' and is left out as a comment, although it has as many "
-            f"cells as a row. Put its first cell in quotes to keep it, or confirm it with read.skip_rows: {above}."
+            f"cells as a row. If it is a comment, confirm that with read.skip_rows: {above}. If it is the header or a "
+            f"row, set read.skip_rows: {above - 1}."
         )
     return dialect
+
+
+def _is_asked_for(source: Source, top: _Top, dialect: Dialect, below: _Record) -> bool:
+    """Whether `read.skip_rows` points at a line that starts with `#` and has the table's width.
+
+    That line is then the header or a row. Above numbers it is taken for the header anyway, without its `#`.
+    """
+    if "skip_rows" not in source.options or len(top.comments) != 1:
+        return False
+    is_header_anyway = source.options.get("header") is not False and any(map(_NUMBER.fullmatch, below.cells))
+    return len(_last_comment(top, dialect)) == len(below.cells) > 1 and not is_header_anyway
 
 
 def _cells(record: _Record, dialect: Dialect) -> list[str]:
@@ -176,10 +201,7 @@ def _take_header(source: Source, top: _Top, records: list[_Record], dialect: Dia
     """Give the dialect its names, and move its start to the line below them."""
     first = (records if dialect.ecsv or "skip_rows" in source.options else _from_header(records))[0]
     if first != records[0]:
-        dialect.warnings.append(
-            f"What stands above line {dialect.skip + first.start + 1} of {source.name} is left out as a title. "
-            f"Confirm that with read.skip_rows: {dialect.skip + first.start}, or give the lines above the header there."
-        )
+        dialect.warnings.append(_title_warning(source, dialect.skip, records[records.index(first) - 1], first))
     cells, commented = _cells(first, dialect), _last_comment(top, dialect)
     lines = top.lines[first.start : first.end]
     written = next(_reader(lines, dialect.separator, dialect.quote, padded=False))
@@ -190,13 +212,36 @@ def _take_header(source: Source, top: _Top, records: list[_Record], dialect: Dia
         _check_quotes(source, lines, dialect)
         dialect.skip += first.end
     names = dialect.names = [cell.strip() or f"column_{index}" for index, cell in enumerate(cells)]
-    if "header" not in source.options and all(map(_NUMBER.fullmatch, names)):
-        raise InputError(
-            f"The first row of {source.path} is all numbers. Set read.header: false, or true if they are names."
-        )
+    if "header" not in source.options:
+        _refuse_numbers_as_names(source, names)
     if len(set(names)) < len(names):
         raise BadFileError(
             f"has two columns called '{Counter(names).most_common(1)[0][0]}' (without a header, set read.header: false)"
+        )
+
+
+def _title_warning(source: Source, skipped: int, title: _Record, header: _Record) -> str:
+    """`title` is the record directly above the header, and both lie below `skipped` lines."""
+    above = skipped + header.start
+    warning = (
+        f"What stands above line {above + 1} of {source.name} is left out as a title, and that line is taken for the "
+        f"header. Confirm that with read.skip_rows: {above}, or give the lines above the header there."
+    )
+    if len(title.cells) == len(header.cells) - 1:
+        warning += " If the line is a row, as below a header that R wrote, set read.header: false as well."
+    return warning
+
+
+def _refuse_numbers_as_names(source: Source, names: list[str]) -> None:
+    if all(map(_NUMBER.fullmatch, names)):
+        raise InputError(
+            f"The first row of {source.path} is all numbers. Set read.header: false, or true if they are names. "
+            "If it is one number with a decimal comma, set read.decimal instead."
+        )
+    if len(names) == 1 and all(map(_NUMBER.fullmatch, names[0].split())):
+        raise InputError(
+            f"The first row of {source.path} is numbers with spaces between them. Set read.separator: ' ', or "
+            "read.header: true if that is one name."
         )
 
 

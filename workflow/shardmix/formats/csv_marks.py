@@ -71,6 +71,8 @@ class Marks:
             reading.forms.add("float")
             if "comma" not in self._seen and (self._decimal != "," or "point" in self._seen):
                 self._doubt(name, reading, "1,200", "1.2")
+            elif self._separator != ";" and not declared:  # It may as well be a list of labels.
+                self._doubt(name, reading, "1,5", "1.5")
         elif self._decimal is None and "comma or thousands" in forms:
             raise InputError(
                 f"In {self._source.path}, the commas of '{name}' could be decimal or mark thousands. Set read.decimal."
