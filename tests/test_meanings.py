@@ -154,3 +154,27 @@ def test_ordered_categories_of_large_strings_in_feather():
 def test_an_unnamed_index_that_is_not_a_row_number():
     kit.write("a.parquet", {"x": [1], "__index_level_0__": ["Berlin"]})
     assert "unnamed pandas index of string" in kit.run({"a": "a.parquet"}).summary
+
+
+def test_a_named_index_that_pandas_stores_as_a_range():
+    import pandas as pd
+
+    frame = pd.DataFrame({"v": [1, 2, 3]}, pd.RangeIndex(101, 104, name="id"))
+    frame.to_parquet("a.parquet")
+    assert "the pandas index 'id'" in kit.run({"a": "a.parquet"}).summary
+    frame.reset_index().to_parquet("a.parquet")
+    result = kit.run({"a": "a.parquet"}, shuffle="none")
+    assert (result.column(), "pandas index" in result.summary) == ([101, 102, 103], False)
+
+
+@pytest.mark.parametrize("permutation", [None, [1, 0]])
+def test_load_gives_tensors_their_shape(permutation):
+    tensors("a.parquet", pa.fixed_shape_tensor(pa.float32(), [2, 3], permutation=permutation))
+    expected = [[0, 3], [1, 4], [2, 5]] if permutation else [[0, 1, 2], [3, 4, 5]]
+    assert shardmix.load("a.parquet", as_numpy=True).tolist() == [expected]
+
+
+def test_a_matrix_in_another_order_than_was_asked_for():
+    kit.write("a.parquet", {"x": [1], "y": [2]})
+    with pytest.warns(UserWarning, match="order of the files.*x, y"):
+        assert shardmix.load("a.parquet", columns=["y", "x"], as_numpy=True).tolist() == [[1, 2]]

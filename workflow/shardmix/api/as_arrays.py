@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shardmix import retries
 from shardmix.arrow import types
-from shardmix.arrow.convert import unstack
+from shardmix.arrow.convert import as_tensors, unstack
 from shardmix.arrow.widen import ConflictError, widen
 from shardmix.errors import InputError
 from shardmix.formats import arrays, npy, numpy_values
@@ -108,9 +108,15 @@ def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
     return result
 
 
-def from_table(table: pa.Table, axis: int, dtype: DTypeLike | None) -> NDArray[Any]:
-    """One column keeps its shape. Scalar columns of one type, or with a `dtype`, become a matrix; others, records."""
+def from_table(table: pa.Table, schema: pa.Schema, axis: int, dtype: DTypeLike | None) -> NDArray[Any]:
+    """One column keeps its shape. Scalar columns of one type, or with a `dtype`, become a matrix; others, records.
+
+    `schema` has the sources' own types, of which the table has only the storage.
+    """
     columns = {name: _array(name, table[name]) for name in table.column_names}
+    for field in schema:
+        if isinstance(field.type, pa.FixedShapeTensorType):
+            columns[field.name] = as_tensors(columns[field.name], field.type)
     found = list(columns.values())
     if len(found) == 1:
         return np.moveaxis(found[0], 0, axis).astype(found[0].dtype if dtype is None else dtype, copy=False)

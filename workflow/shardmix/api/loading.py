@@ -76,7 +76,20 @@ def load(
     layout = _layout(config, filled)
     _warn(found.warnings + reader_warnings(sources) + schema_warnings(filled, layout))
     table = _read(layout, _share(sources, [each.footer.rows for each in sources], rank, world_size, balance))
-    return as_arrays.from_table(table, axis, dtype) if as_numpy else as_frame.from_table(table, dtype)
+    if not as_numpy:
+        return as_frame.from_table(table, dtype)
+    array = as_arrays.from_table(table, layout.output, axis, dtype)
+    if not array.dtype.names:
+        _warn(_order_warnings(config.columns or [], table.column_names))
+    return array
+
+
+def _order_warnings(asked: list[str], given: list[str]) -> list[str]:
+    """A matrix has no names that would show the order of its columns."""
+    named = [name for name in dict.fromkeys(asked) if name in given]
+    if named == [name for name in given if name in named]:
+        return []
+    return [f"The columns of the array are in the order of the files, and not of columns=: {', '.join(given)}."]
 
 
 def _warn(messages: list[str]) -> None:

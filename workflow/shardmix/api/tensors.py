@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmix.arrow import types
-from shardmix.arrow.convert import unstack
+from shardmix.arrow.convert import as_tensors, unstack
 from shardmix.errors import InputError
 
 
@@ -20,8 +20,10 @@ def _is_dense(kind: pa.DataType) -> bool:
 
 
 def _dense(name: str, array: pa.Array) -> NDArray[Any]:
+    if isinstance(array.type, pa.FixedShapeTensorType):
+        return as_tensors(_dense(name, array.storage), array.type)
     if types.is_extension(array.type):
-        return _dense(name, array.storage).reshape(len(array), *getattr(array.type, "shape", [-1]))
+        return _dense(name, array.storage).reshape(len(array), -1)
     array, shape = unstack(array)
     if array.null_count and not pa.types.is_floating(array.type):
         raise InputError(

@@ -52,6 +52,12 @@ def unstack(array: pa.Array) -> tuple[pa.Array, list[int]]:
     return array, shape
 
 
+def as_tensors(flat: np.ndarray, kind: pa.FixedShapeTensorType) -> np.ndarray:
+    """Rows of stored values in the shape, and with the order of axes, that their tensor type gives them."""
+    axes = kind.permutation or range(len(kind.shape))
+    return flat.reshape(len(flat), *kind.shape).transpose(0, *(axis + 1 for axis in axes))
+
+
 def dictionaries(array: pa.Array, path: FieldPath) -> Iterator[tuple[FieldPath, pa.Array]]:
     """The dictionaries within an array, at any depth."""
     kind = array.type

@@ -61,6 +61,13 @@ def features(schema: pa.Schema) -> dict[str, Any]:
     return _entry(schema, HUGGING_FACE, "info", "features")
 
 
+def range_indexes(schema: pa.Schema) -> list[str]:
+    """The named pandas indexes whose values are not stored, which pandas does with any evenly spaced integers."""
+    indexes = _entry(schema, b"pandas").get("index_columns") or []
+    names = [index.get("name") for index in indexes if isinstance(index, dict)]
+    return [str(name) for name in names if name is not None and name not in schema.names]
+
+
 def of_feature(feature: Any, path: FieldPath) -> Iterator[tuple[Topic, Value]]:
     """What a Hugging Face feature says beyond the Arrow type. Its versions spell lists differently."""
     if isinstance(feature, list):

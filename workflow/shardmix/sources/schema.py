@@ -216,6 +216,12 @@ def schema_warnings(sources: Sequence[Source], layout: Layout) -> list[str]:
             f"{listing(lost.values(), most=5)}"
         )
     for source in {id(source.footer.schema): source for source in sources}.values():
+        if names := meanings.range_indexes(source.footer.schema):
+            warnings.append(
+                f"{source.path} has the pandas index '{names[0]}' only as a note on its range, so it is no column. "
+                "To keep it, write the files with reset_index() first."
+            )
+            break
         unnamed = (field for field in source.footer.schema if _UNNAMED_INDEX.fullmatch(field.name))
         if index := next((field for field in unnamed if not is_.is_integer(field.type)), None):
             warnings.append(

@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 UNKNOWN_FORMAT = Reason("of no known format", "To read them, name them in a group that sets `format`.")
 _OTHER_FORMAT = Reason("of another format than the group's", "To read them, name them in another group.")
 _DENIED = Reason("that may not be opened", "To read them, get the permission.", "path")
-HIDDEN_PARTITION = Reason("whose name starts with _", "To read one, name it in a pattern of its own.", "folder")
+HIDDEN_PARTITION = Reason("whose name starts with _", "To read them, use a pattern such as _name=*.", "folder")
 
 
 class Claim(Enum):
