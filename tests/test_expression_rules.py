@@ -57,6 +57,7 @@ def refusal(text):
         ("NOT 0 < i <= 2", [True, True, False]),
         ("(i > 0) & (i > 50)", [True, False, False]),
         ("~(i > 0) | ~t", [False, True, None]),
+        ("array_contains(list_transform(l, lambda v: v * 0 + f), 0.1)", [True, False, None]),
         ("~i", [-101, 6, -3]),
         ("x > 200", [True, False, None]),
         ("x > 200.5", [True, False, None]),
@@ -163,6 +164,10 @@ def test_what_polars_gets_right_keeps_its_values_and_types(texts):
         ("s = 'a", "quote at character 5", "s = 'a'"),
         ("(" * 70 + "i" + ")" * 70, "64 deep", "(" * 60 + "i" + ")" * 60),
         ("abs(" * 70 + "i" + ")" * 70, "64 deep", "abs(1 * " * 30 + "i" + ")" * 30),
+        ("4 <> ANY(l)", "NOT array_contains(l, x)", "NOT array_contains(l, 4)"),
+        ("0 < ANY(l)", "list_filter", "array_length(list_filter(l, lambda v: v > 0)) > 0"),
+        ("day + INTERVAL '12 hours'", "CAST(d AS TIMESTAMP)", "CAST(day AS TIMESTAMP) + INTERVAL '12 hours'"),
+        ("day - INTERVAL '1 day 5 seconds'", "part of a day", "day - INTERVAL '2 days 3 months 2 weeks'"),
     ],
 )
 def test_a_refusal_gives_a_form_that_works(text, message, mended):

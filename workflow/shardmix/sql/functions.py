@@ -1,5 +1,6 @@
 """Arithmetic and functions: which apply to each item of a list, and which give no null of their own."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -62,6 +63,7 @@ _TOTAL = {
     *("array_length", "cardinality", "array_sum"),
 }
 _SAME_ITEMS = {"array_reverse", "array_unique"}
+_PART_OF_A_DAY = re.compile(r"\(?INTERVAL.*(\d\W*(h|min|s|ms|us|ns|milli|micro|nano)|\d:\d)", re.IGNORECASE)
 _SHORT_TEXT = 32  # characters, up to which a piece of a text is not sized by the whole
 
 
@@ -138,6 +140,8 @@ def _on_numbers(node: Node, operands: Sequence[Term]) -> Term:
     if name in ("pow", "power") and (operands[-1].integer or 0) < 0 and operands[0].dtype.is_integer():
         operands = [delegate.call("CAST({} AS DOUBLE)", operands[:1], operands[0].nulls), *operands[1:]]
     term = delegate.call(node.form, operands, any_null(operands))
+    if term.dtype == pl.Date and any(_PART_OF_A_DAY.match(operand.literal or "") for operand in operands):
+        raise ExpressionError("adds a part of a day to a date, which would drop it. Write CAST(d AS TIMESTAMP) first.")
     if not all(operand.dtype.is_numeric() or operand.dtype == pl.Boolean for operand in operands):
         return term if term.dtype == pl.String else replace(term, nulls=())  # dates and times
     if term.dtype.is_integer() and name in integers.OPERATIONS:
@@ -174,11 +178,21 @@ def _on_lists(node: Node, operands: Sequence[Term]) -> Term:
         operands = [lists.jagged(operands[0]), *operands[1:]]
     if name == "array_get" and len(operands) == 2 and not _counts_from_the_end(node.operands[1]):
         operands = [operands[0], lists.checked_index(*operands)]
+    if name == "array_contains" and len(operands) == 2:
+        operands = [operands[0], _like_items(*operands)]
     term = _plain(node, operands)
     sums = (products or name == "array_sum") and not term.constant
     if sums and term.dtype.is_integer() and leaf(operands[0].dtype).is_integer():
         return integers.reduced(node.form, term, operands)
     return term
+
+
+def _like_items(items: Term, value: Term) -> Term:
+    """A constant in the type of the floats that it is looked for among. No float32 equals the float64 0.1."""
+    if not leaf(items.dtype).is_float() or value.value is None:
+        return value
+    is_single = leaf(items.dtype) == pl.Float32
+    return revised(delegate.call(f"CAST({{}} AS {'REAL' if is_single else 'DOUBLE'})", [value], value.nulls), is_single)
 
 
 def _counts_from_the_end(index: Node) -> bool:

@@ -121,6 +121,11 @@ class _Parser:
     def _comparison(self, key: str, left: Node) -> Node:
         if self._tokens.peek().key in ("ANY", "SOME", "ALL") and self._tokens.peek(1).key == "(":
             word = self._tokens.take().key
+            if key != "=" or word == "ALL":  # polars would take `<> ANY` for "is not in", and the others for aggregates
+                raise ExpressionError(
+                    f"has {key} {word}, and only = ANY works. Write NOT array_contains(l, x), or count the items, as "
+                    "in array_length(list_filter(l, lambda v: v > x)) > 0."
+                )
             return self._step("ANY", f"{{}} {key} {word}({{}})", left, self._operand())
         right = self._expression(_COMPARE)
         if key[0] in "<>" and key != "<>" and left.is_bare("<", "<=", ">", ">=", "CHAIN"):
