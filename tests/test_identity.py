@@ -285,3 +285,28 @@ class SuccessiveRuns(RuleBasedStateMachine):
 
 TestSuccessiveRuns = SuccessiveRuns.TestCase
 TestSuccessiveRuns.settings = settings(max_examples=settings.default.max_examples // 5, stateful_step_count=9)
+
+
+def test_a_rewritten_file_cannot_change_the_type_of_the_key():
+    put("a/0.parquet", 0)
+    kit.run({"g": "a"}, split_key="t", **HALVES)
+    put("a/0.parquet", 0, unit="us")
+    assert "would move published rows" in kit.refusal({"g": "a"}, split_key="t", **HALVES)
+    os.rename("a/0.parquet", "a/1.parquet")
+    assert "may now be in another split" in kit.run({"g": "a"}, split_key="t", allow_shrink=True, **HALVES).summary
+
+
+def test_a_file_that_moves_and_changes_at_once_gets_a_warning():
+    put("d/new/p.parquet", 0)
+    kit.run({"g": "d"}, **HALVES)
+    put("e/old/p.parquet", 0, rows=50)
+    assert "counts as a new file" in kit.run({"g": "e"}, **HALVES).summary
+
+
+def test_a_rebuild_follows_a_renamed_hive_folder_that_append_could_not():
+    put("d/label=cat/p.parquet", 0)
+    kit.run({"g": "d"}, update="append")
+    os.rename("d/label=cat", "d/label=dog")
+    assert "update=rebuild" in kit.run({"g": "d"}, update="append").summary
+    result = kit.checked({"g": "d"}, update="rebuild")
+    assert (set(result.column("label")), "update=rebuild" in result.summary) == ({"dog"}, False)

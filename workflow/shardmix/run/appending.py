@@ -16,7 +16,7 @@ from shardmix.sources.published_schema import differing_columns, with_published_
 from shardmix.versions import Json
 from shardmix.workspace import Workspace
 
-_SEE_NOTES = "The manual's page on upgrading lists the corrected results."
+_SEE_NOTES = "A renamed Hive folder can cause that, or a correction that the manual's page on upgrading lists."
 
 
 def keep_schema(history: History, layouts: list[Layout], warnings: list[str]) -> list[Layout]:

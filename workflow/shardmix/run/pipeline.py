@@ -168,6 +168,9 @@ class Pipeline:
                 earlier = self._intake.types_among(unchanged)
             if earlier:
                 yield from stability.check(survey, unchanged, earlier, self.workspace, self.sizing)
+        if self._previous:
+            self.found.warnings += stability.check_key_type(survey, sources, self._previous.manifest)
+            self.found.warnings += stability.moved_files(self.config, sources, self._previous.manifest)
 
     def _continue(self, plan: Blueprint, history: History) -> Generator[Stage, None, Blueprint]:
         """The plan to publish under `update: append`, once it is known which published shards are outdated."""
@@ -189,7 +192,9 @@ class Pipeline:
 
     def _recipe(self, plan: Blueprint) -> str:
         sources = [(source.identity, source.token, source.generation) for source in plan.sources]
-        return disk.digest(plan.keys, sources, [(s.group, s.name) for s in self.found.bad], shaping(self.config))
+        skipped = [(file.group, file.name) for file in self.found.bad]
+        # A rebuild has the same keys as an append that keeps outdated shards, and must still replace those.
+        return disk.digest(plan.keys, sources, skipped, shaping(self.config), *plan.outdated)
 
     def _remember(self, plan: Blueprint) -> State:
         state, survey = State.load(self.workspace), plan.survey

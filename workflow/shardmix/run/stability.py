@@ -7,6 +7,7 @@ float64. Most changes of type move nothing. So the published files are scanned u
 
 import base64
 import copy
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model import Source
 from shardmix.run.arrivals import REBUILD
+from shardmix.scan import keys
 from shardmix.scan.rules import LABEL, RUN, Unit
 from shardmix.scan.survey import Survey
 from shardmix.schedule import per_file
@@ -64,6 +66,48 @@ def check(
     for old, new in zip(then.units, now.units, strict=True):
         if old.key and old.key != new.key:
             _compare(config, _Scan(then, old), _Scan(now, new), _described(changed, inputs))
+
+
+def check_key_type(survey: Survey, sources: Sequence[Source], manifest: Json) -> list[str]:
+    """Look at the type of the split key itself, since a file that was rewritten cannot be scanned as it was.
+
+    A type under which equal keys hash otherwise is refused, or gets a warning if no published file is left.
+    """
+    config, earlier = survey.config, recorded(manifest)
+    key = config.split_key or config.keep_together
+    same_key = key == (manifest["config"]["split_key"] or manifest["config"]["keep_together"])
+    if not (_splits_by_hash(config) and same_key and earlier and key in earlier.names and key in survey.columns):
+        return []
+    then, now = earlier.field(key).type, survey.layout.inputs.field(key).type
+    if keys.hashed_as(then) == keys.hashed_as(now):
+        return []
+    change = f"Files that have joined, changed or left turn the type of '{key}' from {then} to {now}."
+    if {(entry["group"], entry["name"]) for entry in manifest["sources"]}.isdisjoint(s.identity for s in sources):
+        return [f"{change} A key that was published may now be in another split."]
+    raise InputError(
+        f"{change} That would move published rows to other splits. Give the files the earlier type, or set another "
+        "output, where the splits start afresh."
+    )
+
+
+def moved_files(config: Config, sources: Sequence[Source], manifest: Json) -> list[str]:
+    """A warning where a new file may be a published one that was both moved and changed, which nothing can prove."""
+    if not _splits_by_hash(config) or config.split_key or config.keep_together:
+        return []
+    published = {(entry["group"], entry["name"]): entry["path"] for entry in manifest["sources"]}
+    present = {source.identity for source in sources}
+    gone = {(name[0], os.path.basename(path)): path for name, path in published.items() if name not in present}
+    for source in sources:
+        if source.identity not in published and (old := gone.get((source.group, os.path.basename(source.path)))):
+            return [
+                f"{old} has left, and {source.path} counts as a new file. If it has the same rows, they are split "
+                "afresh, so that rows have moved between splits. With split_key, rows keep their split in any file."
+            ]
+    return []
+
+
+def _splits_by_hash(config: Config) -> bool:
+    return len(config.all_splits) > 1 and any(split.fraction for split in config.all_splits.values())
 
 
 def _retyped(sources: Sequence[Source], kinds: dict[str, pa.DataType]) -> list[Source]:

@@ -32,6 +32,20 @@ def hash_keys(array: pa.Array) -> Hashes:
     return keyed.hashed(words, _SALT)
 
 
+def hashed_as(kind: pa.DataType) -> str:
+    """A name that is the same for two types if `hash_keys` gives equal values of both the same hash."""
+    kind = types.storage(kind)
+    if is_.is_dictionary(kind):
+        return hashed_as(kind.value_type)
+    if types.is_text(kind) or types.is_bytes(kind) or is_.is_fixed_size_binary(kind):
+        return "bytes"
+    if types.is_number(kind) or is_.is_boolean(kind):
+        return "number"
+    if is_.is_decimal(kind):
+        return f"decimal with {kind.scale} places"
+    return f"time in {kind.unit}" if hasattr(kind, "unit") else str(kind)
+
+
 def hash_rows(identity: tuple[str, str], start: int, stop: int, *purpose: str | int) -> Hashes:
     """A hash for each of a file's rows, from the file's identity and the row's number."""
     return keyed.hashed(np.arange(start, stop), keyed.key(*purpose, *identity))
