@@ -19,7 +19,7 @@ from shardmix import errors
 from shardmix.errors import InputError, ShardmixError
 from shardmix.jobs import failures
 from shardmix.mix import storing
-from shardmix.workspace import Workspace
+from shardmix.storage.workspace import Workspace
 
 HEADS = {
     "shardmix": [kit.BIN / "shardmix", "run", "my.yaml"],

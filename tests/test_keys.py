@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix import disk, storage
 from shardmix.config import loading
 from shardmix.config.model import Config
 from shardmix.config.shaping import shaping
+from shardmix.storage import disk, fingerprints
 
 SPLITS = {"train": {"fraction": 0.7}, "val": {"fraction": 0.3, "natural": True, "shards": {"count": 1}}}
 CASES = {
@@ -37,8 +37,10 @@ GOLDEN = {
 
 @pytest.fixture(autouse=True)
 def _fingerprints_without_times(monkeypatch):
-    real = storage.status
-    monkeypatch.setattr(storage, "status", lambda path: real(path)._replace(fingerprint=path.partition("/data/")[2]))
+    real = fingerprints.status
+    monkeypatch.setattr(
+        fingerprints, "status", lambda path: real(path)._replace(fingerprint=path.partition("/data/")[2])
+    )
 
 
 def keys_of(settings):

@@ -14,8 +14,8 @@ import pytest
 
 import kit
 import shardmix
-from shardmix import retries
 from shardmix.errors import BadFileError
+from shardmix.storage import retries
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from moto.server import ThreadedMotoServer
 
 import kit
 import shardmix
-from shardmix import retries, s3
+from shardmix.storage import retries, s3
 
 SECRET = "dummy-secret-that-must-not-leak"
 

@@ -12,8 +12,8 @@ import kit
 from shardmix import versions
 from shardmix.cli import app, status
 from shardmix.errors import LockedError, ShardmixError
+from shardmix.storage.workspace import Workspace
 from shardmix.verify import checksums
-from shardmix.workspace import Workspace
 
 FOUR = {"shards": {"count": 4}}
 APPEND = {"shards": {"rows": 20}, "update": "append"}

@@ -9,8 +9,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from shardmix import disk
 from shardmix.model import Layout, Source, Span, hive_values
+from shardmix.storage import disk
 
 if TYPE_CHECKING:
     from shardmix.plan.section import Lap

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix import disk
+from shardmix.storage import disk
 
 DATA = "results/demo-data"
 _LABELS = {"Res2P": (0, 15), "Res34P": (15, 161), "QCD": (161, 188)}

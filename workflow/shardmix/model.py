@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from shardmix import disk, file_names
+from shardmix.storage import disk, file_names, fingerprints
+from shardmix.storage.packs import Stored
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -87,15 +88,9 @@ class Source:
     def identity(self) -> tuple[str, str]:
         return self.group, self.name
 
-
-@dataclass(frozen=True)
-class Stored:
-    """Where a small array lies within a file."""
-
-    path: str
-    offset: int
-    count: int
-    dtype: Any
+    def check_unchanged(self) -> None:
+        """Raise if the file, or one that it links to, is no longer the one that was planned with."""
+        fingerprints.check_unchanged(self.path, self.fingerprint)
 
 
 @dataclass(frozen=True)

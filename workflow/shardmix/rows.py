@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from shardmix import file_names, formats, retries, sql, storage
+from shardmix import formats, sql
 from shardmix.arrow import types
 from shardmix.arrow.convert import conform
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import InputError, first_line
 from shardmix.model import PROVENANCE, WEIGHT, Layout, Source, Weights
 from shardmix.plan.keyed import Ints
+from shardmix.storage import file_names, retries
 from shardmix.units import MB
 
 PORTION = 16 * MB
@@ -32,7 +33,7 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
     stored = set(source.footer.schema.names)
     columns = [name for name in schema.names if name in stored]
     folders = {name: value for name, value in source.partitions.items() if name in schema.names and name not in stored}
-    storage.check_source(source)
+    source.check_unchanged()
 
     def stored_from(first: int) -> Iterator[list[pa.Table]]:
         return formats.reader(source).read(source, columns, first, stop, room)
@@ -44,9 +45,9 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
                 first, start = start, start + len(waiting[-1])
                 yield Portion(first, _settled(waiting.pop(), schema, folders), not waiting)
     except (OSError, pa.ArrowException) as error:
-        storage.check_source(source)
+        source.check_unchanged()
         raise unreadable(source, first_line(error)) from None
-    storage.check_source(source)
+    source.check_unchanged()
     if start != stop:
         raise unreadable(source, "it has fewer rows than its footer says")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardmix.memory import Gauge
-from shardmix.workspace import Workspace
+from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from shardmix.model import Layout, Source, Span

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardmix import disk
 from shardmix.errors import InputError, ShardmixError
-from shardmix.workspace import Workspace
+from shardmix.storage import disk
+from shardmix.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from shardmix import formats, retries, rows
+from shardmix import formats, rows
 from shardmix.api import as_arrays, as_frame
 from shardmix.arrow import types
 from shardmix.config import loading
@@ -26,6 +26,7 @@ from shardmix.sources.catalog import Catalog, describe, reader_warnings
 from shardmix.sources.discover import Skipped, discover
 from shardmix.sources.layout import settle_layout
 from shardmix.sources.schema import schema_warnings
+from shardmix.storage import retries
 
 PathLike = str | os.PathLike[str]
 Share = list[tuple[Source, int, int]]

@@ -12,9 +12,10 @@ import typer
 from shardmix import __version__, formats, units, versions
 from shardmix.cli.launch import HOME, Layers, Snakemake
 from shardmix.errors import InputError, ShardmixError, as_user_error
-from shardmix.publish import locks, tidy
+from shardmix.publish import tidy
 from shardmix.publish.state import State
-from shardmix.workspace import Workspace
+from shardmix.storage import locks
+from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from shardmix.run.pipeline import Pipeline

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from shardmix import encoding
 from shardmix.config.model import Config
 from shardmix.errors import InputError, listing
+from shardmix.storage import text_encoding
 
 MAX_VALUES = 3_000_000
 _MEASURES = {"count", "rows", "size"}
@@ -43,7 +43,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def _text(path: Path) -> str:
     data = path.read_bytes()
-    if found := encoding.detect(io.BytesIO(data)):
+    if found := text_encoding.detect(io.BytesIO(data)):
         with suppress(UnicodeError):
             return data.decode(found.name).removeprefix("\ufeff")
     raise InputError(f"The config {path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmix import storage
 from shardmix.errors import BadFileError, require
 from shardmix.formats import arrays, hdf5_links, numpy_values
 from shardmix.formats.hdf5_links import Entry, Walk
 from shardmix.model import Source
+from shardmix.storage import fingerprints
 
 
 @contextmanager
 def _opened(source: Source) -> Iterator[arrays.Contents]:
     with hdf5_links.walk(source) as walk:
         walk.run()
-        if list(walk.linked_files) != list(storage.linked_fingerprints(source.fingerprint)):
-            raise storage.SourceChangedError(
+        if list(walk.linked_files) != list(fingerprints.linked_fingerprints(source.fingerprint)):
+            raise fingerprints.SourceChangedError(
                 f"The files that {source.path} links to changed during the run. Run again."
             )
         yield _contents(source, walk)

@@ -13,10 +13,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shardmix import retries
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats import arrays
 from shardmix.model import Source
+from shardmix.storage import retries
 
 _MAX_DEPTH = 16  # links in a row, as in HDF5 itself
 _MAX_REVISITS = 10_000  # groups that link to each other can spell exponentially many names

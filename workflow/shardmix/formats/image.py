@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix import file_names
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats import Room
 from shardmix.model import Footer, Source
+from shardmix.storage import file_names
 
 _FEATURES = {"image": {"_type": "Image"}, "label": {"dtype": "string", "_type": "Value"}}
 SCHEMA = pa.schema(

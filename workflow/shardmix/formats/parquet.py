@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix import file_names
 from shardmix.arrow import types
 from shardmix.formats import Room, parquet_int96
 from shardmix.formats.parquet_footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
 from shardmix.model import Source, overlapping
+from shardmix.storage import file_names
 from shardmix.units import MB
 
 __all__ = ["describe", "read"]

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types as is_
 
-from shardmix import retries, s3
 from shardmix.arrow import types
 from shardmix.arrow.convert import dictionaries
 from shardmix.arrow.sizes import STRING_OVERHEAD
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, parquet_int96, placeholder
 from shardmix.model import Footer, Source
+from shardmix.storage import retries, s3
 from shardmix.units import MB
 
 JOINED = "is several files joined end to end, as by `cat`, and only one of them can be read: keep them apart"

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from shardmix import retries
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, require
 from shardmix.formats import Room, arrays
 from shardmix.formats.root_ntuple import NTuple
 from shardmix.formats.root_tree import Tree
 from shardmix.model import Footer, Source
+from shardmix.storage import retries
 
 _TREES = ("TTree", "TNtuple", "TNtupleD")
 _NTUPLE = "ROOT::RNTuple"

@@ -16,11 +16,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix import encoding
 from shardmix.arrow import types
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, Room, parquet, placeholder
 from shardmix.model import Footer, Source
+from shardmix.storage import text_encoding
 
 BLOCK = 1 << 20  # characters that are parsed at once
 MAX_RECORD = 32_000_000  # characters of a record whose end is not the end of its line
@@ -59,7 +59,7 @@ class TextFile:
     """A source whose encoding is known, so that it can be read as often as needed."""
 
     source: Source
-    encoding: encoding.Encoding
+    encoding: text_encoding.Encoding
 
     @classmethod
     def of(cls, source: Source) -> "TextFile":
@@ -67,9 +67,9 @@ class TextFile:
             if reason := placeholder(file.read(64)):
                 raise BadFileError(reason)
         if "encoding" in source.options:
-            return cls(source, encoding.Encoding(source.options["encoding"]))
+            return cls(source, text_encoding.Encoding(source.options["encoding"]))
         with _unpacked(source.path) as file:
-            found = encoding.detect(file)
+            found = text_encoding.detect(file)
         if found is None:
             raise BadFileError(
                 "is not a text file in UTF-8, UTF-16 or Windows-1252, or has a damaged character or a zero byte: "

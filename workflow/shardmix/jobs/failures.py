@@ -9,9 +9,10 @@ import signal
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from shardmix import disk, errors
+from shardmix import errors
 from shardmix.errors import InputError, OutOfSpaceError, ShardmixError
-from shardmix.workspace import Workspace
+from shardmix.storage import disk
+from shardmix.storage.workspace import Workspace
 
 _STATUS = re.compile(r"exit status (\d+)\n?\Z")
 _SIGNALLED = 128  # a shell adds this to the number of the signal that ended a process

@@ -13,12 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
-from shardmix import disk, memory, units
+from shardmix import memory, units
 from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
 from shardmix.jobs import guard, libraries
 from shardmix.jobs.failures import Failure
 from shardmix.specs import Context, Job
-from shardmix.storage import SourceChangedError
+from shardmix.storage import disk
+from shardmix.storage.fingerprints import SourceChangedError
 
 _FUNCTIONS = {
     "digest": "sources.digests:digest",

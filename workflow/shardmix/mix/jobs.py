@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from shardmix import disk, rows
+from shardmix import rows
 from shardmix.arrow import types
 from shardmix.mix import paging, piles
 from shardmix.mix.holding import SPILLING, Holding
@@ -15,6 +15,7 @@ from shardmix.mix.reading import Reader, reads_in_turn
 from shardmix.mix.route import Router
 from shardmix.mix.storing import ShardWriter
 from shardmix.specs import Context, DealWork, GatherWork, MixWork, Shard
+from shardmix.storage import disk
 from shardmix.units import MB
 
 _STEP = 3 * rows.PORTION  # room for the next portion of rows and its routes

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from shardmix import disk
+from shardmix.storage import disk
 
 ChunkName = tuple[tuple[str, str], int]  # a source's identity, and the number of one of its chunks
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmix import packs
 from shardmix.arrow.sizes import portions
 from shardmix.model import Span
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import Pieces, edges_of
 from shardmix.specs import Dealing, Reading
+from shardmix.storage import packs
 
 _WINDOW = 1 << 19
 _MOST_ROUTES = 1 << 19  # in one batch. Rows that are repeated many times have far more routes than that.

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from shardmix import disk, memory
+from shardmix import memory
 from shardmix.errors import ShardmixError
 from shardmix.mix import ordering, paging, windows
 from shardmix.mix.encoding import encode
@@ -18,6 +18,7 @@ from shardmix.mix.piles import Piled
 from shardmix.model import Layout
 from shardmix.scan.rules import CACHE as SCANS
 from shardmix.specs import Context, Encoding, Shard
+from shardmix.storage import disk
 
 _UNSYNCED = 2  # how many shards the disk may lag behind
 

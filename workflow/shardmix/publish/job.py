@@ -4,17 +4,18 @@ import json
 import platform
 from pathlib import Path
 
-from shardmix import __version__, disk, packs, storage, versions
+from shardmix import __version__, versions
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.moments import Moments
-from shardmix.publish import kept, locks, store, tidy
+from shardmix.publish import kept, store, tidy
 from shardmix.publish.state import State
 from shardmix.report import card, findings, page
 from shardmix.sources import digests
 from shardmix.specs import Context, Draft
+from shardmix.storage import disk, fingerprints, locks, packs
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import MANIFEST, Json, Published
-from shardmix.workspace import Workspace
 
 _FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
 
@@ -27,7 +28,7 @@ def publish(draft: Draft, context: Context) -> None:
     statistics = _verify(manifest, workspace, previous)
     checksums = packs.records(workspace.cache(digests.CACHE))
     for source in manifest["sources"]:
-        storage.check_unchanged(source["path"], source["fingerprint"])
+        fingerprints.check_unchanged(source["path"], source["fingerprint"])
         source["xxh128"] = source["xxh128"] or checksums.get(source["fingerprint"], {}).get("xxh128")
     measured = findings.drifts(manifest, statistics)
     manifest["warnings"] += findings.warnings(manifest, measured)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from shardmix import disk
 from shardmix.arrow import types
 from shardmix.errors import ShardmixError
 from shardmix.publish import store
+from shardmix.storage import disk
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import Json, Published
-from shardmix.workspace import Workspace
 
 
 def restore(workspace: Workspace, version: Published, shard: Json, key: str) -> None:

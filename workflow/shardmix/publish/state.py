@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from shardmix import disk
-from shardmix.workspace import Workspace
+from shardmix.storage import disk
+from shardmix.storage.workspace import Workspace
 
 
 @dataclass

@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-from shardmix import disk
+from shardmix.storage import disk
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import Json, Published, has_size
-from shardmix.workspace import Workspace
 
 
 def is_damaged(workspace: Workspace, shard: Json) -> bool:

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shardmix import disk, packs
 from shardmix.errors import ShardmixError
 from shardmix.publish.state import State
+from shardmix.storage import disk, packs
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import MANIFEST, Published, as_last_published
-from shardmix.workspace import Workspace
 
 
 def _delete(path: Path) -> int:

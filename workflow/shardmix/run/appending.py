@@ -13,8 +13,8 @@ from shardmix.run.arrivals import REBUILD
 from shardmix.schedule.blueprint import Blueprint
 from shardmix.schedule.history import History
 from shardmix.sources.published_schema import differing_columns, with_published_types
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import Json
-from shardmix.workspace import Workspace
 
 _SEE_NOTES = "A renamed Hive folder can cause that, or a correction that the manual's page on upgrading lists."
 

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Sequence
 
-from shardmix import storage
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
 from shardmix.config.shaping import files_of, shaping, without_group_paths
@@ -13,6 +12,7 @@ from shardmix.model import Source
 from shardmix.schedule.history import History
 from shardmix.sources.digests import Ledger
 from shardmix.sources.discover import Skipped
+from shardmix.storage import fingerprints
 from shardmix.versions import Json
 
 REBUILD = "mix everything again by running once with --config update=rebuild."
@@ -79,7 +79,7 @@ def refuse_other_settings(config: Config, previous: Json) -> None:
 def is_unchanged(source: Source, entry: Json, ledger: Ledger) -> bool:
     """Whether the source has the content that its entry in a manifest had."""
     # The first manifests of format version 1 have no record of the files that an HDF5 file links to.
-    if entry["token"] == source.token or entry["fingerprint"] == storage.own_fingerprint(source.fingerprint):
+    if entry["token"] == source.token or entry["fingerprint"] == fingerprints.own_fingerprint(source.fingerprint):
         return True
     return bool(entry["xxh128"] and entry["xxh128"] == ledger.checksum(source))
 

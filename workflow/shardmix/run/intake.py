@@ -21,8 +21,8 @@ from shardmix.sources.digests import Ledger
 from shardmix.sources.discover import Found, Skipped
 from shardmix.sources.layout import settle_layout
 from shardmix.specs import Stage
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import Json
-from shardmix.workspace import Workspace
 
 
 class Intake:

@@ -7,12 +7,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO
 
-from shardmix import disk, versions
+from shardmix import versions
 from shardmix.config.model import Config
 from shardmix.config.shaping import shaping, without_paths
 from shardmix.errors import InputError
 from shardmix.model import Source
-from shardmix.publish import locks, store, tidy
+from shardmix.publish import store, tidy
 from shardmix.publish.state import State
 from shardmix.run import appending, arrivals, slurm, stability, summary
 from shardmix.run.intake import Intake
@@ -29,7 +29,8 @@ from shardmix.sources.discover import Found, discover
 from shardmix.sources.patterns import expand
 from shardmix.sources.schema import schema_warnings
 from shardmix.specs import Draft, Job, Stage
-from shardmix.workspace import Workspace
+from shardmix.storage import disk, locks
+from shardmix.storage.workspace import Workspace
 
 
 def workspace_of(config: Config) -> Workspace:

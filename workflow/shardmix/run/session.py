@@ -14,15 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from shardmix import disk
 from shardmix.errors import ShardmixError
 from shardmix.jobs import failures
 from shardmix.jobs.lifeline import Lifeline
 from shardmix.run import slurm
 from shardmix.schedule.site import Sizing
 from shardmix.specs import Job, Stage
+from shardmix.storage import disk
+from shardmix.storage.workspace import Workspace
 from shardmix.units import MB
-from shardmix.workspace import Workspace
 
 ROOT = Path(".snakemake/shardmix")
 _CLUSTER_OVERHEAD = 350 * MB  # the two Snakemake processes that start a job on its node

@@ -14,7 +14,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from shardmix import packs
 from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model import Source
@@ -26,8 +25,9 @@ from shardmix.schedule import per_file
 from shardmix.schedule.site import Sizing
 from shardmix.sources.layout import settle_layout
 from shardmix.specs import Stage
+from shardmix.storage import packs
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import Json
-from shardmix.workspace import Workspace
 
 _KEY = "scanned_types"  # in the manifest
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardmix import packs
 from shardmix.errors import InputError
-from shardmix.model import Stored
-from shardmix.packs import PackWriter
 from shardmix.rows import WINDOW
 from shardmix.scan.judge import value_at
 from shardmix.scan.rules import CACHE, KeyWork
 from shardmix.specs import Context
+from shardmix.storage import packs
+from shardmix.storage.packs import PackWriter, Stored
 
 
 def check_keys(work: KeyWork, context: Context) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmix.errors import InputError
-from shardmix.model import Layout, Source, Stored, Weights
+from shardmix.model import Layout, Source, Weights
+from shardmix.storage.packs import Stored
 
 CACHE = "scans"
 LABEL = np.dtype("<u2")

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmix import memory, packs, units
+from shardmix import memory, units
 from shardmix.errors import InputError
 from shardmix.plan.streams import Pieces, joined, whole_pieces
 from shardmix.scan.rules import RUN, Unit
 from shardmix.scan.survey import Survey
+from shardmix.storage import packs
 
 _PLANNING_BYTES = 400  # for each run, over all the copies that planning makes
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from shardmix import packs
 from shardmix.model import Source, Span
 from shardmix.plan import keyed
 from shardmix.plan.section import Stock
@@ -12,6 +11,7 @@ from shardmix.plan.streams import Pieces, whole_pieces
 from shardmix.scan.rules import LABEL, MAX_STRATA, Unit, too_many_strata
 from shardmix.scan.runs import EntityRuns
 from shardmix.scan.survey import Survey
+from shardmix.storage import packs
 
 
 class Stockroom:

@@ -8,16 +8,17 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 
-from shardmix import cache_keys, packs
+from shardmix import cache_keys
 from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
 from shardmix.model import Layout, Source, Weights
-from shardmix.packs import Record
 from shardmix.plan.cuts import Interval, rows_in
 from shardmix.scan import reweight
 from shardmix.scan.rules import CACHE, HASH_RANGE, Rules, SplitRule, Unit, in_two_splits
 from shardmix.sources.patterns import alternatives, expand
-from shardmix.workspace import Workspace
+from shardmix.storage import packs
+from shardmix.storage.packs import Record
+from shardmix.storage.workspace import Workspace
 
 _UNIT_ROWS = 2_000_000  # a longer file is scanned in several units, cut between chunks
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmix import disk, memory
+from shardmix import memory
 from shardmix.mix.pile_notes import ChunkName, PileNote
 from shardmix.model import Layout, Source
 from shardmix.plan import packing, streams
@@ -18,6 +18,7 @@ from shardmix.schedule.costs import Chunks, Costs
 from shardmix.schedule.site import Sizing
 from shardmix.schedule.sizes import FILE_COST
 from shardmix.specs import Dealing, DealWork, Deck, GatherWork, Job, MixWork, Reading
+from shardmix.storage import disk
 from shardmix.units import MB
 
 Iteration = tuple[Placed, int]

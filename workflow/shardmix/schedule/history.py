@@ -7,7 +7,7 @@ which rows are still waiting. This needs the values that each generation was pla
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
-from shardmix import disk
+from shardmix.storage import disk
 from shardmix.versions import Json, Published
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardmix import disk, memory, packs
+from shardmix import memory
 from shardmix.model import Source
 from shardmix.plan import packing
 from shardmix.scan.rules import KEY, KeyWork, ScanWork, Unit
@@ -13,6 +13,7 @@ from shardmix.schedule.site import Sizing
 from shardmix.schedule.sizes import FILE_COST, ColumnShare
 from shardmix.sources import ingest
 from shardmix.specs import Job
+from shardmix.storage import disk, packs
 from shardmix.units import MB
 
 Item = TypeVar("Item")

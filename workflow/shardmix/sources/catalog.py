@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix import disk, formats, retries
+from shardmix import formats
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import Footer, Source
 from shardmix.sources.discover import Skipped
+from shardmix.storage import disk, retries
 
 _FORMAT = 2
 _THREADS = 8

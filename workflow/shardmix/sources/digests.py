@@ -8,11 +8,11 @@ from typing import Any
 
 import xxhash
 
-from shardmix import disk, packs, retries, storage
 from shardmix.model import Source
 from shardmix.specs import Context
+from shardmix.storage import disk, fingerprints, packs, retries
+from shardmix.storage.workspace import Workspace
 from shardmix.versions import MANIFEST
-from shardmix.workspace import Workspace
 
 CACHE = "digests"
 LEDGER = "ledger.json"
@@ -20,10 +20,10 @@ LEDGER = "ledger.json"
 
 def checksum(source: Source) -> str:
     """The checksum of a source's content. With linked files, it is that of all their checksums, and of no path."""
-    storage.check_source(source)
-    paths = [source.path, *storage.linked_fingerprints(source.fingerprint)]
+    source.check_unchanged()
+    paths = [source.path, *fingerprints.linked_fingerprints(source.fingerprint)]
     checksums = [retries.call(path, partial(_hash_file, path)) for path in paths]
-    storage.check_source(source)
+    source.check_unchanged()
     return checksums[0] if len(checksums) == 1 else xxhash.xxh3_128_hexdigest("".join(checksums).encode())
 
 

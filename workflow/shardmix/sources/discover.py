@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 
-from shardmix import formats, s3, storage
+from shardmix import formats
 from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
 from shardmix.model import Source, hive_values
@@ -15,6 +15,7 @@ from shardmix.sources.identity import KnownFile, assign_names
 from shardmix.sources.left_out import LeftOut
 from shardmix.sources.patterns import Pattern, natural, too_many
 from shardmix.sources.s3_patterns import S3Pattern
+from shardmix.storage import fingerprints, s3
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def _sources_of(
     return list(sources.values())
 
 
-def source(config: Config, group: str, name: str, path: str, status: storage.Status) -> Source:
+def source(config: Config, group: str, name: str, path: str, status: fingerprints.Status) -> Source:
     settings = config.groups[group]
     kind = settings.format or formats.by_extension(path) or "parquet"
     if kind != "parquet" and path.startswith(s3.SCHEME):
@@ -107,14 +108,14 @@ def _refuse_unused_options(group: str, options: dict[str, object], sources: list
         raise InputError(f"read.{unused[0]} of group '{group}' does not apply to {sources[0].format} files. Remove it.")
 
 
-def _statuses(paths: list[str]) -> list[storage.Status | OSError]:
+def _statuses(paths: list[str]) -> list[fingerprints.Status | OSError]:
     if paths[0].startswith(s3.SCHEME):
         with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(storage.status, paths))
-    found: list[storage.Status | OSError] = []
+            return list(pool.map(fingerprints.status, paths))
+    found: list[fingerprints.Status | OSError] = []
     for path in paths:
         try:
-            found.append(storage.status(path))
+            found.append(fingerprints.status(path))
         except OSError as error:
             found.append(error)
     return found

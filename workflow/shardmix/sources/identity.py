@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
-from shardmix import s3
 from shardmix.model import Source
+from shardmix.storage import s3
 from shardmix.versions import Json
 
 

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shardmix import cache_keys, formats, packs, retries, storage
+from shardmix import cache_keys, formats
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import Source
-from shardmix.packs import Record
 from shardmix.sources.catalog import Catalog, briefly
 from shardmix.sources.discover import Skipped
 from shardmix.specs import Context
+from shardmix.storage import fingerprints, packs, retries
+from shardmix.storage.packs import Record
 
 CACHE = "converted"
 
@@ -44,7 +45,7 @@ def ingest(work: IngestWork, context: Context) -> None:
         if key_of(source) not in done:
             target = writer.path(f"{number}.parquet")
             record = examine(source, target)
-            storage.check_source(source)
+            source.check_unchanged()
             if "bad" in record:
                 target.unlink(missing_ok=True)
             elif target.exists():
@@ -56,7 +57,7 @@ def ingest(work: IngestWork, context: Context) -> None:
 
 def attach(source: Source, path: Path) -> Source:
     """Make the stored rows at `path` the source's. Their footer is still to be read."""
-    status = storage.status(str(path))
+    status = fingerprints.status(str(path))
     source.converted = Source("", path.name, str(path), status.size, status.modified, status.fingerprint)
     return source.converted
 

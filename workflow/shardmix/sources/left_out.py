@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from shardmix import file_names
+from shardmix.storage import file_names
 
 _NAMED = 3
 

@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass, field
 from functools import partial
 
-from shardmix import retries, storage
 from shardmix.errors import InputError
 from shardmix.model import Source
+from shardmix.storage import fingerprints, retries
 
 
 @dataclass
@@ -24,21 +24,21 @@ class _Reach:
 def with_linked_files(source: Source) -> Source:
     """Add the files that a source links to to its fingerprint, so that a change of theirs is a change of the source."""
     if source.format == "hdf5":
-        statuses = {path: storage.status(path) for path in _reach(source).files}
-        fingerprints = {path: status.fingerprint for path, status in statuses.items()}
-        source.fingerprint = storage.with_links(source.fingerprint, fingerprints)
+        statuses = {path: fingerprints.status(path) for path in _reach(source).files}
+        linked = {path: status.fingerprint for path, status in statuses.items()}
+        source.fingerprint = fingerprints.with_links(source.fingerprint, linked)
         source.modified = max([source.modified, *(status.modified for status in statuses.values())])
     return source
 
 
 def refuse_doubled(sources: list[Source]) -> None:
     """Refuse a source that takes values from another source, as a virtual dataset does from the parts beside it."""
-    linking = [source for source in sources if storage.linked_fingerprints(source.fingerprint)]
+    linking = [source for source in sources if fingerprints.linked_fingerprints(source.fingerprint)]
     if not linking:
         return
     by_path = {os.path.realpath(source.path): source for source in sources if source.format == "hdf5"}
     for source in linking:
-        paths = map(os.path.realpath, storage.linked_fingerprints(source.fingerprint))
+        paths = map(os.path.realpath, fingerprints.linked_fingerprints(source.fingerprint))
         others = {path: by_path[path] for path in paths if path in by_path}
         reach = _reach(source) if others else _Reach()
         for path, other in others.items():

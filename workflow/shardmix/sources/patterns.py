@@ -11,10 +11,10 @@ from itertools import islice
 from shardmix import formats
 from shardmix.config.model import MAX_FILES
 from shardmix.errors import InputError
-from shardmix.sources.folders import DiskFolders, Entry, Folders, is_folder
 from shardmix.sources.indexes import Indexes
 from shardmix.sources.left_out import LeftOut, Reason
 from shardmix.sources.walking import HIDDEN_PARTITION, Candidate, Claim, Walker
+from shardmix.storage.folders import DiskFolders, Entry, Folders, is_folder
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})", re.ASCII)

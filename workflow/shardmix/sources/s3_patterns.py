@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from shardmix import formats, s3
+from shardmix import formats
 from shardmix.errors import InputError
-from shardmix.sources.folders import Folders, S3Folders
 from shardmix.sources.left_out import Reason
 from shardmix.sources.patterns import Pattern, alternatives
 from shardmix.sources.walking import UNKNOWN_FORMAT, Candidate, Claim, hidden_partition, is_clutter, matched
+from shardmix.storage import s3
+from shardmix.storage.folders import Folders, S3Folders
 
 _NOT_PARQUET = Reason("of formats that are not read from S3", "To read them, copy them to a disk.")
 

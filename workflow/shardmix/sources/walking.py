@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeVar
 
-from shardmix import formats, retries
-from shardmix.sources import folders
-from shardmix.sources.folders import DiskFolders, Entry
+from shardmix import formats
 from shardmix.sources.left_out import Reason
+from shardmix.storage import folders, retries
+from shardmix.storage.folders import DiskFolders, Entry
 
 Result = TypeVar("Result")
 

@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from shardmix import disk
 from shardmix.errors import ShardmixError, listing
+from shardmix.storage import disk
 from shardmix.versions import Json, Published
 
 

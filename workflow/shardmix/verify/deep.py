@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from shardmix import disk, formats, storage, units
+from shardmix import formats, units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError, listing
 from shardmix.model import Source
@@ -27,11 +27,12 @@ from shardmix.sources.catalog import Catalog
 from shardmix.sources.layout import settle_layout
 from shardmix.sources.published_schema import with_published_types
 from shardmix.specs import Job, Stage
+from shardmix.storage import disk, fingerprints
+from shardmix.storage.workspace import Workspace
 from shardmix.verify import checksums, findings
 from shardmix.verify.share_jobs import ShareJobs, labelled_shards, labels_of
 from shardmix.verify.work import Allowance, HashWork, ShardRows, SourceRows
 from shardmix.versions import Json, Published
-from shardmix.workspace import Workspace
 
 Ranges = dict[tuple[str, str], list[tuple[int, int, int]]]  # by split and source path
 
@@ -103,7 +104,7 @@ class DeepCheck:
         for entry in (entry for entry in self._version.manifest["sources"] if entry["rows"]):
             path = moved.get((entry["group"], entry["name"], entry["token"]), entry["path"])
             try:
-                source = discover.source(self._config, entry["group"], entry["name"], path, storage.status(path))
+                source = discover.source(self._config, entry["group"], entry["name"], path, fingerprints.status(path))
             except OSError as error:
                 problems.append(f"{path}: {error.strerror}")
                 continue

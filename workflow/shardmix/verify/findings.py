@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmix import disk, units
+from shardmix import units
 from shardmix.model import Source
 from shardmix.plan.keyed import Ints
+from shardmix.storage import disk
 from shardmix.verify.records import Mask
 from shardmix.verify.work import Allowance, Faults, Labels
 from shardmix.versions import Json

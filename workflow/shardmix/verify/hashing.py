@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shardmix import disk, file_names, formats, retries
+from shardmix import formats
 from shardmix.arrow import taking
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import BadFileError, first_line
@@ -16,6 +16,7 @@ from shardmix.model import PROVENANCE, Source
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.specs import Context
+from shardmix.storage import disk, file_names, retries
 from shardmix.units import MB
 from shardmix.verify import records
 from shardmix.verify.checksums import damage

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardmix import disk
+from shardmix.storage import disk
 
 Records = NDArray[Any]
 Mask = NDArray[np.bool_]

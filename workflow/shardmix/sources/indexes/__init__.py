@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.errors import InputError, first_line
-from shardmix.sources.folders import Folders
 from shardmix.sources.indexes import delta, hudi, hugging_face, iceberg, spark_stream
 from shardmix.sources.indexes.base import Index, Kind, UnreadableError
 from shardmix.sources.left_out import Reason
 from shardmix.sources.walking import Candidate, Claim
+from shardmix.storage.folders import Folders
 
 _KINDS = [delta.KIND, iceberg.KIND, hudi.KIND, spark_stream.KIND, hugging_face.DATASET, hugging_face.CACHE]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shardmix.sources.folders import Folders
+from shardmix.storage.folders import Folders
 
 
 class UnreadableError(Exception):

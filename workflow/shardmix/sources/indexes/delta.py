@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmix.model import hive_values
-from shardmix.sources.folders import Folders
 from shardmix.sources.indexes.base import Index, Kind, UnreadableError, path_below
+from shardmix.storage.folders import Folders
 
 Action = dict[str, Any]
 

@@ -4,8 +4,8 @@ import os
 import re
 from collections import Counter
 
-from shardmix.sources.folders import Folders
 from shardmix.sources.indexes.base import Index, Kind, UnreadableError
+from shardmix.storage.folders import Folders
 
 _BASE_FILE = re.compile(r"(?P<group>[^._][^_]*)_[\d-]+_(?P<instant>\d+)\.parquet")
 _LOG_FILE = re.compile(r"\..+\.log\.\d+.*")

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from shardmix.sources.folders import Folders
 from shardmix.sources.indexes.base import Index, Kind, UnreadableError
+from shardmix.storage.folders import Folders
 
 SPLITS = "dataset_dict.json"
 _INFO = "dataset_info.json"

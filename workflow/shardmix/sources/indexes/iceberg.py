@@ -7,8 +7,8 @@ import re
 from typing import Any
 
 from shardmix.errors import first_line
-from shardmix.sources.folders import Folders
 from shardmix.sources.indexes.base import Index, Kind, UnreadableError, path_below
+from shardmix.storage.folders import Folders
 
 _METADATA = re.compile(r"v?(\d+)(-[^.]+)?(\.gz)?\.metadata\.json(\.gz)?")
 _DELETED = 2  # the status of a manifest's entry

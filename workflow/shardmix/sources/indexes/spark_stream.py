@@ -4,8 +4,8 @@ import json
 import re
 from urllib.parse import unquote
 
-from shardmix.sources.folders import Folders
 from shardmix.sources.indexes.base import Index, Kind
+from shardmix.storage.folders import Folders
 
 
 def _read(folders: Folders, root: str, prefix: str) -> Index:

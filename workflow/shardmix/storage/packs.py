@@ -6,6 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,12 +14,21 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shardmix import disk
-from shardmix.model import Stored
+from shardmix.storage import disk
 
 Record = dict[str, Any]
 _FILES = "#files"  # the entry of a pack that has the sizes and checksums of its files
 _SEAL_SECONDS = 5  # what a crash can cost, beyond the file in hand
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where a small array lies within a file."""
+
+    path: str
+    offset: int
+    count: int
+    dtype: Any
 
 
 class PackWriter:

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import IO, Any
 
-from shardmix import disk
 from shardmix.errors import InputError, LockedError
-from shardmix.workspace import Workspace
+from shardmix.storage import disk
+from shardmix.storage.workspace import Workspace
 
 
 def _open(workspace: Workspace, name: str) -> IO[str]:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmix import disk
+from shardmix.storage import disk
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 from functools import cache
 from typing import Any
 
-from shardmix import retries
+from shardmix.storage import retries
 
 SCHEME = "s3://"
 REQUEST_ATTEMPTS = 3  # The library repeats a single request. `retries` then repeats the whole step, more slowly.

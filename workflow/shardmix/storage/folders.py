@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import Enum, auto
 
-from shardmix import retries, s3
+from shardmix.storage import retries, s3
 
 
 class Entry(Enum):

@@ -5,9 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shardmix import retries, s3
 from shardmix.errors import ShardmixError
-from shardmix.model import Source
+from shardmix.storage import retries, s3
 
 # In a fingerprint, this is followed by a JSON object of the files that the source links to, with their fingerprints.
 _LINKS = " links:"
@@ -59,10 +58,6 @@ def _check_file(path: str, fingerprint: str) -> None:
             f"{path} changed during the run, so nothing was published. Run again once it is complete. "
             "The setting `settle` leaves files that are still arriving for later."
         )
-
-
-def check_source(source: Source) -> None:
-    check_unchanged(source.path, source.fingerprint)
 
 
 class SourceChangedError(ShardmixError):
