@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix import heap, memory
+from shardmix.memory import allocator, budget
+from shardmix.memory.gauge import of_machine
 from shardmix.schedule.site import Site, Sizing
 
 LIMIT = 400_000_000
@@ -58,7 +59,7 @@ def test_a_row_that_cannot_fit_stops_the_job_with_advice():
 
 def test_a_shard_of_tiny_rows_whose_order_alone_would_pass_the_memory():
     kit.write("a.parquet", {"x": np.repeat(np.arange(100, dtype=np.int8), 120_000)})
-    assert memory.usable(LIMIT) < 12_000_000 * memory.ORDER_BYTES
+    assert budget.usable(LIMIT) < 12_000_000 * budget.ORDER_BYTES
     assert bounded({"a": "a.parquet"}) > 0
     assert kit.published().contents() == kit.run({"a": "a.parquet"}, output="roomy").contents()
 
@@ -67,7 +68,7 @@ def test_a_small_machine_runs_fewer_jobs():
     assert Sizing(Site(cores=64, memory=7 * 10**9), 2 * 10**9).slots == 3
     log = kit.snakemake("--configfile", kit.config_file(kit.numbered({"a": [5]}), execution={"memory": LIMIT})).stderr
     assert "mem_mb=400," in log
-    assert int(re.search(r"Provided resources: mem_mb=\D*(\d+)", log)[1]) < memory.of_machine() / 10**6
+    assert int(re.search(r"Provided resources: mem_mb=\D*(\d+)", log)[1]) < of_machine() / 10**6
 
 
 def test_the_gauge_counts_kept_pages_as_free_and_gives_them_back_near_the_limit():
@@ -83,5 +84,5 @@ np.ones(450_000_000, np.uint8)
 gauge.settle()
 print(memory.resident() < 200_000_000)
 """)
-    variables = os.environ | dict([heap.TUNABLES.split("=", 1)])
+    variables = os.environ | dict([allocator.TUNABLES.split("=", 1)])
     assert kit.command("python", "probe.py", env=variables).stdout.split() == ["False", "True", "True", "True"]

@@ -11,8 +11,9 @@ import pytest
 import xxhash
 
 import kit
-from shardmix import demo, memory
+from shardmix import demo
 from shardmix.errors import ShardmixError
+from shardmix.memory import budget
 from shardmix.schedule.site import Site
 
 SIZES = {"a": [130, 7, 260, 1], "b": [55, 61], "c": [3]}
@@ -92,7 +93,7 @@ def test_parquet_options(codec, kind):
 @pytest.mark.parametrize("extra", [pa.int32(), pa.duration("s")], ids=["polars", "pyarrow"])
 @pytest.mark.parametrize("shuffle", MODES)
 def test_bytes_do_not_depend_on_execution(shuffle, extra, monkeypatch):
-    monkeypatch.setattr(memory, "ROW_GROUP", 3_000_000)
+    monkeypatch.setattr(budget, "ROW_GROUP", 3_000_000)
     rng = np.random.default_rng(0)
     for index in range(4):
         ids = np.arange(9000) + 9000 * index

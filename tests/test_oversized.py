@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import kit
-from shardmix import memory
 from shardmix.cli import plan_view
 from shardmix.mix import holding, piles, route
 from shardmix.plan.quotas import MAX_SHARD_ROWS

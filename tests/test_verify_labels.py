@@ -13,8 +13,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import kit
-from shardmix import memory, versions
+from shardmix import versions
 from shardmix.errors import InputError, ShardmixError
+from shardmix.memory import budget
 from shardmix.scan.runs import EntityRuns
 from shardmix.schedule import per_file
 from shardmix.verify.deep import DeepCheck
@@ -34,7 +35,7 @@ def fails(message):
 def deep_with_room_for(size):
     """A deep check whose jobs may hold only so many bytes. Gives the jobs and the summary."""
     check = DeepCheck(versions.resolve("out"), {}, kit.SITE)
-    check.sizing = replace(check.sizing, limit=memory.limit_for(size), nodes=2)
+    check.sizing = replace(check.sizing, limit=budget.limit_for(size), nodes=2)
     return kit.drive(check)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardmix.memory import Gauge
+from shardmix.memory.gauge import Gauge
 from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:

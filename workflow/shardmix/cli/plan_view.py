@@ -7,8 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardmix import memory, units
+from shardmix import units
 from shardmix.config.sections import MIN_MEMORY
+from shardmix.memory import budget
 from shardmix.plan import packing
 from shardmix.schedule import documents
 from shardmix.schedule.batches import Batches
@@ -94,7 +95,7 @@ def show(batches: Batches, notes: Sequence[str]) -> None:
     width = len(headers) - (not any(row[-1] for row in rows))
     console.print(_table(headers[:width], 2, [row[:width] for row in rows]), soft_wrap=False)
     imbalance = _imbalance(splits)
-    in_memory = max(MIN_MEMORY, memory.limit_for(costs.held.max(initial=0)))
+    in_memory = max(MIN_MEMORY, budget.limit_for(costs.held.max(initial=0)))
     facts = {
         "Balance": "each shard has each group's share to within "
         + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),

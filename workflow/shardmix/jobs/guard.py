@@ -6,21 +6,22 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
-from shardmix import memory, units
+from shardmix import units
 from shardmix.errors import ShardmixError
 from shardmix.jobs import lifeline
+from shardmix.memory.gauge import Gauge, resident
 
 _LAST_MARGIN = 24 * units.MB  # more than a job can touch between two looks
 _LOOK_SECONDS = 0.005
 _HEAD_SECONDS = 0.5
 
 
-def watch(job: Future[None], kind: str, run: Path, limit: int, gauge: memory.Gauge) -> None:
+def watch(job: Future[None], kind: str, run: Path, limit: int, gauge: Gauge) -> None:
     """Wait for the job. Raise just short of its memory limit, and exit when the head of `run` has ended."""
     looked = time.monotonic()
     while not job.done():
         gauge.settle()
-        if memory.resident() >= limit - _LAST_MARGIN:
+        if resident() >= limit - _LAST_MARGIN:
             raise ShardmixError(
                 f"A {kind} job stopped short of its memory limit of {units.size(limit)}. Huge rows, thousands of "
                 f"columns or a very large plan can cause that. Set execution.memory: {units.setting(2 * limit)}, "

@@ -13,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
-from shardmix import memory, units
+from shardmix import units
 from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
 from shardmix.jobs import guard, libraries
 from shardmix.jobs.failures import Failure
+from shardmix.memory.gauge import Gauge, peak
 from shardmix.specs import Context, Job
 from shardmix.storage import disk
 from shardmix.storage.fingerprints import SourceChangedError
@@ -90,11 +91,11 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     libraries.configure(threads)
     workspace, limit, overhead, job, shared = pickle.loads(stem.with_suffix(".spec").read_bytes())
     granted = min(limit, max(megabytes * units.MB - overhead, job.needs))
-    gauge = memory.Gauge(granted, threads)
+    gauge = Gauge(granted, threads)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
         context = Context(workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
         guard.watch(ThreadPoolExecutor(1).submit(execute, job, context), job.kind, run, limit, gauge)
     measured = {"rule": job.kind, "host": socket.gethostname(), "planned": job.cost, "threads": threads}
-    measured |= {"seconds": round(time.monotonic() - started, 3), "peak": memory.peak(), **context.measured}
+    measured |= {"seconds": round(time.monotonic() - started, 3), "peak": peak(), **context.measured}
     disk.write_json(stem.with_suffix(".json"), measured, synced=False)  # only this run reads it

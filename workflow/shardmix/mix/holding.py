@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardmix.arrow import types
-from shardmix.memory import ROW_GROUP, Gauge
+from shardmix.memory.budget import ROW_GROUP
+from shardmix.memory.gauge import Gauge
 from shardmix.mix.gathering import Part
 from shardmix.mix.piles import Block, Piled, PileWriter
 from shardmix.units import MB

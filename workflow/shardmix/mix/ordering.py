@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmix import memory
 from shardmix.arrow.sizes import row_bytes
 from shardmix.errors import ShardmixError
+from shardmix.memory import budget
 from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.holding import Holding
 from shardmix.mix.piles import Piled, loaded
@@ -59,8 +59,8 @@ def rows_per_group(rows: int, total_bytes: int, largest_row: int, exceeds: Calla
 
     `exceeds(count, size)` says whether any row group of `count` rows would have more than `size` bytes.
     """
-    count = -(-rows // max(1, -(-total_bytes // memory.ROW_GROUP)))
-    while exceeds(count, 2 * memory.ROW_GROUP + largest_row):
+    count = -(-rows // max(1, -(-total_bytes // budget.ROW_GROUP)))
+    while exceeds(count, 2 * budget.ROW_GROUP + largest_row):
         count = -(-count // 2)
     return min(count, _MOST_GROUP_ROWS)
 

@@ -15,7 +15,7 @@ import xxhash
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.errors import ShardmixError
 from shardmix.formats import Room
-from shardmix.memory import ROW_GROUP
+from shardmix.memory.budget import ROW_GROUP
 from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.route import Routes
 from shardmix.plan.streams import edges_of

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from shardmix import memory
 from shardmix.errors import ShardmixError
+from shardmix.memory import budget
 from shardmix.mix import ordering, paging, windows
 from shardmix.mix.encoding import encode
 from shardmix.mix.holding import Holding
@@ -57,9 +57,9 @@ class ShardWriter:
     def _write(self, shard: Shard, spent: Sequence[Piled]) -> None:
         holding, output, threads = self._holding, self._layout.output, self._context.threads
         fixed = self._encoding.row_group_rows
-        group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else memory.ROW_GROUP
-        writing = memory.writer_needs(group, threads)
-        if holding.room_for(shard.index, memory.ORDER_BYTES * shard.rows + writing):
+        group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else budget.ROW_GROUP
+        writing = budget.writer_needs(group, threads)
+        if holding.room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
             groups = ordering.in_memory(holding, shard, output, fixed, writing // 2)
         else:
             groups = windows.in_windows(holding, shard, output, fixed, threads)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmix import memory
 from shardmix.arrow.sizes import portions, row_bytes
 from shardmix.formats import no_room
+from shardmix.memory import budget
 from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.holding import Holding
 from shardmix.mix.ordering import MisplacedRowsError, RowGroups, rows_per_group, runs_of
@@ -47,7 +47,7 @@ class _Histogram:
     @property
     def costs(self) -> Ints:
         """The bytes that each bucket takes while it is sorted."""
-        return self.bytes + memory.ORDER_BYTES * self.rows
+        return self.bytes + budget.ORDER_BYTES * self.rows
 
     def buckets(self, slots: Ints) -> Ints:
         keys = _sort_keys(slots, self._shard)
@@ -158,10 +158,10 @@ def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | N
     if (arrived := int(histogram.rows.sum())) != shard.rows:
         raise MisplacedRowsError(shard.rows, arrived)
 
-    group = histogram.most_bytes(fixed) if fixed else max(memory.ROW_GROUP, histogram.largest_row)
-    writing = memory.writer_needs(group, threads)
-    enough = max(_AMPLE_WINDOW, memory.best_window(histogram.costs.sum()))
-    size = max(group, int(min(enough, (holding.gauge.free() - writing) * memory.WINDOW_SHARE)))
+    group = histogram.most_bytes(fixed) if fixed else max(budget.ROW_GROUP, histogram.largest_row)
+    writing = budget.writer_needs(group, threads)
+    enough = max(_AMPLE_WINDOW, budget.best_window(histogram.costs.sum()))
+    size = max(group, int(min(enough, (holding.gauge.free() - writing) * budget.WINDOW_SHARE)))
     windows = _Windows(holding, shard, output, histogram, size)
     windows.fill(parts)
     holding.spilled += windows.store.spilled

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from shardmix import heap
 from shardmix.errors import InputError, ShardmixError, as_user_error
+from shardmix.memory import allocator
 from shardmix.run.signals import StopSignals
 from shardmix.units import MB
 
@@ -46,7 +46,7 @@ class Bridge:
         self.run_pattern = self._run if workflow.is_main_process else "[0-9a-f]{16}"
         conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         self.command = ["python" if conda else sys.executable, str(home / "scripts/job.py")]
-        self.variables = heap.TUNABLES
+        self.variables = allocator.TUNABLES
         if workflow.is_main_process:
             # A job that read the user's files again would fail if they were edited or deleted meanwhile.
             self._files = [] if self._in_module else list(workflow.config_settings.configfiles)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmix import memory, units
+from shardmix import units
 from shardmix.errors import InputError
+from shardmix.memory import budget
 from shardmix.plan.streams import Pieces, joined, whole_pieces
 from shardmix.scan.rules import RUN, Unit
 from shardmix.scan.survey import Survey
@@ -22,7 +23,7 @@ class EntityRuns:
         self._runs: dict[str, list[tuple[Unit, NDArray[Any]]]] = defaultdict(list)
         self._pieces: dict[tuple[int, int, str], list[Pieces]] = defaultdict(list)
         count = sum(survey.records[unit.key]["arrays"].get("runs", [0] * 3)[2] for unit in survey.units)
-        if (needed := memory.limit_for(count * _PLANNING_BYTES)) > survey.config.execution.memory:
+        if (needed := budget.limit_for(count * _PLANNING_BYTES)) > survey.config.execution.memory:
             raise InputError(
                 f"keep_together: the sources have {count:,} runs of equal keys, and planning them needs "
                 f"execution.memory: {units.setting(needed)}. Sorting the files by the key makes for fewer runs."

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmix import memory
+from shardmix.memory import budget
 from shardmix.mix.pile_notes import ChunkName, PileNote
 from shardmix.model import Layout, Source
 from shardmix.plan import packing, streams
@@ -53,7 +53,7 @@ class Batches:
             (self._two_passes if two_pass else self._one_pass)(iterations)
         takes = (len(job.work.reading.takes) for job in self.mix + self.deal)
         self.costs.refuse_large_plan(max(takes, default=0), self.sizing)
-        spare = memory.usable(self.sizing.limit) - max((self.costs.held[i] for i in self.missing), default=0)
+        spare = budget.usable(self.sizing.limit) - max((self.costs.held[i] for i in self.missing), default=0)
         self.sizing.give_threads(self.mix + self.deal, spare / 2)
         self.sizing.give_threads(self.gather, spare / 2)
         self.scratch += self._scratch_for_oversized()
@@ -96,7 +96,7 @@ class Batches:
             shards = [placed.shard(index) for placed, index in batch]
             work = MixWork(self._reading(batch[0][0].layout, takes, chunks), shards, self.plan.encoding)
             held = self.costs.held[indices].max() + overlap + max(largest.values()) + _WORKING
-            self.mix.append(Job("mix", work, int(costs[indices].sum()), memory.limit_for(held), len(batch)))
+            self.mix.append(Job("mix", work, int(costs[indices].sum()), budget.limit_for(held), len(batch)))
 
     def _two_passes(self, iterations: list[Iteration]) -> None:
         sections = list({id(placed): placed for placed, _ in iterations}.values())
@@ -107,7 +107,7 @@ class Batches:
             own = [index for _, index in batch]
             shards = [placed.shard(index) for placed, index in batch]
             work = GatherWork(sections[0].layout, piles, shards, self.plan.encoding, not self.sizing.site.cluster)
-            needs = memory.limit_for(1.1 * self.costs.held[own].max() + _WORKING)
+            needs = budget.limit_for(1.1 * self.costs.held[own].max() + _WORKING)
             self.gather.append(Job("gather", work, int(self.costs.writing[own].sum()), needs, len(batch)))
 
     def _deal(self, sections: list[Placed], indices: list[int], folder: Path) -> list[Path]:
@@ -147,7 +147,7 @@ class Batches:
             own_sizes = [sizes[name] for name in names]
             held = max(own_sizes) + min(len(indices) * MB // 2, total) + 2 * _WORKING
             cost = 2 * sum(own_sizes) + FILE_COST * len(files)
-            self.deal.append(Job("deal", work, cost, memory.limit_for(held), len(names), deck))
+            self.deal.append(Job("deal", work, cost, budget.limit_for(held), len(names), deck))
         return list(piles)
 
     def digests(self) -> list[Job]:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmix import memory, units
+from shardmix import units
 from shardmix.errors import InputError, ShardmixError
+from shardmix.memory import budget
 from shardmix.model import Source
 from shardmix.plan import streams
 from shardmix.plan.streams import Pieces
@@ -41,11 +42,11 @@ class Costs:
         self.writing = 2 * self.memory + 8 * self.rows + FILE_COST
         fixed = plan.encoding.row_group_rows
         self.row_group: Floats = (
-            self.memory * np.minimum(1, fixed / self.rows) if fixed else np.minimum(self.memory, memory.ROW_GROUP)
+            self.memory * np.minimum(1, fixed / self.rows) if fixed else np.minimum(self.memory, budget.ROW_GROUP)
         )
-        self.ordering: Floats = self.memory + memory.ORDER_BYTES * self.rows
+        self.ordering: Floats = self.memory + budget.ORDER_BYTES * self.rows
         # What a job holds to shuffle the shard without scratch.
-        self.held: Floats = self.ordering + memory.writer_needs(1, 1) * self.row_group
+        self.held: Floats = self.ordering + budget.writer_needs(1, 1) * self.row_group
 
     def _per_shard(self, row_bytes: Floats) -> Floats:
         return np.concatenate([np.zeros(0), *(self._in_section(placed, row_bytes) for placed in self._plan.placed)])
@@ -80,33 +81,33 @@ class Costs:
 
     def oversized(self, missing: Collection[int], limit: int) -> list[int]:
         """The missing shards that a job can shuffle only through scratch."""
-        return [index for index in np.flatnonzero(self.held > memory.usable(limit)).tolist() if index in missing]
+        return [index for index in np.flatnonzero(self.held > budget.usable(limit)).tolist() if index in missing]
 
     def least_held(self, index: int) -> float:
         """The least that a job holds for this shard, be it in memory or through scratch."""
         group = max(self.row_group[index], self.memory[index] / self.rows[index])
-        return float(min(self.held[index], memory.windows_need(self.ordering[index], group)))
+        return float(min(self.held[index], budget.windows_need(self.ordering[index], group)))
 
     def rows_that_fit(self, index: int, limit: int) -> int:
         """A number of rows like this shard's that a job can shuffle without scratch."""
-        free = memory.usable(limit) - memory.writer_needs(memory.ROW_GROUP, 1)
+        free = budget.usable(limit) - budget.writer_needs(budget.ROW_GROUP, 1)
         return int(0.8 * free * self.rows[index] / self.ordering[index])
 
     def refuse_impossible(self, missing: Collection[int], sizing: Sizing) -> None:
         """Refuse a shard that does not even fit when it is shuffled through scratch."""
         limit = sizing.limit
         worst = max(self.oversized(missing, limit), key=self.least_held, default=None)
-        if worst is None or self.least_held(worst) <= memory.usable(limit):
+        if worst is None or self.least_held(worst) <= budget.usable(limit):
             return
         placed = next(placed for placed in self._plan.placed if worst in placed.indices)
         rows, size = self.rows[worst], self.memory[worst]
-        ordinary = min(size, max(memory.ROW_GROUP, size / rows))
+        ordinary = min(size, max(budget.ROW_GROUP, size / rows))
         other = ""
         if not placed.generation:  # appending cannot change these settings
             fixed = self._plan.encoding.row_group_rows
-            if fixed and memory.windows_need(self.ordering[worst], ordinary) <= memory.usable(limit):
+            if fixed and budget.windows_need(self.ordering[worst], ordinary) <= budget.usable(limit):
                 other = ", or parquet.row_group_rows: auto"
-            elif (fitting := self.rows_that_fit(worst, limit)) > 0 and ordinary <= memory.ROW_GROUP:
+            elif (fitting := self.rows_that_fit(worst, limit)) > 0 and ordinary <= budget.ROW_GROUP:
                 other = f", or smaller shards: {{rows: {fitting}}}"
                 other += " and parquet.row_group_rows: auto" if fixed else ""
         groups = max(self.row_group[worst], size / rows)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from shardmix import memory
+from shardmix.memory import budget
 from shardmix.model import Source
 from shardmix.plan import packing
 from shardmix.scan.rules import KEY, KeyWork, ScanWork, Unit
@@ -36,7 +36,7 @@ def pack(
                 kind,
                 work([items[i] for i in batch]),
                 int(sum(costs[i] for i in batch)),
-                memory.limit_for(held),
+                budget.limit_for(held),
                 len(batch),
             )
             for batch in batches
@@ -78,6 +78,6 @@ def key_jobs(survey: Survey, sizing: Sizing) -> list[Job]:
     located = ((unit, packs.locate(survey.folder, survey.records[unit.key], "keys", KEY)) for unit in survey.measured)
     arrays = [(unit, array) for unit, array in located if array]
     size = KEY.itemsize * sum(array.count for _, array in arrays)
-    shares = 1 + 5 * size // memory.usable(sizing.limit)
+    shares = 1 + 5 * size // budget.usable(sizing.limit)
     work = KeyWork(name, survey.layout, arrays, shares)
-    return sizing.give_threads([Job("keys", work, size * shares, memory.limit_for(4 * size / shares + 50 * MB))])
+    return sizing.give_threads([Job("keys", work, size * shares, budget.limit_for(4 * size / shares + 50 * MB))])

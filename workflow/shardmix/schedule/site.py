@@ -3,8 +3,10 @@
 import os
 from dataclasses import dataclass, field
 
-from shardmix import memory, units
+from shardmix import units
 from shardmix.config.sections import Execution
+from shardmix.memory import budget
+from shardmix.memory.gauge import of_machine
 from shardmix.specs import Job
 from shardmix.units import MB
 
@@ -22,7 +24,7 @@ def _cores() -> int:
 class Site:
     cluster: bool = False
     cores: int = field(default_factory=_cores)
-    memory: int = field(default_factory=memory.of_machine)
+    memory: int = field(default_factory=of_machine)
 
     @property
     def for_jobs(self) -> int:
@@ -54,7 +56,7 @@ class Sizing:
 
     def setting_for(self, held: float) -> str:
         """The setting under which a job can hold this many bytes, for a message."""
-        limit = memory.limit_for(held)
+        limit = budget.limit_for(held)
         elsewhere = (
             " on a machine that has more than that" if not self.site.cluster and limit > self.site.for_jobs else ""
         )
@@ -72,13 +74,13 @@ class Sizing:
 
     def give_threads(self, jobs: list[Job], spare: float | None = None) -> list[Job]:
         """`spare` is the memory that is left for the row groups of further threads."""
-        spare = memory.usable(self.limit) / 2 if spare is None else spare
-        most = 1 + max(0, int(spare // (2 * memory.ROW_GROUP)))
+        spare = budget.usable(self.limit) / 2 if spare is None else spare
+        most = 1 + max(0, int(spare // (2 * budget.ROW_GROUP)))
         for job in jobs:
             if self.site.cluster:
                 automatic = min(4, 1 + job.cost // _PER_CLUSTER_THREAD)
             else:
                 automatic = max(1, self.site.cores // min(len(jobs), self.slots))
             job.threads = min(self.threads or automatic, most)
-            job.needs = min(self.limit, job.needs + 2 * memory.ROW_GROUP * job.threads)
+            job.needs = min(self.limit, job.needs + 2 * budget.ROW_GROUP * job.threads)
         return jobs

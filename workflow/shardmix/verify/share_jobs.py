@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmix import memory
 from shardmix.config.model import Config
+from shardmix.memory import budget
 from shardmix.model import Source
 from shardmix.plan import packing
 from shardmix.schedule.site import Sizing
@@ -88,13 +88,13 @@ class ShareJobs:
     @property
     def _room(self) -> int:
         """The bytes of records that a job may read at a time."""
-        return memory.usable(self.sizing.limit) // _COPIES
+        return budget.usable(self.sizing.limit) // _COPIES
 
     def _jobs(self, name: str, work: Callable[[Shares], object], uneven: bool = False) -> list[Job]:
         """Shares are `uneven` where many records have one hash. A job then divides those that are too large."""
         size = sum(path.stat().st_size for path in records.files(self.folder, name))
         count = 1 + size // self._room
         runs = packing.runs([1] * count, self.sizing.batches(4 * size, count))
-        needs = memory.limit_for(_COPIES * (min(size, self._room) if uneven else size / count))
+        needs = budget.limit_for(_COPIES * (min(size, self._room) if uneven else size / count))
         cost = 4 * size // len(runs)
         return [Job("compare", work(Shares(self.folder, run, count)), cost, needs, len(run)) for run in runs]

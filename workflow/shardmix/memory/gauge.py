@@ -1,19 +1,14 @@
-"""The memory of a job: what the planner expects it to need, and what it has at this moment."""
+"""How much memory this process uses and may use. A job asks the gauge before it holds more rows."""
 
 import os
 import resource
 from functools import cache
 from pathlib import Path
 
-from shardmix import heap
+from shardmix.memory import allocator
+from shardmix.memory.budget import SAFE_SHARE
 from shardmix.units import MB
 
-BASE = 140 * MB  # Python with its libraries
-ROW_GROUP = 16 * MB
-ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
-WINDOW_SHARE = 2 / 3  # of the free memory, for one window of a shard that is shuffled through scratch
-_PIECE_BYTES = 200  # to remember where a piece of a window lies on scratch
-_SAFE_SHARE = 0.9
 _KEEP_CLEAR = 76 * MB  # for each thread and each GB of the limit: freed pages go back before they come nearer to it
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -38,34 +33,6 @@ def peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def writer_needs(row_group_bytes: float, threads: int) -> int:
-    """Row groups are gathered, queued and encoded at the same time."""
-    return int((4 + 2 * threads) * row_group_bytes)
-
-
-def best_window(shard_bytes: float) -> float:
-    """The size of window with which shuffling a shard through scratch needs the least memory.
-
-    With n windows there are up to 2n² pieces on scratch, and their index must fit beside one window.
-    """
-    return float((2 * _PIECE_BYTES * shard_bytes**2 * WINDOW_SHARE / (1 - WINDOW_SHARE)) ** (1 / 3))
-
-
-def windows_need(shard_bytes: float, row_group_bytes: float) -> float:
-    """The least that a job holds while it shuffles a shard through scratch."""
-    return writer_needs(row_group_bytes, 1) + max(best_window(shard_bytes), row_group_bytes) / WINDOW_SHARE
-
-
-def limit_for(held: float) -> int:
-    """The `execution.memory` under which a job can hold this many bytes."""
-    return int((BASE + held) / _SAFE_SHARE) + 1
-
-
-def usable(limit: int) -> int:
-    """The bytes that a job can hold under this `execution.memory`."""
-    return int(limit * _SAFE_SHARE) - BASE
-
-
 class Gauge:
     """Says how much more a job may allocate, from its real resident size.
 
@@ -75,15 +42,15 @@ class Gauge:
 
     def __init__(self, limit: int, threads: int) -> None:
         self.limit = limit
-        self._ceiling = int(limit * _SAFE_SHARE)
+        self._ceiling = int(limit * SAFE_SHARE)
         self._trim_from = max(self._ceiling, limit - _KEEP_CLEAR * max(threads, limit / (1000 * MB)))
         self._outside: int | None = 0  # what was resident beside the heap's used bytes after the last trim
 
     def free(self) -> int:
         self.settle()
-        sizes, outside = heap.sizes(), self._outside  # another thread may reset that at any moment
+        sizes, outside = allocator.sizes(), self._outside  # another thread may reset that at any moment
         if sizes is None or outside is None:
-            heap.trim()
+            allocator.trim()
             self._outside = resident() - (sizes[0] if sizes else 0)
             return self._ceiling - resident()
         used, free = sizes
@@ -95,7 +62,7 @@ class Gauge:
 
     def settle(self) -> None:
         if resident() > self._trim_from:
-            heap.trim()
+            allocator.trim()
             self._outside = None
 
 

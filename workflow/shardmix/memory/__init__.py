@@ -1,0 +1,1 @@
+"""The memory of a job: the planner's estimates (`budget`), the real use (`gauge`) and the allocators' settings."""
