@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import shardmix
+from shardmix.columns.statistics import Statistics
 from shardmix.config import loading
-from shardmix.mix.encoding import Statistics
 from shardmix.run.pipeline import Pipeline
 from shardmix.schedule.origins import origins
 from shardmix.schedule.site import Site

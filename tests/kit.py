@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from shardmix import versions
 from shardmix.config import loading
 from shardmix.errors import InputError
 from shardmix.jobs.main import execute
+from shardmix.model import versions
+from shardmix.model.jobs import Context
 from shardmix.run.pipeline import Pipeline
 from shardmix.schedule.site import Site
-from shardmix.specs import Context
 from shardmix.verify.deep import DeepCheck
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kit
-from shardmix import model
 from shardmix.mix import storing
+from shardmix.model import sources
 from shardmix.schedule import blueprint
 
 APPEND = {"shards": {"rows": 20}, "update": "append"}
@@ -157,17 +157,17 @@ def test_a_raised_algorithm_leaves_published_generations_alone(groups, shuffle, 
     kit.run(groups, **options)
     kit.numbered({"a": [30]}, start=80, first_file=2)
     old = inodes(kit.run(groups, **options))
-    monkeypatch.setattr(blueprint, "ALGORITHM", model.ALGORITHM + 1)
+    monkeypatch.setattr(blueprint, "ALGORITHM", sources.ALGORITHM + 1)
     defaults = [
-        model.ALGORITHM + 1 if value == model.ALGORITHM else value for value in model.Source.__init__.__defaults__
+        sources.ALGORITHM + 1 if value == sources.ALGORITHM else value for value in sources.Source.__init__.__defaults__
     ]
-    monkeypatch.setattr(model.Source.__init__, "__defaults__", tuple(defaults))
+    monkeypatch.setattr(sources.Source.__init__, "__defaults__", tuple(defaults))
     assert not kit.run(groups, **options).jobs
     kit.numbered({"a": [30]}, start=110, first_file=3)
     result = kit.checked(groups, **options)
     assert (result.written, old.items() < inodes(result).items()) == (2, True)
     assert sorted(result.column()) == [row for row in range(140) if row != 3]
-    assert [each["algorithm"] - model.ALGORITHM for each in result.manifest["generations"]] == [0, 0, 1]
+    assert [each["algorithm"] - sources.ALGORITHM for each in result.manifest["generations"]] == [0, 0, 1]
     assert kit.run(groups, **options | {"update": "rebuild"}).kinds["scan"]
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import kit
-from shardmix.sql.parser import MAX_OPERATIONS
+from shardmix.columns.sql.parser import MAX_OPERATIONS
 
 NAN = float("nan")
 A = {"a": "a.parquet"}

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import assume, given, note, reject, settings
 from hypothesis import strategies as st
 
-from shardmix import sql
+from shardmix.columns import sql
 from shardmix.errors import InputError
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

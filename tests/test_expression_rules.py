@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix import sql
+from shardmix.columns import sql
 from shardmix.errors import InputError
 
 NAN = float("nan")

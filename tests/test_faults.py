@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 import kit
-from shardmix import demo, versions
+from shardmix import demo
+from shardmix.model import versions
 from shardmix.verify import checksums
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 4))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import kit
 import shardmix
-from shardmix.arrow.taking import take, take_rows
+from shardmix.columns.taking import take, take_rows
 
 WRAPPERS = ["fixed", "fixed", "fixed", "struct", "list", "map"]
 

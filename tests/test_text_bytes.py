@@ -16,7 +16,7 @@ from shardmix import formats
 from shardmix.config import loading
 from shardmix.errors import InputError
 from shardmix.formats import text_files
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from text_kit import converted, mixed, save
 
 ASCII_ROWS = b"1,plain words\n" * 100_000

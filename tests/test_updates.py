@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix import versions
 from shardmix.cli import app, status
 from shardmix.errors import LockedError, ShardmixError
+from shardmix.model import versions
 from shardmix.storage.workspace import Workspace
 from shardmix.verify import checksums
 

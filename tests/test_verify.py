@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import kit
-from shardmix import versions
 from shardmix.errors import ShardmixError
+from shardmix.model import versions
 from shardmix.verify import checksums
 from shardmix.verify.deep import DeepCheck
 

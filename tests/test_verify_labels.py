@@ -13,9 +13,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import kit
-from shardmix import versions
 from shardmix.errors import InputError, ShardmixError
 from shardmix.memory import budget
+from shardmix.model import versions
 from shardmix.scan.runs import EntityRuns
 from shardmix.schedule import per_file
 from shardmix.verify.deep import DeepCheck

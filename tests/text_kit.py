@@ -7,9 +7,9 @@ import pyarrow as pa
 
 import kit
 from shardmix import formats
-from shardmix.arrow.convert import conform
+from shardmix.columns.convert import conform
 from shardmix.errors import InputError
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from shardmix.sources import ingest
 from shardmix.sources.catalog import Catalog
 

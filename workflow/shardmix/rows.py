@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from shardmix import formats, sql
-from shardmix.arrow import types
-from shardmix.arrow.convert import conform
-from shardmix.arrow.sizes import portions, row_bytes
+from shardmix import formats
+from shardmix.columns import sql, types
+from shardmix.columns.convert import conform
+from shardmix.columns.sizes import portions, row_bytes
 from shardmix.errors import InputError, first_line
-from shardmix.model import PROVENANCE, WEIGHT, Layout, Source, Weights
+from shardmix.model.layout import PROVENANCE, WEIGHT, Layout, Weights
+from shardmix.model.sources import Source
 from shardmix.plan.keyed import Ints
 from shardmix.storage import file_names, retries
 from shardmix.units import MB

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import as_tensors, unstack
-from shardmix.arrow.widen import ConflictError, widen
+from shardmix.columns import types
+from shardmix.columns.convert import as_tensors, unstack
+from shardmix.columns.widen import ConflictError, widen
 from shardmix.errors import InputError
 from shardmix.formats import arrays, npy, numpy_values
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from shardmix.storage import retries
 
 

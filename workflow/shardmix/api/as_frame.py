@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 from pyarrow import types as is_
 
-from shardmix.arrow import types
+from shardmix.columns import types
 
 _MOST_DIGITS = 38
 _OFFSET_WITH_MINUTES = re.compile(r"[+-]\d\d:?(?!00)\d\d")

@@ -15,11 +15,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from shardmix import formats, rows
 from shardmix.api import as_arrays, as_frame
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.config import loading
 from shardmix.config.model import Config
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, listing
-from shardmix.model import Layout, Source
+from shardmix.model.layout import Layout
+from shardmix.model.sources import Source
 from shardmix.plan import packing
 from shardmix.sources import ingest
 from shardmix.sources.catalog import Catalog, describe, reader_warnings

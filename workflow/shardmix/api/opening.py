@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardmix import versions
 from shardmix.errors import InputError, did_you_mean
+from shardmix.model import versions
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import as_tensors, unstack
+from shardmix.columns import types
+from shardmix.columns.convert import as_tensors, unstack
 from shardmix.errors import InputError
 
 

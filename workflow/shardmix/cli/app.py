@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shardmix import __version__, formats, units, versions
+from shardmix import __version__, formats, units
 from shardmix.cli.launch import HOME, Layers, Snakemake
 from shardmix.errors import InputError, ShardmixError, as_user_error
+from shardmix.model import versions
+from shardmix.model.state import State
 from shardmix.publish import tidy
-from shardmix.publish.state import State
 from shardmix.storage import locks
 from shardmix.storage.workspace import Workspace
 

@@ -10,10 +10,10 @@ from rich.text import Text
 from shardmix import units
 from shardmix.config.sections import MIN_MEMORY
 from shardmix.memory import budget
+from shardmix.model.versions import Json
 from shardmix.plan import packing
 from shardmix.schedule import documents
 from shardmix.schedule.batches import Batches
-from shardmix.versions import Json
 
 
 def _table(headers: Sequence[str], names: int, rows: Sequence[Sequence[str]]) -> Table:

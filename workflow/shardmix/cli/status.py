@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from shardmix import units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError
+from shardmix.model.state import State
+from shardmix.model.versions import Json
 from shardmix.publish import tidy
-from shardmix.publish.state import State
 from shardmix.run.session import progress
 from shardmix.sources import digests
 from shardmix.sources.discover import discover
 from shardmix.sources.identity import known_files
 from shardmix.storage import locks
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import Json
 
 
 def _pending(workspace: Workspace, state: State) -> Json:

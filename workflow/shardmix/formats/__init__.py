@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 from shardmix.units import MB
 
 if TYPE_CHECKING:

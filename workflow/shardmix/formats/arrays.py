@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.formats import CHUNK_BYTES, Room, numpy_values
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 
 _SAMPLE_ROWS = 16  # read to estimate the size of values that vary in length
 

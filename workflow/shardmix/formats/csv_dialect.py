@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from shardmix.errors import BadFileError, InputError
 from shardmix.formats.ecsv import EcsvHeader
-from shardmix.model import Source
+from shardmix.model.sources import Source
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from shardmix.errors import InputError
-from shardmix.model import Source
+from shardmix.model.sources import Source
 
 _POINTS = {"point", "point or thousands"}
 _COMMAS = {"comma", "comma or thousands"}

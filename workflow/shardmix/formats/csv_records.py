@@ -18,7 +18,7 @@ import pyarrow.csv
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats.csv_dialect import QUOTE_ADVICE, Dialect, joined_rows, reads_as_comment
 from shardmix.formats.text_files import BLOCK, MAX_RECORD
-from shardmix.model import Source
+from shardmix.model.sources import Source
 
 
 class Records:

@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.formats import Room, csv_types, ecsv, text_files
 from shardmix.formats.csv_dialect import Dialect, sniff
 from shardmix.formats.csv_marks import Marks, Reading
 from shardmix.formats.csv_records import Records
-from shardmix.model import Source
+from shardmix.model.sources import Source
 
 _THOUSANDS = "shardmix.thousands"  # the stored file's note of the mark that groups digits, by column
 

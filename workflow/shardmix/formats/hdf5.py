@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shardmix.errors import BadFileError, require
 from shardmix.formats import arrays, hdf5_links, numpy_values
 from shardmix.formats.hdf5_links import Entry, Walk
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from shardmix.storage import fingerprints
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats import arrays
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from shardmix.storage import retries
 
 _MAX_DEPTH = 16  # links in a row, as in HDF5 itself

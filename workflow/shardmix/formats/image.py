@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats import Room
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 from shardmix.storage import file_names
 
 _FEATURES = {"image": {"_type": "Image"}, "label": {"dtype": "string", "_type": "Value"}}

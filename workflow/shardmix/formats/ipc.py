@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import convert, dictionaries
+from shardmix.columns import types
+from shardmix.columns.convert import convert, dictionaries
 from shardmix.errors import BadFileError
 from shardmix.formats import Room, arrays, placeholder
 from shardmix.formats.parquet_footer import JOINED
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 
 _MAGIC = b"ARROW1"
 _MOST_CATEGORIES = 1 << 16

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix.arrow.convert import unnest
+from shardmix.columns.convert import unnest
 from shardmix.errors import first_line
 
 _WORDS = {dict: "objects", list: "lists", str: "strings", bool: "booleans", int: "numbers", float: "numbers"}

@@ -11,7 +11,7 @@ from shardmix import formats
 from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
 from shardmix.formats import Room, json_records, json_types, text_files
 from shardmix.formats.json_types import NoTypeError
-from shardmix.model import Source
+from shardmix.model.sources import Source
 
 # Stored for objects without keys, so that they stay objects if another file gives them keys.
 _KEYLESS = pa.struct([("none", pa.null())])

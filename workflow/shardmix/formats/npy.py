@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, arrays
-from shardmix.model import Source
+from shardmix.model.sources import Source
 
 _MAX_HEADER_BYTES = 1 << 20  # NumPy's default is too small for a few hundred fields
 

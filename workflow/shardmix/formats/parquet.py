@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.formats import Room, parquet_int96
 from shardmix.formats.parquet_footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
-from shardmix.model import Source, overlapping
+from shardmix.model.sources import Source, overlapping
 from shardmix.storage import file_names
 from shardmix.units import MB
 

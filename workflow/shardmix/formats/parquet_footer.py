@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types as is_
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import dictionaries
-from shardmix.arrow.sizes import STRING_OVERHEAD
+from shardmix.columns import types
+from shardmix.columns.convert import dictionaries
+from shardmix.columns.sizes import STRING_OVERHEAD
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, parquet_int96, placeholder
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 from shardmix.storage import retries, s3
 from shardmix.units import MB
 

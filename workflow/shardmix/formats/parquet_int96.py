@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import unnest
+from shardmix.columns import types
+from shardmix.columns.convert import unnest
 
 # Spark stores a time beyond the year 287,000 with a negative day and time, which Arrow reads as unsigned.
 _ERROR = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64

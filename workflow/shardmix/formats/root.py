@@ -11,7 +11,7 @@ from shardmix.errors import BadFileError, InputError, ShardmixError, first_line,
 from shardmix.formats import Room, arrays
 from shardmix.formats.root_ntuple import NTuple
 from shardmix.formats.root_tree import Tree
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 from shardmix.storage import retries
 
 _TREES = ("TTree", "TNtuple", "TNtupleD")

@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.errors import BadFileError, InputError, first_line, require
 from shardmix.formats import arrays
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from shardmix.storage import retries
 
 # A column that cannot be read stays in the footer, with its reason under this key, so that settings can still name it.

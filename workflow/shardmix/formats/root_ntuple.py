@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmix.errors import require
 from shardmix.formats import CHUNK_BYTES, Room, root_columns
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 
 _MOST_PASSES = 16  # how often a cluster is decoded when there is no room to hold it
 

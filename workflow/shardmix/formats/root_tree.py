@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardmix.errors import require
 from shardmix.formats import Room, arrays, root_columns
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 
 _IS_REFERENCED = 1 << 4  # a flag in the fBits of a TObject
 

@@ -16,10 +16,10 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, Room, parquet, placeholder
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 from shardmix.storage import text_encoding
 
 BLOCK = 1 << 20  # characters that are parsed at once

@@ -18,7 +18,7 @@ from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, o
 from shardmix.jobs import guard, libraries
 from shardmix.jobs.failures import Failure
 from shardmix.memory.gauge import Gauge, peak
-from shardmix.specs import Context, Job
+from shardmix.model.jobs import Context, Job
 from shardmix.storage import disk
 from shardmix.storage.fingerprints import SourceChangedError
 

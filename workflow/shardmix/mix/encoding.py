@@ -10,31 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from polars.io.plugins import register_io_source
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import conform
+from shardmix.columns import types
+from shardmix.columns.convert import conform
+from shardmix.columns.statistics import Statistics
 from shardmix.mix.ordering import RowGroups
-from shardmix.model import Layout
-from shardmix.moments import Moments
-from shardmix.specs import Encoding
-
-
-class Statistics:
-    def __init__(self, schema: pa.Schema, lists: bool) -> None:
-        self.columns: dict[int, Moments] = {}
-        for index, field in enumerate(schema):
-            kind = types.storage(field.type)
-            while lists and types.is_list(kind):
-                kind = kind.value_type
-            if types.is_number(kind):
-                self.columns[index] = Moments()
-
-    def add(self, index: int, array: pa.Array) -> None:
-        moments = self.columns[index]
-        while types.is_list(array.type):
-            moments.nulls += array.null_count
-            array = array.flatten()
-        moments.nulls += array.null_count
-        moments.add((array.drop_null() if array.null_count else array).to_numpy())
+from shardmix.model.jobs import Encoding
+from shardmix.model.layout import Layout
 
 
 def encode(path: Path, groups: RowGroups, layout: Layout, encoding: Encoding) -> dict[str, list[Any]]:

@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmix.arrow import types
-from shardmix.arrow.taking import take
+from shardmix.columns import types
+from shardmix.columns.taking import take
 from shardmix.formats import Room
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import edges_of

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.memory.budget import ROW_GROUP
 from shardmix.memory.gauge import Gauge
 from shardmix.mix.gathering import Part

@@ -6,15 +6,15 @@ from itertools import zip_longest
 import numpy as np
 
 from shardmix import rows
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.mix import paging, piles
 from shardmix.mix.holding import SPILLING, Holding
-from shardmix.mix.pile_notes import PileNote
 from shardmix.mix.piles import Block, PileWriter
 from shardmix.mix.reading import Reader, reads_in_turn
 from shardmix.mix.route import Router
 from shardmix.mix.storing import ShardWriter
-from shardmix.specs import Context, DealWork, GatherWork, MixWork, Shard
+from shardmix.model.jobs import Context, DealWork, GatherWork, MixWork, Shard
+from shardmix.model.pile_notes import PileNote
 from shardmix.storage import disk
 from shardmix.units import MB
 

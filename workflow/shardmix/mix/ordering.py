@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmix.arrow.sizes import row_bytes
+from shardmix.columns.sizes import row_bytes
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
 from shardmix.mix.gathering import Ordered, Part, join
 from shardmix.mix.holding import Holding
 from shardmix.mix.piles import Piled, loaded
+from shardmix.model.jobs import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
-from shardmix.specs import Shard
 
 _EMPTY = np.iinfo(np.uint32).max
 _MOST_GROUP_ROWS = 1 << 20

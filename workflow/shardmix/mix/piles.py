@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmix.arrow.sizes import portions, row_bytes
+from shardmix.columns.sizes import portions, row_bytes
 from shardmix.errors import ShardmixError
 from shardmix.formats import Room
 from shardmix.memory.budget import ROW_GROUP

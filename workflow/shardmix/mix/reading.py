@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from shardmix import formats, rows
-from shardmix.arrow import types
-from shardmix.arrow.convert import conform
-from shardmix.arrow.sizes import portions
+from shardmix.columns import types
+from shardmix.columns.convert import conform
+from shardmix.columns.sizes import portions
 from shardmix.mix.gathering import Ordered
 from shardmix.mix.piles import Block
 from shardmix.mix.route import Hits, Router, Routes
-from shardmix.model import Source
+from shardmix.model.jobs import Context, Reading
+from shardmix.model.sources import Source
 from shardmix.sources.digests import Digests
-from shardmix.specs import Context, Reading
 from shardmix.units import MB
 
 _Read = TypeVar("_Read", tuple[Source, int], tuple[Source, int, int])

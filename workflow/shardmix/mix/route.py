@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmix.arrow.sizes import portions
-from shardmix.model import Span
+from shardmix.columns.sizes import portions
+from shardmix.model.jobs import Dealing, Reading
+from shardmix.model.sources import Span
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import Pieces, edges_of
-from shardmix.specs import Dealing, Reading
 from shardmix.storage import packs
 
 _WINDOW = 1 << 19

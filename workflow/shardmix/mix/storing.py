@@ -15,9 +15,9 @@ from shardmix.mix import ordering, paging, windows
 from shardmix.mix.encoding import encode
 from shardmix.mix.holding import Holding
 from shardmix.mix.piles import Piled
-from shardmix.model import Layout
-from shardmix.scan.rules import CACHE as SCANS
-from shardmix.specs import Context, Encoding, Shard
+from shardmix.model.jobs import Context, Encoding, Shard
+from shardmix.model.layout import Layout
+from shardmix.model.scan_rules import CACHE as SCANS
 from shardmix.storage import disk
 
 _UNSYNCED = 2  # how many shards the disk may lag behind

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmix.arrow.sizes import portions, row_bytes
+from shardmix.columns.sizes import portions, row_bytes
 from shardmix.formats import no_room
 from shardmix.memory import budget
 from shardmix.mix.gathering import Ordered, Part, join
@@ -17,10 +17,10 @@ from shardmix.mix.holding import Holding
 from shardmix.mix.ordering import MisplacedRowsError, RowGroups, rows_per_group, runs_of
 from shardmix.mix.piles import Block, Piled, loaded
 from shardmix.mix.route import Routes
+from shardmix.model.jobs import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.plan.streams import edges_of
-from shardmix.specs import Shard
 from shardmix.units import MB
 
 _MOST_BUCKET_BITS = 18

@@ -4,18 +4,19 @@ import json
 import platform
 from pathlib import Path
 
-from shardmix import __version__, versions
+from shardmix import __version__
+from shardmix.columns.statistics import Moments
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
-from shardmix.moments import Moments
+from shardmix.model import versions
+from shardmix.model.jobs import Context, Draft
+from shardmix.model.state import State
+from shardmix.model.versions import MANIFEST, Json, Published
 from shardmix.publish import kept, store, tidy
-from shardmix.publish.state import State
 from shardmix.report import card, findings, page
 from shardmix.sources import digests
-from shardmix.specs import Context, Draft
 from shardmix.storage import disk, fingerprints, locks, packs
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import MANIFEST, Json, Published
 
 _FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
 

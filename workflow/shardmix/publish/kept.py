@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.errors import ShardmixError
+from shardmix.model.versions import Json, Published
 from shardmix.publish import store
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import Json, Published
 
 
 def restore(workspace: Workspace, version: Published, shard: Json, key: str) -> None:
@@ -27,7 +27,7 @@ def restore(workspace: Workspace, version: Published, shard: Json, key: str) -> 
 
 def _statistics(path: Path, lists: bool) -> Json:
     """The statistics that the shard's lost receipt had."""
-    from shardmix.mix.encoding import Statistics
+    from shardmix.columns.statistics import Statistics
 
     with pq.ParquetFile(path) as file:
         statistics, names = Statistics(file.schema_arrow, lists), file.schema_arrow.names

@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
+from shardmix.model.versions import Json, Published, has_size
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import Json, Published, has_size
 
 
 def is_damaged(workspace: Workspace, shard: Json) -> bool:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shardmix.errors import ShardmixError
-from shardmix.publish.state import State
+from shardmix.model.state import State
+from shardmix.model.versions import MANIFEST, Published, as_last_published
 from shardmix.storage import disk, packs
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import MANIFEST, Published, as_last_published
 
 
 def _delete(path: Path) -> int:

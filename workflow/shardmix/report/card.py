@@ -4,11 +4,11 @@ import math
 import shlex
 from pathlib import Path
 
-from shardmix.moments import Moments
+from shardmix.columns.statistics import Moments
+from shardmix.model.versions import FORMAT_VERSION, Json
 from shardmix.report import templates
 from shardmix.report.drift import merged
 from shardmix.report.findings import Statistics
-from shardmix.versions import FORMAT_VERSION, Json
 
 _WEAVER_FLAGS = {"train": "--data-train", "val": "--data-val", "validation": "--data-val", "test": "--data-test"}
 

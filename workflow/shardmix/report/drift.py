@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmix.moments import Moments
+from shardmix.columns.statistics import Moments
 
 # Far beyond chance: many sigmas, and so large an effect that heavy tails cannot explain it.
 _SIGMAS, _RATIO = 6, 4

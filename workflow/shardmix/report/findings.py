@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from shardmix.model import PROVENANCE
-from shardmix.moments import Moments
+from shardmix.columns.statistics import Moments
+from shardmix.model.layout import PROVENANCE
+from shardmix.model.versions import Json
 from shardmix.report.drift import Drift, drift
-from shardmix.versions import Json
 
 Statistics = dict[str, dict[str, list[Moments]]]  # by split and column, for each shard
 _SHARE_TOLERANCE = 0.02

@@ -4,9 +4,9 @@ import re
 
 import yaml
 
+from shardmix.model.versions import Json
 from shardmix.report import plots, templates
 from shardmix.report.drift import Drift
-from shardmix.versions import Json
 
 _MOST_ROWS = 1000
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmix.model.versions import Json
 from shardmix.report.chart import COLOURS, Chart
 from shardmix.report.drift import Drift
 from shardmix.units import MB
-from shardmix.versions import Json
 
 _POINTS = 200
 _LIGHT = "#DDDDDD"

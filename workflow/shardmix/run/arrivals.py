@@ -8,12 +8,12 @@ from shardmix.config.loading import validate
 from shardmix.config.model import Config
 from shardmix.config.shaping import files_of, shaping, without_group_paths
 from shardmix.errors import InputError, listing
-from shardmix.model import Source
+from shardmix.model.sources import Source
+from shardmix.model.versions import Json
 from shardmix.schedule.history import History
 from shardmix.sources.digests import Ledger
 from shardmix.sources.discover import Skipped
 from shardmix.storage import fingerprints
-from shardmix.versions import Json
 
 REBUILD = "mix everything again by running once with --config update=rebuild."
 

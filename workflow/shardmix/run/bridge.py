@@ -76,7 +76,7 @@ class Bridge:
 
     def plots(self) -> list[str]:
         """Write the current version's plots as files of their own."""
-        from shardmix import versions
+        from shardmix.model import versions
         from shardmix.report.page import plots_in
 
         version = versions.resolve(self._open().task.workspace.output)

@@ -9,8 +9,11 @@ from shardmix import formats
 from shardmix.config.model import Config
 from shardmix.config.shaping import files_of
 from shardmix.errors import InputError
-from shardmix.model import Layout, Source, hive_values
-from shardmix.publish.state import State
+from shardmix.model.jobs import Stage
+from shardmix.model.layout import Layout
+from shardmix.model.sources import Source, hive_values
+from shardmix.model.state import State
+from shardmix.model.versions import Json
 from shardmix.run import arrivals
 from shardmix.schedule import per_file
 from shardmix.schedule.history import History
@@ -20,9 +23,7 @@ from shardmix.sources.catalog import Catalog, reader_warnings
 from shardmix.sources.digests import Ledger
 from shardmix.sources.discover import Found, Skipped
 from shardmix.sources.layout import settle_layout
-from shardmix.specs import Stage
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import Json
 
 
 class Intake:

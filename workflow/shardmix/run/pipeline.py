@@ -7,13 +7,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO
 
-from shardmix import versions
 from shardmix.config.model import Config
 from shardmix.config.shaping import shaping, without_paths
 from shardmix.errors import InputError
-from shardmix.model import Source
+from shardmix.model import versions
+from shardmix.model.jobs import Draft, Job, Stage
+from shardmix.model.sources import Source
+from shardmix.model.state import State
 from shardmix.publish import store, tidy
-from shardmix.publish.state import State
 from shardmix.run import appending, arrivals, slurm, stability, summary
 from shardmix.run.intake import Intake
 from shardmix.scan.survey import Survey
@@ -28,7 +29,6 @@ from shardmix.sources import identity
 from shardmix.sources.discover import Found, discover
 from shardmix.sources.patterns import expand
 from shardmix.sources.schema import schema_warnings
-from shardmix.specs import Draft, Job, Stage
 from shardmix.storage import disk, locks
 from shardmix.storage.workspace import Workspace
 

@@ -17,9 +17,9 @@ from typing import Protocol
 from shardmix.errors import ShardmixError
 from shardmix.jobs import failures
 from shardmix.jobs.lifeline import Lifeline
+from shardmix.model.jobs import Job, Stage
 from shardmix.run import slurm
 from shardmix.schedule.site import Sizing
-from shardmix.specs import Job, Stage
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 from shardmix.units import MB

@@ -16,18 +16,18 @@ import pyarrow as pa
 
 from shardmix.config.model import Config
 from shardmix.errors import InputError
-from shardmix.model import Source
+from shardmix.model.jobs import Stage
+from shardmix.model.scan_rules import LABEL, RUN, Unit
+from shardmix.model.sources import Source
+from shardmix.model.versions import Json
 from shardmix.run.arrivals import REBUILD
 from shardmix.scan import keys
-from shardmix.scan.rules import LABEL, RUN, Unit
 from shardmix.scan.survey import Survey
 from shardmix.schedule import per_file
 from shardmix.schedule.site import Sizing
 from shardmix.sources.layout import settle_layout
-from shardmix.specs import Stage
 from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import Json
 
 _KEY = "scanned_types"  # in the manifest
 

@@ -1,8 +1,8 @@
 """The last lines of a run."""
 
 from shardmix import units
-from shardmix.publish.state import State
-from shardmix.versions import Json, Published
+from shardmix.model.state import State
+from shardmix.model.versions import Json, Published
 
 
 def _split_line(name: str, split: Json) -> str:

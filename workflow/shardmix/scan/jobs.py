@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from shardmix import rows
+from shardmix.model.jobs import Context
+from shardmix.model.scan_rules import CACHE, KEY, LABEL, MAX_STRATA, RUN, ScanWork, Unit, too_many_strata
 from shardmix.plan.keyed import Ints
 from shardmix.scan.judge import Verdict, judge, key_hashes
-from shardmix.scan.rules import CACHE, KEY, LABEL, MAX_STRATA, RUN, ScanWork, Unit, too_many_strata
-from shardmix.specs import Context
 from shardmix.storage.packs import PackWriter, Record
 
 _JUDGING = 120 * rows.WINDOW  # the arrays that are computed for a window of rows

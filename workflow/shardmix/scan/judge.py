@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from shardmix import formats, rows
 from shardmix.errors import InputError
-from shardmix.model import Layout, Source
+from shardmix.model.layout import Layout
+from shardmix.model.scan_rules import HASH_RANGE, Rules, Unit, in_two_splits
+from shardmix.model.sources import Source
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.scan import keys
-from shardmix.scan.rules import HASH_RANGE, Rules, Unit, in_two_splits
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardmix.errors import InputError
+from shardmix.model.jobs import Context
+from shardmix.model.scan_rules import CACHE, KeyWork
 from shardmix.rows import WINDOW
 from shardmix.scan.judge import value_at
-from shardmix.scan.rules import CACHE, KeyWork
-from shardmix.specs import Context
 from shardmix.storage import packs
 from shardmix.storage.packs import PackWriter, Stored
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardmix.config.model import Config
 from shardmix.errors import InputError
-from shardmix.model import Weights
+from shardmix.model.layout import Weights
 
 MAX_WEIGHTS = 10_000_000
 Cells = dict[str, Counter[tuple[int, ...]]]

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from shardmix import units
 from shardmix.errors import InputError
 from shardmix.memory import budget
+from shardmix.model.scan_rules import RUN, Unit
 from shardmix.plan.streams import Pieces, joined, whole_pieces
-from shardmix.scan.rules import RUN, Unit
 from shardmix.scan.survey import Survey
 from shardmix.storage import packs
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from shardmix.model import Source, Span
+from shardmix.model.scan_rules import LABEL, MAX_STRATA, Unit, too_many_strata
+from shardmix.model.sources import Source, Span
 from shardmix.plan import keyed
 from shardmix.plan.section import Stock
 from shardmix.plan.streams import Pieces, whole_pieces
-from shardmix.scan.rules import LABEL, MAX_STRATA, Unit, too_many_strata
 from shardmix.scan.runs import EntityRuns
 from shardmix.scan.survey import Survey
 from shardmix.storage import packs

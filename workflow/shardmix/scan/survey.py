@@ -8,13 +8,14 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 
-from shardmix import cache_keys
 from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
-from shardmix.model import Layout, Source, Weights
+from shardmix.model import cache_keys
+from shardmix.model.layout import Layout, Weights
+from shardmix.model.scan_rules import CACHE, HASH_RANGE, Rules, SplitRule, Unit, in_two_splits
+from shardmix.model.sources import Source
 from shardmix.plan.cuts import Interval, rows_in
 from shardmix.scan import reweight
-from shardmix.scan.rules import CACHE, HASH_RANGE, Rules, SplitRule, Unit, in_two_splits
 from shardmix.sources.patterns import alternatives, expand
 from shardmix.storage import packs
 from shardmix.storage.packs import Record

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from shardmix.memory import budget
-from shardmix.mix.pile_notes import ChunkName, PileNote
-from shardmix.model import Layout, Source
+from shardmix.model.jobs import Dealing, DealWork, Deck, GatherWork, Job, MixWork, Reading
+from shardmix.model.layout import Layout
+from shardmix.model.pile_notes import ChunkName, PileNote
+from shardmix.model.sources import Source
 from shardmix.plan import packing, streams
 from shardmix.plan.streams import Pieces
 from shardmix.schedule import per_file
@@ -17,7 +19,6 @@ from shardmix.schedule.blueprint import Blueprint, Placed
 from shardmix.schedule.costs import Chunks, Costs
 from shardmix.schedule.site import Sizing
 from shardmix.schedule.sizes import FILE_COST
-from shardmix.specs import Dealing, DealWork, Deck, GatherWork, Job, MixWork, Reading
 from shardmix.storage import disk
 from shardmix.units import MB
 

@@ -8,10 +8,12 @@ from itertools import groupby
 
 import numpy as np
 
-from shardmix import cache_keys
 from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
-from shardmix.model import ALGORITHM, Layout, Source, Span
+from shardmix.model import cache_keys
+from shardmix.model.jobs import Encoding, Shard
+from shardmix.model.layout import Layout
+from shardmix.model.sources import ALGORITHM, Source, Span
 from shardmix.plan import entities, streams
 from shardmix.plan.allocate import apportion
 from shardmix.plan.cuts import Interval
@@ -22,7 +24,6 @@ from shardmix.scan.stock import Stockroom
 from shardmix.scan.survey import Survey, interval_of
 from shardmix.schedule.history import Closed, Generation, History
 from shardmix.schedule.sizes import RowSizes
-from shardmix.specs import Encoding, Shard
 
 
 @dataclass

@@ -10,7 +10,7 @@ import numpy as np
 from shardmix import units
 from shardmix.errors import InputError, ShardmixError
 from shardmix.memory import budget
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from shardmix.plan import streams
 from shardmix.plan.streams import Pieces
 from shardmix.schedule.blueprint import Blueprint, Placed

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardmix.arrow import types
+from shardmix.columns import types
+from shardmix.model.versions import FORMAT_VERSION, Json
 from shardmix.plan import entities, streams
 from shardmix.scan import reweight
 from shardmix.schedule import history
 from shardmix.schedule.batches import Batches
 from shardmix.schedule.blueprint import Blueprint, Placed
-from shardmix.versions import FORMAT_VERSION, Json
 
 
 def _iterations(plan: Blueprint, placed: Placed) -> Iterator[Json]:

@@ -7,8 +7,8 @@ which rows are still waiting. This needs the values that each generation was pla
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
+from shardmix.model.versions import Json, Published
 from shardmix.storage import disk
-from shardmix.versions import Json, Published
 
 
 @dataclass

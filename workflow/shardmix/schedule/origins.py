@@ -4,10 +4,10 @@ from itertools import groupby
 
 import numpy as np
 
+from shardmix.model.versions import Json
 from shardmix.plan import keyed, streams
 from shardmix.plan.keyed import Ints
 from shardmix.schedule.blueprint import Blueprint, Placed
-from shardmix.versions import Json
 
 _BINS = 112
 _SAMPLE = 400_000

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from shardmix.memory import budget
-from shardmix.model import Source
+from shardmix.model.jobs import Job
+from shardmix.model.scan_rules import KEY, KeyWork, ScanWork, Unit
+from shardmix.model.sources import Source
 from shardmix.plan import packing
-from shardmix.scan.rules import KEY, KeyWork, ScanWork, Unit
 from shardmix.scan.survey import Survey
 from shardmix.schedule.site import Sizing
 from shardmix.schedule.sizes import FILE_COST, ColumnShare
 from shardmix.sources import ingest
-from shardmix.specs import Job
 from shardmix.storage import disk, packs
 from shardmix.units import MB
 

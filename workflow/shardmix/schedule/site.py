@@ -7,7 +7,7 @@ from shardmix import units
 from shardmix.config.sections import Execution
 from shardmix.memory import budget
 from shardmix.memory.gauge import of_machine
-from shardmix.specs import Job
+from shardmix.model.jobs import Job
 from shardmix.units import MB
 
 MAX_JOBS = 1000

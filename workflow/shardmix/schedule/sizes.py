@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmix.arrow import types
-from shardmix.model import Footer, Layout, Source, Span
+from shardmix.columns import types
+from shardmix.model.layout import Layout
+from shardmix.model.sources import Footer, Source, Span
 from shardmix.plan.streams import Pieces, lengths
 
 Floats = NDArray[np.float64]
@@ -64,7 +65,7 @@ def _derived_columns(layout: Layout, group: str) -> list[_Derived]:
     """The group's derived columns that are written, and hold text or lists from its sources."""
     if not layout.derive[group]:
         return []
-    from shardmix import sql
+    from shardmix.columns import sql
 
     used = {name for text in layout.derive[group].values() for name in sql.columns(text)}
     scope = sql.Scope(pa.schema([field for field in layout.inputs if field.name in used]))

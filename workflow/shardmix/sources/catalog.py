@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.errors import BadFileError, first_line
-from shardmix.model import Footer, Source
+from shardmix.model.sources import Footer, Source
 from shardmix.sources.discover import Skipped
 from shardmix.storage import disk, retries
 

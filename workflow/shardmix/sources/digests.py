@@ -8,11 +8,11 @@ from typing import Any
 
 import xxhash
 
-from shardmix.model import Source
-from shardmix.specs import Context
+from shardmix.model.jobs import Context
+from shardmix.model.sources import Source
+from shardmix.model.versions import MANIFEST
 from shardmix.storage import disk, fingerprints, packs, retries
 from shardmix.storage.workspace import Workspace
-from shardmix.versions import MANIFEST
 
 CACHE = "digests"
 LEDGER = "ledger.json"

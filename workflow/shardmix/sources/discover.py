@@ -9,7 +9,7 @@ from itertools import islice
 from shardmix import formats
 from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
-from shardmix.model import Source, hive_values
+from shardmix.model.sources import Source, hive_values
 from shardmix.sources import links
 from shardmix.sources.identity import KnownFile, assign_names
 from shardmix.sources.left_out import LeftOut

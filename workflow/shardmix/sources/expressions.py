@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix import sql
-from shardmix.arrow import types
-from shardmix.arrow.widen import ConflictError, widen
+from shardmix.columns import sql, types
+from shardmix.columns.widen import ConflictError, widen
 from shardmix.config.model import Config
 from shardmix.errors import InputError, did_you_mean
-from shardmix.model import Source, hive_values
+from shardmix.model.sources import Source, hive_values
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
-from shardmix.model import Source
+from shardmix.model.sources import Source
+from shardmix.model.versions import Json
 from shardmix.storage import s3
-from shardmix.versions import Json
 
 
 @dataclass(frozen=True)

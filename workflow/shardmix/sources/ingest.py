@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shardmix import cache_keys, formats
+from shardmix import formats
 from shardmix.errors import BadFileError, first_line
-from shardmix.model import Source
+from shardmix.model import cache_keys
+from shardmix.model.jobs import Context
+from shardmix.model.sources import Source
 from shardmix.sources.catalog import Catalog, briefly
 from shardmix.sources.discover import Skipped
-from shardmix.specs import Context
 from shardmix.storage import fingerprints, packs, retries
 from shardmix.storage.packs import Record
 

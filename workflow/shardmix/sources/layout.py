@@ -6,10 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.config.model import Config
 from shardmix.errors import InputError, did_you_mean
-from shardmix.model import PROVENANCE, WEIGHT, Layout, Source
+from shardmix.model.layout import PROVENANCE, WEIGHT, Layout
+from shardmix.model.sources import Source
 from shardmix.sources.schema import Columns, fit_categories
 from shardmix.sources.unreadable import Unreadable
 

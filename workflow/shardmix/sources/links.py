@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from shardmix.errors import InputError
-from shardmix.model import Source
+from shardmix.model.sources import Source
 from shardmix.storage import fingerprints, retries
 
 

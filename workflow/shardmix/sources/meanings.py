@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmix.arrow import types
-from shardmix.arrow.types import FieldPath
+from shardmix.columns import types
+from shardmix.columns.types import FieldPath
 
 HUGGING_FACE = b"huggingface"
 _CLASS_NAMES = "the class names"

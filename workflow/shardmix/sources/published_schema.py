@@ -10,9 +10,9 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix.arrow import types
-from shardmix.model import Layout
-from shardmix.versions import Json, Published
+from shardmix.columns import types
+from shardmix.model.layout import Layout
+from shardmix.model.versions import Json, Published
 
 
 def differing_columns(version: Published, schema: pa.Schema) -> list[str]:

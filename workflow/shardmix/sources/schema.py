@@ -10,11 +10,12 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix.arrow import types
-from shardmix.arrow.types import FieldPath
-from shardmix.arrow.widen import ConflictError, widen
+from shardmix.columns import types
+from shardmix.columns.types import FieldPath
+from shardmix.columns.widen import ConflictError, widen
 from shardmix.errors import InputError, listing
-from shardmix.model import Layout, Source
+from shardmix.model.layout import Layout
+from shardmix.model.sources import Source
 from shardmix.sources import meanings
 
 # These describe one file's rows, index or exact set of columns, and would mislead the reader of a shard.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from shardmix.errors import InputError, listing
 from shardmix.formats.root_columns import why_unreadable
-from shardmix.model import Source
+from shardmix.model.sources import Source
 
 
 class Unreadable:

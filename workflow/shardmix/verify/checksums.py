@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shardmix.errors import ShardmixError, listing
+from shardmix.model.versions import Json, Published
 from shardmix.storage import disk
-from shardmix.versions import Json, Published
 
 
 def damage(folder: Path, shard: Json) -> str | None:

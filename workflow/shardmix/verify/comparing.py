@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
+from shardmix.model.jobs import Context
 from shardmix.plan.keyed import Ints
-from shardmix.specs import Context
 from shardmix.verify import entities, split_keys, strata
 from shardmix.verify.matching import Matches
 from shardmix.verify.records import Mask, Writer

@@ -15,8 +15,10 @@ from pathlib import Path
 from shardmix import formats, units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError, listing
-from shardmix.model import Source
-from shardmix.publish.state import State
+from shardmix.model.jobs import Job, Stage
+from shardmix.model.sources import Source
+from shardmix.model.state import State
+from shardmix.model.versions import Json, Published
 from shardmix.scan import reweight
 from shardmix.scan.survey import Survey
 from shardmix.schedule import per_file
@@ -26,13 +28,11 @@ from shardmix.sources import digests, discover, ingest
 from shardmix.sources.catalog import Catalog
 from shardmix.sources.layout import settle_layout
 from shardmix.sources.published_schema import with_published_types
-from shardmix.specs import Job, Stage
 from shardmix.storage import disk, fingerprints
 from shardmix.storage.workspace import Workspace
 from shardmix.verify import checksums, findings
 from shardmix.verify.share_jobs import ShareJobs, labelled_shards, labels_of
 from shardmix.verify.work import Allowance, HashWork, ShardRows, SourceRows
-from shardmix.versions import Json, Published
 
 Ranges = dict[tuple[str, str], list[tuple[int, int, int]]]  # by split and source path
 

@@ -6,8 +6,8 @@ it does from the start of the entity, so the rows that are not traced still coun
 
 import numpy as np
 
+from shardmix.model.jobs import Context
 from shardmix.plan.keyed import Ints
-from shardmix.specs import Context
 from shardmix.verify.matching import Matches
 from shardmix.verify.records import MEMBER, Mask, Records, changes, make
 from shardmix.verify.work import EntityWork, Faults

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from shardmix import units
-from shardmix.model import Source
+from shardmix.model.sources import Source
+from shardmix.model.versions import Json
 from shardmix.plan.keyed import Ints
 from shardmix.storage import disk
 from shardmix.verify.records import Mask
 from shardmix.verify.work import Allowance, Faults, Labels
-from shardmix.versions import Json
 
 
 def of(rule: str, folder: Path) -> list[Json]:

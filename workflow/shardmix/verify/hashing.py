@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from shardmix import formats
-from shardmix.arrow import taking
-from shardmix.arrow.sizes import portions, row_bytes
+from shardmix.columns import taking
+from shardmix.columns.sizes import portions, row_bytes
 from shardmix.errors import BadFileError, first_line
-from shardmix.model import PROVENANCE, Source
+from shardmix.model.jobs import Context
+from shardmix.model.layout import PROVENANCE
+from shardmix.model.sources import Source
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
-from shardmix.specs import Context
 from shardmix.storage import disk, file_names, retries
 from shardmix.units import MB
 from shardmix.verify import records
@@ -165,7 +166,7 @@ def _splits_and_labels(
 
 def _for_sql(table: pa.Table, work: HashWork, names: list[str]) -> pa.Table:
     from shardmix import rows
-    from shardmix.arrow.convert import conform
+    from shardmix.columns.convert import conform
 
     return conform(table, rows.schema_of(work.layout, names)) if names else table
 

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmix.model import Layout
+from shardmix.model.layout import Layout
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.scan.judge import Verdict

@@ -5,7 +5,7 @@ import pyarrow as pa
 import xxhash
 from pyarrow import types as is_
 
-from shardmix.arrow import types
+from shardmix.columns import types
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes
 

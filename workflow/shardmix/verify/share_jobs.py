@@ -8,14 +8,14 @@ import numpy as np
 
 from shardmix.config.model import Config
 from shardmix.memory import budget
-from shardmix.model import Source
+from shardmix.model.jobs import Job
+from shardmix.model.sources import Source
+from shardmix.model.versions import Published
 from shardmix.plan import packing
 from shardmix.schedule.site import Sizing
-from shardmix.specs import Job
 from shardmix.verify import findings, records
 from shardmix.verify.records import Mask, Shares
 from shardmix.verify.work import Allowance, CompareWork, EntityWork, KeyWork, Labels, StrataWork
-from shardmix.versions import Published
 
 _COPIES = 8  # a job needs up to this many times the bytes of the records that it has read
 

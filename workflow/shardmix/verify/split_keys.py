@@ -5,7 +5,7 @@ The sources' rows are enough for that, since the comparison of the rows holds ea
 
 import numpy as np
 
-from shardmix.specs import Context
+from shardmix.model.jobs import Context
 from shardmix.verify.records import Records, changes
 from shardmix.verify.work import Faults, KeyWork
 

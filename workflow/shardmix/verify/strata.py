@@ -6,9 +6,9 @@ misses its share however these rows are counted.
 
 import numpy as np
 
+from shardmix.model.jobs import Context
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
-from shardmix.specs import Context
 from shardmix.verify.matching import Matches
 from shardmix.verify.records import TALLY, Mask, Records, changes, make
 from shardmix.verify.work import Faults, StrataWork

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, SupportsInt
 
-from shardmix.model import Layout, Source
+from shardmix.model.layout import Layout
+from shardmix.model.scan_rules import Rules
+from shardmix.model.sources import Source
+from shardmix.model.versions import Json
 from shardmix.plan.keyed import Ints
-from shardmix.scan.rules import Rules
 from shardmix.verify.records import Mask, Shares
-from shardmix.versions import Json
 
 Labels = Literal["entities", "strata"]  # what the sources' rows are labelled with: a config cannot ask for both
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix.model import hive_values
+from shardmix.model.sources import hive_values
 from shardmix.sources.indexes.base import Index, Kind, UnreadableError, path_below
 from shardmix.storage.folders import Folders
 

@@ -7,8 +7,8 @@ give other rows or stray memory, or crash.
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import unnest
+from shardmix.columns import types
+from shardmix.columns.convert import unnest
 from shardmix.plan.keyed import Ints
 
 

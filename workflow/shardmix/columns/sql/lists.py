@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from shardmix.sql import delegate, integers
-from shardmix.sql.dtypes import is_list, item_type, items, leaf, list_like, with_leaf
-from shardmix.sql.literals import Build
-from shardmix.sql.syntax import ExpressionError
-from shardmix.sql.terms import Rows, Term, any_revised, applied, column, revised
+from shardmix.columns.sql import delegate, integers
+from shardmix.columns.sql.dtypes import is_list, item_type, items, leaf, list_like, with_leaf
+from shardmix.columns.sql.literals import Build
+from shardmix.columns.sql.syntax import ExpressionError
+from shardmix.columns.sql.terms import Rows, Term, any_revised, applied, column, revised
 
 
 @dataclass(frozen=True)

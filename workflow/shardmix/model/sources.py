@@ -7,19 +7,16 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from shardmix.storage import disk, file_names, fingerprints
+from shardmix.storage import file_names, fingerprints
 from shardmix.storage.packs import Stored
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from shardmix.arrow.convert import Dictionaries
 
 # Part of the keys of scans and shards. Raise it when the same plan would give other rows or another order.
 # An appended generation keeps the value that it was published with.
 ALGORITHM = 1
-PROVENANCE = ("_group", "_file", "_row")
-WEIGHT = "_weight"
 
 
 def overlapping(edges: list[int], start: int, stop: int) -> range:
@@ -102,37 +99,3 @@ class Span:
     stop: int
     key: str = ""  # names all that decided the labels
     labels: Stored | None = None
-
-
-@dataclass(frozen=True)
-class Weights:
-    """The result of `reweight`: a weight for each class and bin."""
-
-    classes: dict[str, str | None]  # a condition, or None for the group of that name
-    bins: dict[str, list[float]]
-    table: list[list[float]] | None = None  # None until the histograms are known
-
-    @cached_property
-    def digest(self) -> str:
-        """Part of the keys of scans and shards."""
-        return disk.digest(list(self.classes.items()), list(self.bins.items()), self.table)
-
-    def looks_at(self) -> tuple[list[str], list[str]]:
-        """The conditions and the columns that decide a row's class and bin."""
-        return [text for text in self.classes.values() if text], list(self.bins)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a source's rows become a shard's rows."""
-
-    inputs: "pa.Schema"  # the settled types of all source columns that are kept or used
-    output: "pa.Schema"
-    derived: "pa.Schema"
-    derive: dict[str, dict[str, str]]  # by group
-    reads: list[str]  # the source columns that the output needs
-    dictionaries: "Dictionaries"
-    provenance: bool = False
-    weights: Weights | None = None  # set when `_weight` is added
-    # The expressions that may give other values, under these types, than they did in an earlier release.
-    revised: frozenset[str] = frozenset()

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
+
+from shardmix.columns import types
 
 _BLOCK = 1 << 16
 
@@ -58,3 +61,22 @@ class Moments:
         moments = cls(*values[:6])
         moments.mean, moments.squares = (float("nan") if value is None else value for value in values[6:])
         return moments
+
+
+class Statistics:
+    def __init__(self, schema: pa.Schema, lists: bool) -> None:
+        self.columns: dict[int, Moments] = {}
+        for index, field in enumerate(schema):
+            kind = types.storage(field.type)
+            while lists and types.is_list(kind):
+                kind = kind.value_type
+            if types.is_number(kind):
+                self.columns[index] = Moments()
+
+    def add(self, index: int, array: pa.Array) -> None:
+        moments = self.columns[index]
+        while types.is_list(array.type):
+            moments.nulls += array.null_count
+            array = array.flatten()
+        moments.nulls += array.null_count
+        moments.add((array.drop_null() if array.null_count else array).to_numpy())

@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import conform
+from shardmix.columns import types
+from shardmix.columns.convert import conform
+from shardmix.columns.sql import integers
+from shardmix.columns.sql.compiler import Compiler
+from shardmix.columns.sql.parser import parse
+from shardmix.columns.sql.syntax import ExpressionError, shortened
+from shardmix.columns.sql.terms import FAILURES, Revised, Rows, Term, column
 from shardmix.errors import InputError, first_line
-from shardmix.sql import integers
-from shardmix.sql.compiler import Compiler
-from shardmix.sql.parser import parse
-from shardmix.sql.syntax import ExpressionError, shortened
-from shardmix.sql.terms import FAILURES, Revised, Rows, Term, column
 
 
 @contextmanager

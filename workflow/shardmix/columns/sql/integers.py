@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from shardmix.sql import delegate, ranges
-from shardmix.sql.dtypes import leaf, with_leaf
-from shardmix.sql.ranges import Range
-from shardmix.sql.syntax import ExpressionError, shortened
-from shardmix.sql.terms import Rows, Term, any_null, any_revised, applied, revised
+from shardmix.columns.sql import delegate, ranges
+from shardmix.columns.sql.dtypes import leaf, with_leaf
+from shardmix.columns.sql.ranges import Range
+from shardmix.columns.sql.syntax import ExpressionError, shortened
+from shardmix.columns.sql.terms import Rows, Term, any_null, any_revised, applied, revised
 
 DIGITS = 38  # as many as 128 bits always hold
 

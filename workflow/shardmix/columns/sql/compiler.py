@@ -7,11 +7,11 @@ from functools import partial
 
 import polars as pl
 
-from shardmix.sql import branches, conditions, delegate, functions, lists, literals
-from shardmix.sql.dtypes import is_list
-from shardmix.sql.parser import BITWISE, COMPARISONS
-from shardmix.sql.syntax import ExpressionError, Kind, Node
-from shardmix.sql.terms import Term, revised
+from shardmix.columns.sql import branches, conditions, delegate, functions, lists, literals
+from shardmix.columns.sql.dtypes import is_list
+from shardmix.columns.sql.parser import BITWISE, COMPARISONS
+from shardmix.columns.sql.syntax import ExpressionError, Kind, Node
+from shardmix.columns.sql.terms import Term, revised
 
 _TRANSFORMS = ("list_transform", "array_transform", "list_apply", "array_apply", "apply")
 _FILTERS = ("list_filter", "array_filter", "filter")

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from shardmix.sql.dtypes import leaf, leaves
+from shardmix.columns.sql.dtypes import leaf, leaves
 
 
 @dataclass(frozen=True)

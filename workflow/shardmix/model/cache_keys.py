@@ -9,14 +9,15 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from shardmix.model import Layout, Source, Span, hive_values
+from shardmix.model.layout import Layout
+from shardmix.model.sources import Source, Span, hive_values
 from shardmix.storage import disk
 
 if TYPE_CHECKING:
+    from shardmix.model.jobs import Encoding
+    from shardmix.model.scan_rules import Rules, Unit
     from shardmix.plan.section import Lap
     from shardmix.plan.streams import Pieces
-    from shardmix.scan.rules import Rules, Unit
-    from shardmix.specs import Encoding
 
 # The fields of a piece that decide which rows it holds and where they go, in the order in which they are hashed.
 _PIECE_FIELDS = ["label", "size", "a", "b", "lo", "hi", "lap", "at"]
@@ -103,7 +104,7 @@ def pieces(takes: "Pieces", span_keys: Sequence[str]) -> bytes:
 
 def section(algorithm: int, seed: int, encoding: "Encoding", layout: Layout) -> str:
     """What all shards of one split and generation have in common."""
-    from shardmix.arrow.taking import has_nested_fixed_lists
+    from shardmix.columns.taking import has_nested_fixed_lists
 
     texts = [text for derive in layout.derive.values() for text in derive.values()]
     texts += layout.weights.looks_at()[0] if layout.weights else []

@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from shardmix.sql import delegate, integers, lists, literals
-from shardmix.sql.conditions import may_be_nan
-from shardmix.sql.dtypes import has_decimal, is_list, leaf
-from shardmix.sql.syntax import ExpressionError, Kind, Node
-from shardmix.sql.terms import Rows, Term, any_null, applied, column, revised
+from shardmix.columns.sql import delegate, integers, lists, literals
+from shardmix.columns.sql.conditions import may_be_nan
+from shardmix.columns.sql.dtypes import has_decimal, is_list, leaf
+from shardmix.columns.sql.syntax import ExpressionError, Kind, Node
+from shardmix.columns.sql.terms import Rows, Term, any_null, applied, column, revised
 
 _DIVISIONS = {"/", "//", "%", "div", "mod"}
 # These are missing from polars SQL.

@@ -9,7 +9,8 @@ from shardmix.memory.gauge import Gauge
 from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from shardmix.model import Layout, Source, Span
+    from shardmix.model.layout import Layout
+    from shardmix.model.sources import Source, Span
     from shardmix.plan.keyed import Ints
     from shardmix.plan.streams import Pieces
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix.arrow import types
+from shardmix.columns import types
 
 _UNITS = ["s", "ms", "us", "ns"]
 _UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT([+-]?0)?|Universal|Zulu)|Z|[+-]00(:?00)?", re.IGNORECASE)  # its spellings

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from shardmix.sql import delegate
-from shardmix.sql.conditions import require_boolean
-from shardmix.sql.dtypes import leaf, with_leaf
-from shardmix.sql.terms import Revised, Rows, Term, any_null, any_revised, carried, revised
+from shardmix.columns.sql import delegate
+from shardmix.columns.sql.conditions import require_boolean
+from shardmix.columns.sql.dtypes import leaf, with_leaf
+from shardmix.columns.sql.terms import Revised, Rows, Term, any_null, any_revised, carried, revised
 
 
 def case(conditions: Sequence[Term], results: Sequence[Term]) -> Term:

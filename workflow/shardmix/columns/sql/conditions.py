@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from shardmix.sql import delegate, ranges
-from shardmix.sql.dtypes import leaf
-from shardmix.sql.syntax import ExpressionError, Node
-from shardmix.sql.terms import Revised, Rows, Term, any_null, any_revised, applied, revised
+from shardmix.columns.sql import delegate, ranges
+from shardmix.columns.sql.dtypes import leaf
+from shardmix.columns.sql.syntax import ExpressionError, Node
+from shardmix.columns.sql.terms import Revised, Rows, Term, any_null, any_revised, applied, revised
 
 _DECIMAL = re.compile(r"\.\d*(?![\deE])|\d{19}")  # a literal that polars takes for a decimal
 

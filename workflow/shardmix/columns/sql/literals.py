@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from shardmix.sql import delegate
-from shardmix.sql.dtypes import has_decimal
-from shardmix.sql.syntax import ExpressionError
-from shardmix.sql.terms import Term, revised
+from shardmix.columns.sql import delegate
+from shardmix.columns.sql.dtypes import has_decimal
+from shardmix.columns.sql.syntax import ExpressionError
+from shardmix.columns.sql.terms import Term, revised
 
 Build = Callable[[Sequence[Term]], Term]
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types as is_
 
-from shardmix.arrow import types
-from shardmix.arrow.convert import unnest
+from shardmix.columns import types
+from shardmix.columns.convert import unnest
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import edges_of
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from shardmix.sql.syntax import ExpressionError
+from shardmix.columns.sql.syntax import ExpressionError
 
 FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 Kernel = Callable[[list[pl.Series]], pl.Series]

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from shardmix.sql.syntax import ACROSS_ROWS, ExpressionError, Kind, Node
-from shardmix.sql.tokens import Tokens
+from shardmix.columns.sql.syntax import ACROSS_ROWS, ExpressionError, Kind, Node
+from shardmix.columns.sql.tokens import Tokens
 
 MAX_OPERATIONS = 10_000
 MAX_DEPTH = 64

@@ -13,11 +13,11 @@ from typing import Any
 
 import polars as pl
 
+from shardmix.columns.sql import ranges
+from shardmix.columns.sql.dtypes import is_list, items, leaf, with_leaf
+from shardmix.columns.sql.syntax import ACROSS_ROWS, ExpressionError
+from shardmix.columns.sql.terms import FAILURES, Term, any_revised, applied, revised
 from shardmix.errors import first_line
-from shardmix.sql import ranges
-from shardmix.sql.dtypes import is_list, items, leaf, with_leaf
-from shardmix.sql.syntax import ACROSS_ROWS, ExpressionError
-from shardmix.sql.terms import FAILURES, Term, any_revised, applied, revised
 
 FLAG = "_flag"  # a boolean column, for SQL that stands in for a CASE
 _MOST_BRACKETS = 30  # polars' parser refuses deep nesting

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from shardmix.sql.syntax import ExpressionError
+from shardmix.columns.sql.syntax import ExpressionError
 
 _TOKEN = re.compile(
     r"""

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from shardmix.arrow import types
-from shardmix.arrow.types import FieldPath
+from shardmix.columns import types
+from shardmix.columns.types import FieldPath
 from shardmix.plan.keyed import Ints
 
 Dictionaries = Mapping[FieldPath, list[str] | list[bytes]]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmix.errors import InputError
-from shardmix.model import Layout, Source, Weights
+from shardmix.model.layout import Layout, Weights
+from shardmix.model.sources import Source
 from shardmix.storage.packs import Stored
 
 CACHE = "scans"
@@ -54,7 +55,7 @@ class Rules:
 
     def columns_for(self, texts: list[str], names: list[str]) -> set[str]:
         """The columns that these use, also by way of derived ones."""
-        from shardmix import sql
+        from shardmix.columns import sql
 
         used = {*names, *(name for text in texts for name in sql.columns(text))}
         for name, text in reversed(self.derive.items()):

@@ -1,1 +1,0 @@
-"""Arrow types and arrays, as every stage sees them."""
