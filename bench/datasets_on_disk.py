@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from measure import DATA
-from shardmix import demo
+from shardmix.run import demo
 
 GROUPS = {"Res34P": 9, "Res2P": 2, "QCD": 3}
 

@@ -11,8 +11,8 @@ import shardmix
 from shardmix.columns.statistics import Statistics
 from shardmix.config import loading
 from shardmix.run.pipeline import Pipeline
-from shardmix.schedule.origins import origins
-from shardmix.schedule.site import Site
+from shardmix.stages.schedule.origins import origins
+from shardmix.stages.schedule.site import Site
 
 
 def statistics(files: list[Path], lists: bool) -> float:

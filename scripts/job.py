@@ -6,6 +6,6 @@ from pathlib import Path
 
 runpy.run_path(str(Path(__file__).with_name("locate.py")))
 
-from shardmix.jobs.main import main
+from shardmix.worker.main import main
 
 main(*sys.argv[1:])

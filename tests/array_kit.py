@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import kit
 from shardmix import formats
 from shardmix.config import loading
-from shardmix.sources.catalog import describe
-from shardmix.sources.discover import discover
+from shardmix.stages.catalog.discovery.discover import discover
+from shardmix.stages.catalog.footers import describe
 
 
 def source_at(path, **read):

@@ -17,12 +17,12 @@ import yaml
 
 from shardmix.config import loading
 from shardmix.errors import InputError
-from shardmix.jobs.main import execute
 from shardmix.model import versions
 from shardmix.model.jobs import Context
 from shardmix.run.pipeline import Pipeline
-from shardmix.schedule.site import Site
-from shardmix.verify.deep import DeepCheck
+from shardmix.stages.schedule.site import Site
+from shardmix.stages.verify.deep import DeepCheck
+from shardmix.worker.main import execute
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import kit
-from shardmix.mix import storing
 from shardmix.model import sources
-from shardmix.schedule import blueprint
+from shardmix.stages.mix import storing
+from shardmix.stages.schedule import blueprint
 
 APPEND = {"shards": {"rows": 20}, "update": "append"}
 REBUILD = APPEND | {"update": "rebuild"}

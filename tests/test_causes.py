@@ -17,9 +17,9 @@ import pytest
 import kit
 from shardmix import errors
 from shardmix.errors import InputError, ShardmixError
-from shardmix.jobs import failures
-from shardmix.mix import storing
+from shardmix.stages.mix import storing
 from shardmix.storage.workspace import Workspace
+from shardmix.worker import failures
 
 HEADS = {
     "shardmix": [kit.BIN / "shardmix", "run", "my.yaml"],

@@ -7,9 +7,9 @@ import pytest
 import typer
 
 import kit
-from shardmix import demo
 from shardmix.cli.app import app
 from shardmix.config import loading
+from shardmix.run import demo
 
 PAGES = [*kit.ROOT.glob("*.md"), kit.ROOT / "config/README.md", *sorted(kit.ROOT.glob("docs/*.md"))]
 BASE = {"groups": {"QCD": "data/QCD_*.parquet", "Res2P": "data/Res2P_*.parquet"}, "output": "results/jets"}

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import kit
-from shardmix import demo
 from shardmix.config import loading
+from shardmix.run import demo
 
 
 def run_example(name):

@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 import kit
-from shardmix import demo
 from shardmix.model import versions
-from shardmix.verify import checksums
+from shardmix.run import demo
+from shardmix.stages.verify import checksums
 
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 4))
 SETTINGS = {"shards": {"count": 12}, "execution": {"nodes": 2}}

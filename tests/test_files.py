@@ -125,7 +125,7 @@ def test_a_refused_run_keeps_the_footers_that_it_read(monkeypatch):
     bad.touch()
     assert "is empty" in kit.refusal(groups)
     bad.unlink()
-    monkeypatch.setattr("shardmix.sources.catalog.describe", lambda source: pytest.fail(f"{source.path} again"))
+    monkeypatch.setattr("shardmix.stages.catalog.footers.describe", lambda source: pytest.fail(f"{source.path} again"))
     assert len(kit.run(groups).table()) == 10
 
 

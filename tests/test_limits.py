@@ -8,8 +8,8 @@ import pytest
 import kit
 from shardmix.cli import plan_view
 from shardmix.plan import limits
-from shardmix.schedule import costs
-from shardmix.schedule.batches import Batches
+from shardmix.stages.schedule import costs
+from shardmix.stages.schedule.batches import Batches
 
 
 @pytest.mark.parametrize("shuffle", ["ranges", "global"])

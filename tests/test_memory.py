@@ -11,7 +11,7 @@ import pytest
 import kit
 from shardmix.memory import allocator, budget
 from shardmix.memory.gauge import of_machine
-from shardmix.schedule.site import Site, Sizing
+from shardmix.stages.schedule.site import Site, Sizing
 
 LIMIT = 400_000_000
 

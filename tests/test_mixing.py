@@ -11,10 +11,10 @@ import pytest
 import xxhash
 
 import kit
-from shardmix import demo
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
-from shardmix.schedule.site import Site
+from shardmix.run import demo
+from shardmix.stages.schedule.site import Site
 
 SIZES = {"a": [130, 7, 260, 1], "b": [55, 61], "c": [3]}
 MODES = ["ranges", "global", "none"]

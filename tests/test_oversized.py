@@ -9,8 +9,8 @@ import pytest
 
 import kit
 from shardmix.cli import plan_view
-from shardmix.mix import holding, piles, route
 from shardmix.plan.quotas import MAX_SHARD_ROWS
+from shardmix.stages.mix import holding, piles, route
 
 SMALL = {"memory": "300MB"}
 

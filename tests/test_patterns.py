@@ -8,8 +8,8 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmix.sources.left_out import LeftOut
-from shardmix.sources.patterns import Pattern
+from shardmix.stages.catalog.discovery.left_out import LeftOut
+from shardmix.stages.catalog.discovery.patterns import Pattern
 
 FOLDERS = st.lists(st.sampled_from(["a", "b=1", ".h", "_t", "ab"]), max_size=3)
 FILES = st.sampled_from(["a.csv", "b.pq", ".c.pq", "_SUCCESS", "_d.csv", "e.txt"])

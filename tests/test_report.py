@@ -17,8 +17,8 @@ import pytest
 from PIL import Image
 
 import kit
-from shardmix import demo
 from shardmix.report import page
+from shardmix.run import demo
 
 HOSTILE = '</svg></pre><script>document.title="hacked"</script>'
 SPLITS = {"train": {"fraction": 0.8}, "val": {"fraction": 0.2}}

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix.scan import keys, survey
+from shardmix.stages.scan import keys, survey
 
 NAN = float("nan")
 HALVES = {"train": {"fraction": 0.5}, "val": {"fraction": 0.5}}

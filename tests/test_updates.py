@@ -12,8 +12,8 @@ import kit
 from shardmix.cli import app, status
 from shardmix.errors import LockedError, ShardmixError
 from shardmix.model import versions
+from shardmix.stages.verify import checksums
 from shardmix.storage.workspace import Workspace
-from shardmix.verify import checksums
 
 FOUR = {"shards": {"count": 4}}
 APPEND = {"shards": {"rows": 20}, "update": "append"}

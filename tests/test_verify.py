@@ -12,8 +12,8 @@ import pytest
 import kit
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
-from shardmix.verify import checksums
-from shardmix.verify.deep import DeepCheck
+from shardmix.stages.verify import checksums
+from shardmix.stages.verify.deep import DeepCheck
 
 
 def forge(result, change):

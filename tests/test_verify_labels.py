@@ -16,9 +16,9 @@ import kit
 from shardmix.errors import InputError, ShardmixError
 from shardmix.memory import budget
 from shardmix.model import versions
-from shardmix.scan.runs import EntityRuns
-from shardmix.schedule import per_file
-from shardmix.verify.deep import DeepCheck
+from shardmix.stages.scan.runs import EntityRuns
+from shardmix.stages.schedule import per_file
+from shardmix.stages.verify.deep import DeepCheck
 from test_verify import forge
 
 BROKEN = (

@@ -10,8 +10,8 @@ from shardmix import formats
 from shardmix.columns.convert import conform
 from shardmix.errors import InputError
 from shardmix.model.sources import Source
-from shardmix.sources import ingest
-from shardmix.sources.catalog import Catalog
+from shardmix.stages.catalog import ingest
+from shardmix.stages.catalog.footers import Catalog
 
 
 def save(name, content):

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from shardmix import formats, rows
+from shardmix import formats
 from shardmix.api import as_arrays, as_frame
 from shardmix.columns import types
 from shardmix.config import loading
@@ -22,11 +22,12 @@ from shardmix.errors import BadFileError, InputError, ShardmixError, first_line,
 from shardmix.model.layout import Layout
 from shardmix.model.sources import Source
 from shardmix.plan import packing
-from shardmix.sources import ingest
-from shardmix.sources.catalog import Catalog, describe, reader_warnings
-from shardmix.sources.discover import Skipped, discover
-from shardmix.sources.layout import settle_layout
-from shardmix.sources.schema import schema_warnings
+from shardmix.stages import rows
+from shardmix.stages.catalog import ingest
+from shardmix.stages.catalog.discovery.discover import Skipped, discover
+from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
+from shardmix.stages.catalog.schema.layout import settle_layout
+from shardmix.stages.catalog.schema.unify import schema_warnings
 from shardmix.storage import retries
 
 PathLike = str | os.PathLike[str]

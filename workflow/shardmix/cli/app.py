@@ -14,13 +14,13 @@ from shardmix.cli.launch import HOME, Layers, Snakemake
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model import versions
 from shardmix.model.state import State
-from shardmix.publish import tidy
+from shardmix.stages.publish import cleanup
 from shardmix.storage import locks
 from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from shardmix.run.pipeline import Pipeline
-    from shardmix.schedule.site import Site
+    from shardmix.stages.schedule.site import Site
 
 app = typer.Typer(
     add_completion=False,
@@ -81,7 +81,7 @@ def demo(
     ),
 ) -> None:
     """Make small jet-like data and mix it."""
-    from shardmix import demo as data
+    from shardmix.run import demo as data
 
     if str(folder).startswith("-"):
         folder, context.args = Path("shardmix-demo"), [str(folder), *context.args]
@@ -114,8 +114,8 @@ def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) ->
     It writes no shard, but runs any scan that the plan needs. Further options go to Snakemake, as for `run`.
     """
     from shardmix.cli import plan_view
-    from shardmix.schedule import documents
-    from shardmix.schedule.site import Site
+    from shardmix.stages.schedule import documents
+    from shardmix.stages.schedule.site import Site
 
     settings = _read(config)
     snakemake = Snakemake(context.args) if context.args else None
@@ -172,14 +172,14 @@ def verify(
     version = versions.resolve(output)
     if deep:
         from shardmix.config import loading
-        from shardmix.verify.deep import DeepCheck
+        from shardmix.stages.verify.deep import DeepCheck
 
         snakemake = Snakemake(context.args)
         lines = snakemake.run(lambda layers, site: DeepCheck(version, loading.merge(layers).get("execution", {}), site))
     elif context.args:
         raise InputError(f"'{context.args[0]}' is not an option of verify. Options for Snakemake need --deep.")
     else:
-        from shardmix.verify import checksums
+        from shardmix.stages.verify import checksums
 
         checksums.check(version)
         lines = [f"OK: {units.count(len(version.shards), 'shard')} of {version.path} match their checksums."]
@@ -207,12 +207,12 @@ def status(output: Output, as_json: AsJson = False) -> None:
 @app.command()
 def gc(output: Output) -> None:
     """Delete versions beyond keep_versions, and unused work files. It is safe during a run."""
-    workspace, removed = _workspace(output), tidy.Removed()
+    workspace, removed = _workspace(output), cleanup.Removed()
     with locks.exclusive(workspace):
         if settings := State.load(workspace).config:
-            tidy.old_versions(workspace, settings["keep_versions"], removed)
+            cleanup.old_versions(workspace, settings["keep_versions"], removed)
         if not (busy := locks.active_run(workspace) is not None):
-            tidy.work_files(workspace, removed)
+            cleanup.work_files(workspace, removed)
     print(f"Removed {units.count(len(removed.versions), 'version')} and freed {units.size(removed.bytes)}.")
     if busy:
         print("A run is active, so its work files were left alone.")
@@ -222,7 +222,7 @@ def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
     workspace = _workspace(output)
     with locks.exclusive(workspace):
         path = versions.resolve(workspace.output, version and os.path.basename(version.rstrip("/"))).path
-        tidy.set_pin(workspace, path.name, pinned)
+        cleanup.set_pin(workspace, path.name, pinned)
     return path
 
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardmix.cli import haste
+from shardmix.cli import fast_start
 from shardmix.errors import InputError, ShardmixError
-from shardmix.run import bridge
+from shardmix.run import snakemake_adapter
 
 if TYPE_CHECKING:
     from shardmix.run.session import Task
-    from shardmix.schedule.site import Site
+    from shardmix.stages.schedule.site import Site
 
 Layers = list[dict[str, Any]]
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -49,7 +49,7 @@ class _Complaints(logging.Filter):
 
 class Snakemake:
     def __init__(self, arguments: Sequence[str]) -> None:
-        haste.import_snakemake()
+        fast_start.import_snakemake()
         from snakemake import cli
 
         fixed = [
@@ -105,7 +105,7 @@ class Snakemake:
         from snakemake.logging import logger
 
         self.layers()
-        launch = bridge.launch = bridge.Launch(make_task)
+        launch = snakemake_adapter.launch = snakemake_adapter.Launch(make_task)
         start = Path.cwd()
         complaints = _Complaints()
         logger.addFilter(complaints)
@@ -115,7 +115,7 @@ class Snakemake:
             if not launch.bridges:
                 raise
             succeeded = False
-        haste.cancel_timers()
+        fast_start.cancel_timers()
         with contextlib.chdir(start / (self._options.directory or os.curdir)):
             lines = [line for each in launch.bridges for line in each.conclude(complaints.sentence()) or ()]
         if not succeeded:

@@ -12,8 +12,8 @@ from shardmix.config.sections import MIN_MEMORY
 from shardmix.memory import budget
 from shardmix.model.versions import Json
 from shardmix.plan import packing
-from shardmix.schedule import documents
-from shardmix.schedule.batches import Batches
+from shardmix.stages.schedule import documents
+from shardmix.stages.schedule.batches import Batches
 
 
 def _table(headers: Sequence[str], names: int, rows: Sequence[Sequence[str]]) -> Table:

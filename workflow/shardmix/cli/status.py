@@ -8,11 +8,11 @@ from shardmix.config import loading
 from shardmix.errors import ShardmixError
 from shardmix.model.state import State
 from shardmix.model.versions import Json
-from shardmix.publish import tidy
 from shardmix.run.session import progress
-from shardmix.sources import digests
-from shardmix.sources.discover import discover
-from shardmix.sources.identity import known_files
+from shardmix.stages.catalog import digests
+from shardmix.stages.catalog.discovery.discover import discover
+from shardmix.stages.catalog.discovery.identity import known_files
+from shardmix.stages.publish import cleanup
 from shardmix.storage import locks
 from shardmix.storage.workspace import Workspace
 
@@ -20,7 +20,7 @@ from shardmix.storage.workspace import Workspace
 def _pending(workspace: Workspace, state: State) -> Json:
     """How the files that the last config matches now differ from the current version's."""
     pending: Json = {"new": [], "changed": [], "missing": [], "error": None}
-    current = tidy.latest(workspace)
+    current = cleanup.latest(workspace)
     published = {(s["group"], s["name"]): s for s in current.manifest["sources"]} if current else {}
     if not state.config:
         return pending
@@ -49,13 +49,13 @@ def collect(workspace: Workspace) -> Json:
             "id": version.path.name,
             "path": str(version.path),
             "created": version.manifest["created"],
-            "pinned": tidy.is_pinned(workspace, version.path.name),
+            "pinned": cleanup.is_pinned(workspace, version.path.name),
             "shards": len(version.shards),
             "rows": sum(shard["rows"] for shard in version.shards),
             "bytes": sum(shard["bytes"] for shard in version.shards),
             "damaged": [s["path"] for s in version.shards if (workspace.corrupt / s["sha256"]).exists()],
         }
-        for version in tidy.published(workspace)
+        for version in cleanup.published(workspace)
     ]
     status = {"current": workspace.current_version(), "versions": listed, "run": run}
     return status | {"pending": _pending(workspace, state), "waiting_rows": state.waiting}

@@ -10,11 +10,11 @@ from shardmix.errors import InputError, listing
 from shardmix.model.layout import Layout
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
-from shardmix.publish import store
 from shardmix.run.arrivals import REBUILD
-from shardmix.schedule.blueprint import Blueprint
-from shardmix.schedule.history import History
-from shardmix.sources.published_schema import differing_columns, with_published_types
+from shardmix.stages.catalog.schema.published_schema import differing_columns, with_published_types
+from shardmix.stages.publish import store
+from shardmix.stages.schedule.blueprint import Blueprint
+from shardmix.stages.schedule.history import History
 from shardmix.storage.workspace import Workspace
 
 _SEE_NOTES = "A renamed Hive folder can cause that, or a correction that the manual's page on upgrading lists."

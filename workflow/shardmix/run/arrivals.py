@@ -10,9 +10,9 @@ from shardmix.config.shaping import files_of, shaping, without_group_paths
 from shardmix.errors import InputError, listing
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
-from shardmix.schedule.history import History
-from shardmix.sources.digests import Ledger
-from shardmix.sources.discover import Skipped
+from shardmix.stages.catalog.digests import Ledger
+from shardmix.stages.catalog.discovery.discover import Skipped
+from shardmix.stages.schedule.history import History
 from shardmix.storage import fingerprints
 
 REBUILD = "mix everything again by running once with --config update=rebuild."

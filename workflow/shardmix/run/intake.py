@@ -15,14 +15,14 @@ from shardmix.model.sources import Source, hive_values
 from shardmix.model.state import State
 from shardmix.model.versions import Json
 from shardmix.run import arrivals
-from shardmix.schedule import per_file
-from shardmix.schedule.history import History
-from shardmix.schedule.site import Sizing
-from shardmix.sources import ingest
-from shardmix.sources.catalog import Catalog, reader_warnings
-from shardmix.sources.digests import Ledger
-from shardmix.sources.discover import Found, Skipped
-from shardmix.sources.layout import settle_layout
+from shardmix.stages.catalog import ingest
+from shardmix.stages.catalog.digests import Ledger
+from shardmix.stages.catalog.discovery.discover import Found, Skipped
+from shardmix.stages.catalog.footers import Catalog, reader_warnings
+from shardmix.stages.catalog.schema.layout import settle_layout
+from shardmix.stages.schedule import per_file
+from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.site import Sizing
 from shardmix.storage.workspace import Workspace
 
 

@@ -14,21 +14,21 @@ from shardmix.model import versions
 from shardmix.model.jobs import Draft, Job, Stage
 from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.publish import store, tidy
 from shardmix.run import appending, arrivals, slurm, stability, summary
 from shardmix.run.intake import Intake
-from shardmix.scan.survey import Survey
-from shardmix.schedule import documents, per_file
-from shardmix.schedule.batches import Batches
-from shardmix.schedule.blueprint import Blueprint
-from shardmix.schedule.costs import refuse_without_space
-from shardmix.schedule.history import History
-from shardmix.schedule.origins import origins
-from shardmix.schedule.site import Site, Sizing
-from shardmix.sources import identity
-from shardmix.sources.discover import Found, discover
-from shardmix.sources.patterns import expand
-from shardmix.sources.schema import schema_warnings
+from shardmix.stages.catalog.discovery import identity
+from shardmix.stages.catalog.discovery.discover import Found, discover
+from shardmix.stages.catalog.discovery.patterns import expand
+from shardmix.stages.catalog.schema.unify import schema_warnings
+from shardmix.stages.publish import cleanup, store
+from shardmix.stages.scan.survey import Survey
+from shardmix.stages.schedule import documents, per_file
+from shardmix.stages.schedule.batches import Batches
+from shardmix.stages.schedule.blueprint import Blueprint
+from shardmix.stages.schedule.costs import refuse_without_space
+from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.origins import origins
+from shardmix.stages.schedule.site import Site, Sizing
 from shardmix.storage import disk, locks
 from shardmix.storage.workspace import Workspace
 
@@ -52,7 +52,7 @@ class Pipeline:
         self.sizing = Sizing.of(config.execution, site)
         self.notes: list[str] = []
         self.batches: Batches | None = None
-        self._previous = tidy.latest(self.workspace)
+        self._previous = cleanup.latest(self.workspace)
         self.found = self._discover()
         self._lock: IO[str] | None = None
         self._history: History | None = None
@@ -74,7 +74,9 @@ class Pipeline:
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
             raise InputError(f"Cannot write to the output {workspace.output}: {error.strerror}.") from None
         self._lock = locks.acquire(workspace, run)
-        if (latest := tidy.latest(workspace)) != self._previous:  # another run has published since the files were named
+        if (
+            latest := cleanup.latest(workspace)
+        ) != self._previous:  # another run has published since the files were named
             self._previous = latest
             self.found = self._discover()
         with locks.exclusive(workspace):
@@ -215,9 +217,9 @@ class Pipeline:
     def _tidy(self) -> None:
         if self._lock:
             with locks.exclusive(self.workspace):
-                tidy.old_versions(self.workspace, self.config.keep_versions, removed := tidy.Removed())
+                cleanup.old_versions(self.workspace, self.config.keep_versions, removed := cleanup.Removed())
                 if removed.versions or (self.workspace.scratch / "piles").exists():
-                    tidy.work_files(self.workspace, removed)
+                    cleanup.work_files(self.workspace, removed)
 
     def _is_stored(self, key: str) -> bool:
         receipt = store.receipt_of(self.workspace, key)
@@ -260,5 +262,5 @@ class Pipeline:
         """What to tell the user after the last stage."""
         if self.plan_only:
             return self.notes
-        version, state = tidy.latest(self.workspace), State.load(self.workspace)
+        version, state = cleanup.latest(self.workspace), State.load(self.workspace)
         return self.notes + summary.lines(version, self._written, seconds, state, self.found.warnings)

@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Protocol
 
 from shardmix.errors import ShardmixError
-from shardmix.jobs import failures
-from shardmix.jobs.lifeline import Lifeline
 from shardmix.model.jobs import Job, Stage
 from shardmix.run import slurm
-from shardmix.schedule.site import Sizing
+from shardmix.stages.schedule.site import Sizing
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 from shardmix.units import MB
+from shardmix.worker import failures
+from shardmix.worker.lifeline import Lifeline
 
 ROOT = Path(".snakemake/shardmix")
 _CLUSTER_OVERHEAD = 350 * MB  # the two Snakemake processes that start a job on its node

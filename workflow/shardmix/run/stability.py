@@ -21,11 +21,11 @@ from shardmix.model.scan_rules import LABEL, RUN, Unit
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
 from shardmix.run.arrivals import REBUILD
-from shardmix.scan import keys
-from shardmix.scan.survey import Survey
-from shardmix.schedule import per_file
-from shardmix.schedule.site import Sizing
-from shardmix.sources.layout import settle_layout
+from shardmix.stages.catalog.schema.layout import settle_layout
+from shardmix.stages.scan import keys
+from shardmix.stages.scan.survey import Survey
+from shardmix.stages.schedule import per_file
+from shardmix.stages.schedule.site import Sizing
 from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
 

@@ -1,0 +1,158 @@
+"""From the config's groups to naturally sorted files, each with its identity and fingerprint."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import islice
+
+from shardmix import formats
+from shardmix.config.model import MAX_FILES, Config
+from shardmix.errors import InputError
+from shardmix.model.sources import Source, hive_values
+from shardmix.stages.catalog.discovery import links
+from shardmix.stages.catalog.discovery.identity import KnownFile, assign_names
+from shardmix.stages.catalog.discovery.left_out import LeftOut
+from shardmix.stages.catalog.discovery.patterns import Pattern, natural, too_many
+from shardmix.stages.catalog.discovery.s3_patterns import S3Pattern
+from shardmix.storage import fingerprints, s3
+
+
+@dataclass(frozen=True)
+class Skipped:
+    group: str
+    name: str
+    path: str
+    reason: str
+
+
+@dataclass
+class Found:
+    sources: list[Source] = field(default_factory=list)
+    bad: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    reserved: list[KnownFile] = field(default_factory=list)  # published files whose names no other file may take
+    matched: set[str] = field(default_factory=set)  # the paths that any pattern gave
+    left_out: LeftOut = field(default_factory=LeftOut)
+
+
+def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()) -> Found:
+    """Find the sources. None may lie in the `written` folders, and those that are `known` keep their names."""
+    found = Found()
+    owners: dict[object, Source] = {}
+    for group, settings in config.groups.items():
+        own = [file for file in known if file.group == group]
+        patterns = [(S3Pattern if text.startswith(s3.SCHEME) else Pattern).parse(text) for text in settings.files]
+        sources = _sources_of(config, group, patterns, {file.path: file.name for file in own}, written, owners, found)
+        _refuse_unused_options(group, settings.read.options, sources)
+        found.reserved += assign_names(sources, own, dict.fromkeys(pattern.prefix for pattern in patterns))
+        found.sources += sorted(sources, key=lambda each: natural(each.name))
+    links.refuse_doubled(found.sources)
+    found.warnings += found.left_out.warnings(found.matched)
+    return found
+
+
+def _sources_of(
+    config: Config,
+    group: str,
+    patterns: list[Pattern],
+    published: dict[str, str],
+    written: list[str],
+    owners: dict[object, Source],
+    found: Found,
+) -> list[Source]:
+    """One group's sources under their plain names. `published` has the names of known files by their paths.
+
+    `owners` has the source of each inode that was seen, in any group, so that no file is used twice through a link.
+    """
+    settings = config.groups[group]
+    sources: dict[object, Source] = {}
+    for pattern in patterns:
+        paths = _paths(group, settings.format, pattern, written, found)
+        for path, status in zip(paths, _statuses(paths), strict=True):
+            name = path.removeprefix(pattern.prefix).lstrip("/")
+            if isinstance(status, OSError):
+                found.bad.append(
+                    Skipped(group, published.get(path, name), path, f"cannot be opened: {status.strerror}")
+                )
+                continue
+            if owner := owners.get(status.inode):
+                _refuse_across_groups(owner, group, path)
+                if owner.path in published or path not in published:
+                    continue
+            each = owners[status.inode] = sources[status.inode] = source(config, group, name, path, status)
+            if settings.read.hive == "path":
+                each.partitions = hive_values(path)
+        if len(owners) > MAX_FILES:
+            raise too_many("groups")
+    return list(sources.values())
+
+
+def source(config: Config, group: str, name: str, path: str, status: fingerprints.Status) -> Source:
+    settings = config.groups[group]
+    kind = settings.format or formats.by_extension(path) or "parquet"
+    if kind != "parquet" and path.startswith(s3.SCHEME):
+        raise InputError(f"{path} is {kind}, and only Parquet is read from S3. Copy the files to a disk first.")
+    options = {
+        key: value for key, value in settings.read.options.items() if key in formats.FORMATS[kind].options.split()
+    }
+    if kind == "image":
+        options["label"] = os.path.basename(os.path.dirname(path))
+    return links.with_linked_files(
+        Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name))
+    )
+
+
+def _refuse_unused_options(group: str, options: dict[str, object], sources: list[Source]) -> None:
+    if sources and (unused := [key for key in options if not any(key in source.options for source in sources)]):
+        raise InputError(f"read.{unused[0]} of group '{group}' does not apply to {sources[0].format} files. Remove it.")
+
+
+def _statuses(paths: list[str]) -> list[fingerprints.Status | OSError]:
+    if paths[0].startswith(s3.SCHEME):
+        with ThreadPoolExecutor(16) as pool:
+            return list(pool.map(fingerprints.status, paths))
+    found: list[fingerprints.Status | OSError] = []
+    for path in paths:
+        try:
+            found.append(fingerprints.status(path))
+        except OSError as error:
+            found.append(error)
+    return found
+
+
+def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], found: Found) -> list[str]:
+    for folder in written:
+        inside = os.path.realpath(pattern.prefix).startswith(os.path.realpath(folder) + "/versions")
+        if inside or pattern.reaches(folder):
+            raise InputError(
+                f"shardmix writes to {folder}, which overlaps '{pattern.text}', the input of group '{group}'. "
+                "Its own files would be taken for sources, so choose a folder outside the input."
+            )
+    try:
+        paths = list(islice(pattern.files(kind, found.left_out), MAX_FILES + 1))
+    except OSError as error:
+        raise InputError(f"Cannot list {error.filename} for group '{group}': {error.strerror}.") from None
+    if len(paths) > MAX_FILES:
+        raise too_many(pattern.text)
+    if not paths:
+        raise InputError(
+            f"'{pattern.text}' in group '{group}' matches no data file. The deepest folder of it that exists is "
+            f"{pattern.prefix}. Check the path: a relative one starts at the working directory."
+            + found.left_out.explanation(pattern.text)
+        )
+    if missing := pattern.missing(paths):
+        found.warnings.append(
+            f"{len(missing):,} of the files that '{pattern.text}' spells out do not exist, such as {missing[0]}."
+        )
+    found.matched.update(paths)
+    return sorted(paths, key=lambda path: (os.path.islink(path), path))
+
+
+def _refuse_across_groups(owner: Source, group: str, path: str) -> None:
+    if owner.group != group:
+        alias = "" if path == owner.path else f" (as {path})"
+        raise InputError(
+            f"{owner.path} is in group '{owner.group}' and in group '{group}'{alias}, so its rows would be used "
+            "twice. Narrow one of the patterns."
+        )

@@ -1,0 +1,159 @@
+"""Giving each source of a group its name.
+
+A source's group and name decide the split of its rows, so a published file must keep its name for good. A new file is
+named by its path below the fixed part of its pattern. Where that name is taken, it takes on its parent folders.
+"""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+from shardmix.model.sources import Source
+from shardmix.model.versions import Json
+from shardmix.storage import s3
+
+
+@dataclass(frozen=True)
+class KnownFile:
+    """A file that is published, or was."""
+
+    group: str
+    name: str
+    path: str
+    bytes: int
+    xxh128: str | None
+    fingerprint: str
+
+
+def known_files(manifest: Json | None) -> list[KnownFile]:
+    """A version's sources, followed by the files that have left and whose names stay reserved."""
+    entries = [*manifest["sources"], *manifest.get("departed", ())] if manifest else []
+    return [KnownFile(e["group"], e["name"], e["path"], e["bytes"], e["xxh128"], e["fingerprint"]) for e in entries]
+
+
+def departed(known: Iterable[KnownFile], sources: Sequence[Source]) -> list[Json]:
+    """For the manifest: those of the known files whose names none of the `sources` has."""
+    present = {source.identity for source in sources}
+    return [asdict(file) for file in known if (file.group, file.name) not in present]
+
+
+def assign_names(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> list[KnownFile]:
+    """Rename the sources of one group, which come in the order of its patterns and with their plain names.
+
+    `folders` are the fixed parts of the patterns. Gives the known files whose names must be remembered while they
+    are not published.
+    """
+    matched = _recognise(sources, known, folders)
+    present = set(matched.values())
+    reserved = [file for file in known if file not in present and _may_return(file, folders)]
+    taken = {file.name for file in (*present, *reserved)}
+    for source in sources:
+        source.name = matched[source.path].name if source.path in matched else _free_name(source, taken)
+        taken.add(source.name)
+    return reserved + [file for file in matched.values() if not _has_plain_name(file, folders)]
+
+
+def _has_plain_name(file: KnownFile, folders: Collection[str]) -> bool:
+    """Whether the file gets its name anyway, and no other can, so that the name need not be remembered."""
+    return len(folders) == 1 and file.path == os.path.join(next(iter(folders)), file.name)
+
+
+def _may_return(file: KnownFile, folders: Collection[str]) -> bool:
+    """Whether a file that was not found keeps its name: it could be put back, or its pattern could."""
+    if _lies_in(file, folders):
+        return not _has_plain_name(file, folders)
+    return file.path.startswith(s3.SCHEME) or os.path.exists(file.path)
+
+
+def _recognise(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> dict[str, KnownFile]:
+    """The known file that each source is, by the source's path.
+
+    The place decides where nothing speaks against it, since telling by content means reading the files.
+    """
+    new_folders = set(folders).difference(parent for file in known for parent in _parents(file.path))
+    in_place = _by_place(sources, known, has_moved=len(folders) == len(new_folders) == 1)
+    newcomers = {_look(source.path, source.size) for source in sources if source.path not in in_place}
+    matched = {}
+    for source in sources:
+        if file := in_place.get(source.path):
+            unrivalled = (
+                len(folders) == 1 and file.bytes == source.size and _look(file.path, file.bytes) not in newcomers
+            )
+            if unrivalled or file.fingerprint == source.fingerprint:
+                matched[source.path] = file
+    claimed = set(matched.values())
+    others = [source for source in sources if source.path not in matched]
+    matched |= _by_content(others, [file for file in known if file not in claimed], folders, new_folders)
+    claimed = set(matched.values())
+    # What is left are files that were changed in their places.
+    return {path: file for path, file in in_place.items() if file not in claimed} | matched
+
+
+def _by_place(sources: list[Source], known: Sequence[KnownFile], has_moved: bool) -> dict[str, KnownFile]:
+    """Match by path or, where a group's one folder has moved, by the path within it."""
+    by_path = {file.path: file for file in reversed(known)}
+    by_name = {file.name: file for file in known if has_moved}
+    return {source.path: file for source in sources if (file := by_path.get(source.path) or by_name.get(source.name))}
+
+
+def _look(path: str, size: int) -> tuple[str, int]:
+    """What a file keeps when it moves to another folder."""
+    return os.path.basename(path), size
+
+
+def _parents(path: str) -> Iterator[str]:
+    while "/" in path:
+        path = path.rpartition("/")[0]
+        yield path or "/"
+
+
+def _lies_in(file: KnownFile | Source, folders: Collection[str]) -> bool:
+    return any(parent in folders for parent in _parents(file.path))
+
+
+def _by_content(
+    sources: list[Source], known: list[KnownFile], folders: Collection[str], new_folders: Collection[str]
+) -> dict[str, KnownFile]:
+    """Match sources to known files of the same base name and content. No known file lies in `new_folders`."""
+    alike: dict[tuple[str, int], list[KnownFile]] = defaultdict(list)
+    for file in known:
+        alike[_look(file.path, file.bytes)].append(file)
+    rivals = Counter(_look(source.path, source.size) for source in sources)
+    paths = {file.path for file in known}
+    matched = {}
+    for source in sorted(sources, key=lambda each: each.path not in paths):  # a file comes before a new copy of it
+        look = _look(source.path, source.size)
+        if not (candidates := alike.get(look)):
+            continue
+        first = candidates[0]
+        with_folder = _lies_in(source, new_folders) and not _lies_in(first, folders)
+        # A name and a size that only one file has need no further proof, if its whole folder has moved or it has not.
+        obvious = len(candidates) == rivals[look] == 1 and (first.path == source.path or with_folder)
+        if same := first if obvious else _with_same_content(source, candidates):
+            matched[source.path] = same
+            candidates.remove(same)
+    return matched
+
+
+def _with_same_content(source: Source, candidates: list[KnownFile]) -> KnownFile | None:
+    from shardmix.stages.catalog import digests
+
+    same = [file for file in candidates if file.fingerprint == source.fingerprint]
+    if not same and not source.remote:
+        checksum = digests.checksum(source)
+        same = [file for file in candidates if file.xxh128 == checksum]
+
+    def likeness(file: KnownFile) -> list[bool]:
+        """Among copies of one file, the one whose path ends most like the source's is taken."""
+        return list(map(str.__eq__, reversed(file.path.split("/")), reversed(source.path.split("/"))))
+
+    return max(same, key=likeness, default=None)
+
+
+def _free_name(source: Source, taken: set[str]) -> str:
+    name, parts = source.name, source.path.split("/")
+    while name in taken:
+        longer = "/".join(parts[-name.count("/") - 2 :])
+        name = longer if len(longer) > len(name) else f"/{name}"
+    return name

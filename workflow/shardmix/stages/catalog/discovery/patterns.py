@@ -1,0 +1,156 @@
+"""From one pattern to the files that it names."""
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from shardmix import formats
+from shardmix.config.model import MAX_FILES
+from shardmix.errors import InputError
+from shardmix.stages.catalog.discovery.indexes import Indexes
+from shardmix.stages.catalog.discovery.left_out import LeftOut, Reason
+from shardmix.stages.catalog.discovery.walking import HIDDEN_PARTITION, Candidate, Claim, Walker
+from shardmix.storage.folders import DiskFolders, Entry, Folders, is_folder
+
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})", re.ASCII)
+
+
+def natural(text: str) -> tuple[list[str | int], str]:
+    """A sort key that puts f2 before f10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text
+
+
+def _is_visible(path: str) -> bool:
+    return DiskFolders().has(path)
+
+
+def _existing_prefix(path: str) -> str:
+    while not _is_visible(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def expand(text: str) -> str:
+    """An absolute path with ~ and variables replaced, apart from a leading part that exists as it is written."""
+    path = os.path.abspath(os.path.expanduser(text))
+    literal = _existing_prefix(path)
+    if "$" not in path[len(literal) :]:
+        return path
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not os.environ.get(name):
+            raise InputError(f"'{text}' uses the variable ${name}, which is not set. Set it, or write the path out.")
+        return os.environ[name]
+
+    if text.startswith("$"):
+        return os.path.abspath(_VARIABLE.sub(value, text))
+    return path if glob.glob(path) else os.path.abspath(literal + _VARIABLE.sub(value, path[len(literal) :]))
+
+
+def alternatives(pattern: str) -> list[str]:
+    """Expand {a,b} and {0000..0199}."""
+    found = list(islice(_alternatives(pattern), MAX_FILES + 1))
+    if len(found) > MAX_FILES:
+        raise too_many(pattern)
+    return found
+
+
+def too_many(what: str) -> InputError:
+    return InputError(f"'{what}' names more than {MAX_FILES:,} files, which is the limit.")
+
+
+def _alternatives(pattern: str) -> Iterator[str]:
+    match = _BRACES.search(pattern)
+    if match is None:
+        yield pattern
+        return
+    choices: Iterator[str]
+    if match[3] is None:
+        low, high = sorted((int(match[1]), int(match[2])))
+        if high - low >= MAX_FILES:
+            raise too_many(pattern)
+        width = max(len(end) if end.startswith("0") else 0 for end in (match[1], match[2]))
+        choices = (str(number).zfill(width) for number in range(low, high + 1))
+    else:
+        choices = iter(match[3].split(","))
+    for choice in choices:
+        yield from _alternatives(pattern[: match.start()] + choice + pattern[match.end() :])
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A fixed folder, and the alternatives for what lies below it."""
+
+    text: str
+    prefix: str
+    rests: list[str]
+
+    @classmethod
+    def parse(cls, text: str) -> "Pattern":
+        path = expand(text)
+        prefix = _existing_prefix(path)
+        if not is_folder(prefix):
+            prefix = os.path.dirname(prefix)
+        rest = os.path.relpath(path, prefix)
+        return cls(text, prefix, [rest] if _is_visible(path) else alternatives(rest))
+
+    def missing(self, found: list[str]) -> list[str]:
+        """The files that braces spell out and that do not exist."""
+        paths = {os.path.join(self.prefix, rest) for rest in self.rests if not glob.has_magic(rest)} - set(found)
+        return [path for path in sorted(paths) if not _is_visible(path)]
+
+    def files(self, kind: str | None = None, left_out: LeftOut | None = None) -> Iterator[str]:
+        """`kind` is the group's format, which chooses among the files of a folder. The others go to `left_out`."""
+        left_out = left_out or LeftOut()
+        folders, candidates = self._search(kind)
+        candidates = list(Indexes(folders, self.prefix, left_out.note).sift(candidates))
+        has_json = any(each.claim is Claim.IF_ALONE for each in candidates)
+        crowded = has_json and any(_is_other_data(folders, each) for each in candidates)
+        for each in candidates:
+            if isinstance(each.claim, Reason):
+                left_out.add(self.text, each.path, each.claim)
+            elif each.claim is Claim.IF_ALONE and crowded:
+                ending = each.path[each.path.lower().rindex(".json") :]
+                advice = f"To read them, add a pattern such as '{self.prefix}/**/*{ending}'."
+                left_out.add(self.text, each.path, Reason("of JSON that lie beside other data", advice))
+            else:
+                yield each.path
+
+    def _search(self, kind: str | None) -> tuple[Folders, list[Candidate]]:
+        disk = DiskFolders()
+        walker = Walker(disk, self.prefix, kind)
+        candidates = [each for rest in self.rests for each in walker.candidates(rest)]
+        if kind and self.rests == ["."] and not any(each.claim is Claim.MATCHED for each in candidates):
+            # No file has the extension of the group's format, so `format` is there to say what they all are.
+            candidates = [
+                each if each.claim is HIDDEN_PARTITION else Candidate(each.path, Claim.MATCHED) for each in candidates
+            ]
+        return disk, candidates
+
+    def reaches(self, folder: str) -> bool:
+        """Whether files that are written into this folder could be matched."""
+        below = os.path.relpath(os.path.realpath(folder), os.path.realpath(self.prefix))
+        if below.split("/")[0] == "..":
+            return False
+        parts = [*([] if below == "." else below.split("/")), "versions"]
+        for rest in self.rests:
+            steps = [] if rest == "." else rest.split("/")
+            steps = steps[: steps.index("**")] if "**" in steps else steps
+            if all(fnmatch.fnmatchcase(part, step) for part, step in zip(parts, steps, strict=False)):
+                return True
+        return False
+
+
+def _is_other_data(folders: Folders, candidate: Candidate) -> bool:
+    if candidate.claim not in (Claim.NAMED, Claim.MATCHED):
+        return False
+    folder, name = os.path.split(candidate.path)
+    if formats.by_extension(name):
+        return True
+    return folders.entries(folder).get(name) is Entry.FILE and folders.read(candidate.path, 4) == b"PAR1"

@@ -1,0 +1,74 @@
+"""From a pattern at `s3://` to the objects that it names."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from shardmix import formats
+from shardmix.errors import InputError
+from shardmix.stages.catalog.discovery.left_out import Reason
+from shardmix.stages.catalog.discovery.patterns import Pattern, alternatives
+from shardmix.stages.catalog.discovery.walking import (
+    UNKNOWN_FORMAT,
+    Candidate,
+    Claim,
+    hidden_partition,
+    is_clutter,
+    matched,
+)
+from shardmix.storage import s3
+from shardmix.storage.folders import Folders, S3Folders
+
+_NOT_PARQUET = Reason("of formats that are not read from S3", "To read them, copy them to a disk.")
+
+
+def _matches(parts: list[str], steps: list[str]) -> bool:
+    if not steps or not parts:
+        return not steps and not parts
+    if steps[0] == "**":
+        return _matches(parts, steps[1:]) or _matches(parts[1:], steps) or len(steps) == 1
+    return (parts[0] == steps[0] or fnmatchcase(parts[0], steps[0])) and _matches(parts[1:], steps[1:])
+
+
+@dataclass(frozen=True)
+class S3Pattern(Pattern):
+    @classmethod
+    def parse(cls, text: str) -> "S3Pattern":
+        url = text.rstrip("/")
+        if magic := re.search(r"[*?\[{]", url):
+            prefix = url[: magic.start()].rpartition("/")[0]
+            if len(prefix) <= len(s3.SCHEME):
+                raise InputError(f"'{text}' has a pattern in the name of its bucket. Name the bucket in full.")
+        else:
+            prefix = url.rpartition("/")[0] if s3.is_object(url) else url
+        return cls(text, prefix, alternatives(url[len(prefix) + 1 :] or "**"))
+
+    def _search(self, kind: str | None) -> tuple[Folders, list[Candidate]]:
+        folders = S3Folders(self.prefix)
+        return folders, list(self._candidates(folders.keys, kind))
+
+    def _candidates(self, keys: list[str], kind: str | None) -> Iterator[Candidate]:
+        exact = set(self.rests)
+        globs = {rest: rest.split("/") for rest in self.rests if re.search(r"[*?\[]", rest)}
+        for key in keys:
+            path, parts = f"{self.prefix}/{key}", key.split("/")
+            rest = next((rest for rest, steps in globs.items() if _matches(parts, steps)), None)
+            clutter = [depth for depth, part in enumerate(parts, 1) if is_clutter(part)]
+            if key in exact:
+                yield Candidate(path, Claim.NAMED)
+            elif rest is None:
+                continue
+            elif clutter:
+                yield from hidden_partition("/".join([self.prefix, *parts[: clutter[0]]]))
+            elif kind or self.rests != ["**"] or formats.by_extension(key) == "parquet":
+                yield matched(path, rest, kind)
+            else:
+                yield Candidate(path, _NOT_PARQUET if formats.by_extension(key) else UNKNOWN_FORMAT)
+
+    def missing(self, found: list[str]) -> list[str]:
+        spelled = {f"{self.prefix}/{rest}" for rest in self.rests if not re.search(r"[*?\[]", rest)}
+        return sorted(spelled - set(found))
+
+    def reaches(self, folder: str) -> bool:
+        return False

@@ -1,0 +1,108 @@
+"""Writing row groups as a Parquet file with the sources' types, and taking statistics on the way."""
+
+import base64
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from polars.io.plugins import register_io_source
+
+from shardmix.columns import types
+from shardmix.columns.convert import conform
+from shardmix.columns.statistics import Statistics
+from shardmix.model.jobs import Encoding
+from shardmix.model.layout import Layout
+from shardmix.stages.mix.ordering import RowGroups
+
+
+def encode(path: Path, groups: RowGroups, layout: Layout, encoding: Encoding) -> dict[str, list[Any]]:
+    """Write the file, and give the statistics of its numeric columns."""
+    statistics = Statistics(layout.output, encoding.list_stats)
+    if all(map(types.is_plain, layout.output)):
+        _with_polars(path, groups, layout.output, encoding, statistics)
+    else:
+        _with_pyarrow(path, groups, layout, encoding, statistics)
+    return {layout.output[index].name: moments.as_list() for index, moments in statistics.columns.items()}
+
+
+def _for_polars(field: pa.Field) -> pa.Field:
+    """The field as polars' writer wants it: with its own nullability, but large lists and string views."""
+    kind = field.type
+    if types.is_text(kind) or types.is_bytes(kind):
+        kind = pa.string_view() if types.is_text(kind) else pa.binary_view()
+    inner = [_for_polars(child) for child in types.children(kind)]
+    return pa.field(
+        field.name,
+        pa.large_list(inner[0]) if types.is_jagged(kind) else types.with_children(kind, inner),
+        field.nullable,
+    )
+
+
+def _has_one_form(field: pa.Field) -> bool:
+    """Whether equal values always lie in equal buffers: no mask that may be left out, and no shared strings."""
+    strings = types.is_text(field.type) or types.is_bytes(field.type)
+    return not field.nullable and not strings and all(map(_has_one_form, types.children(field.type)))
+
+
+def _with_polars(path: Path, groups: RowGroups, schema: pa.Schema, encoding: Encoding, statistics: Statistics) -> None:
+    failures: list[BaseException] = []
+    # polars sizes pages by a column's buffers. A trip through Arrow makes those depend on the values alone.
+    varying = [str(index) for index, field in enumerate(schema) if not _has_one_form(field)]
+
+    def frames(*_: object) -> Iterator[pl.DataFrame]:
+        try:
+            for ordered, start, stop in groups.runs:
+                frame = ordered.frame(start, stop)
+                del ordered
+                if varying:
+                    frame = frame.with_columns(
+                        pl.DataFrame(frame[varying].to_arrow(compat_level=pl.CompatLevel.oldest()))
+                    )
+                for index in statistics.columns:
+                    statistics.add(index, frame.to_series(index).to_arrow())
+                frame.columns = schema.names
+                yield frame
+        except Exception as error:  # polars would wrap it beyond recognition
+            failures.append(error)
+
+    codec: Any = "uncompressed" if encoding.compression == "none" else encoding.compression
+    stored = {key.decode(): value.decode() for key, value in (schema.metadata or {}).items() if _is_text(key + value)}
+    register_io_source(frames, schema=pl.DataFrame(types.in_transit(schema).empty_table()).schema).sink_parquet(
+        path,
+        compression=codec,
+        compression_level=encoding.level,
+        row_group_size=groups.rows,
+        arrow_schema=pa.schema(map(_for_polars, schema)),
+        metadata=stored | {"ARROW:schema": base64.b64encode(schema.serialize()).decode()},
+    )
+    if failures:
+        raise failures[0]
+
+
+def _is_text(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
+
+
+def _with_pyarrow(path: Path, groups: RowGroups, layout: Layout, encoding: Encoding, statistics: Statistics) -> None:
+    transit = types.in_transit(layout.output)
+    flat = [field.name for field in layout.output if not types.children(field.type)]
+    repeating = [name for name in flat if not pa.types.is_floating(layout.output.field(name).type)]
+    nested_categories = "dictionary<" in str([field.type for field in layout.output if field.name not in flat])
+    with pq.ParquetWriter(
+        path,
+        layout.output,
+        compression=encoding.compression,
+        compression_level=encoding.level,
+        write_statistics=flat,
+        use_dictionary=nested_categories or repeating,
+        data_page_version="1.0",
+    ) as writer:
+        for ordered, start, stop in groups.runs:
+            table = ordered.table(start, stop, transit).combine_chunks()
+            del ordered
+            for index in statistics.columns:
+                statistics.add(index, table.column(index).chunk(0))
+            writer.write_table(conform(table, layout.output, layout.dictionaries), row_group_size=groups.rows)

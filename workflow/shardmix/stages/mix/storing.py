@@ -1,0 +1,86 @@
+"""Putting finished shards into the store."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from shardmix.errors import ShardmixError
+from shardmix.memory import budget
+from shardmix.model.jobs import Context, Encoding, Shard
+from shardmix.model.layout import Layout
+from shardmix.model.scan_rules import CACHE as SCANS
+from shardmix.stages.mix import ordering, paging, windows
+from shardmix.stages.mix.encoding import encode
+from shardmix.stages.mix.holding import Holding
+from shardmix.stages.mix.piles import Piled
+from shardmix.storage import disk
+
+_UNSYNCED = 2  # how many shards the disk may lag behind
+
+
+class ShardWriter:
+    """Each shard is checksummed and synced in the background, while the next is being read."""
+
+    def __init__(self, holding: Holding, layout: Layout, encoding: Encoding, context: Context) -> None:
+        self._holding, self._layout, self._encoding, self._context = holding, layout, encoding, context
+        self._background = ThreadPoolExecutor(2)
+        self._storing: deque[Future[None]] = deque()
+
+    def __enter__(self) -> "ShardWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._background.shutdown()
+        self._wait(0)
+        self._context.measured["spilled"] = self._holding.spilled
+
+    def _wait(self, most: int) -> None:
+        while self._storing and (len(self._storing) > most or self._storing[0].done()):
+            self._storing.popleft().result()
+
+    def write(self, shard: Shard, spent: Sequence[Piled] = ()) -> None:
+        """The `spent` parts are discarded once the shard is safe."""
+        try:
+            self._write(shard, spent)
+        except ordering.MisplacedRowsError as error:
+            workspace = self._context.workspace
+            raise ShardmixError(
+                f"{error} A work file is damaged. Delete the folders {workspace.cache(SCANS)} and "
+                f"{workspace.scratch / 'piles'}, where they exist, and run again."
+            ) from None
+
+    def _write(self, shard: Shard, spent: Sequence[Piled]) -> None:
+        holding, output, threads = self._holding, self._layout.output, self._context.threads
+        fixed = self._encoding.row_group_rows
+        group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else budget.ROW_GROUP
+        writing = budget.writer_needs(group, threads)
+        if holding.room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
+            groups = ordering.in_memory(holding, shard, output, fixed, writing // 2)
+        else:
+            groups = windows.in_windows(holding, shard, output, fixed, threads)
+        partial = disk.partial_name(self._context.workspace.shard(shard.key))
+        try:
+            statistics = encode(partial, groups, self._layout, self._encoding)
+            self._wait(_UNSYNCED)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+        self._storing.append(self._background.submit(self._store, shard, partial, statistics, spent))
+
+    def _store(self, shard: Shard, written: Path, statistics: dict[str, Any], spent: Sequence[Piled]) -> None:
+        """The receipt comes last: a shard counts only once that is there."""
+        workspace = self._context.workspace
+        receipt = {"rows": shard.rows, "bytes": written.stat().st_size, "sha256": disk.sha256(written)}
+        disk.sync(written)
+        written.replace(workspace.shard(shard.key))
+        libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
+        disk.write_checked(workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
+        self._context.advance()
+        if spent and self._context.run.exists():  # a newer run may have planned before this receipt was there
+            disk.sync(workspace.store)
+            paging.discard(spent)

@@ -1,0 +1,101 @@
+"""The job that scans: it leaves a label for each row, counts, and what the key checks need."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import polars as pl
+
+from shardmix.model.jobs import Context
+from shardmix.model.scan_rules import CACHE, KEY, LABEL, MAX_STRATA, RUN, ScanWork, Unit, too_many_strata
+from shardmix.plan.keyed import Ints
+from shardmix.stages import rows
+from shardmix.stages.scan.judge import Verdict, judge, key_hashes
+from shardmix.storage.packs import PackWriter, Record
+
+_JUDGING = 120 * rows.WINDOW  # the arrays that are computed for a window of rows
+
+
+def scan(work: ScanWork, context: Context) -> None:
+    writer = PackWriter(context.workspace.cache(CACHE))
+    for unit in work.units:
+        tally = _Tally(unit, writer)
+        schema = rows.schema_of(work.layout, unit.columns)
+        for portion in rows.read(
+            unit.source, schema, unit.start, unit.stop, lambda n: context.gauge.fits(n + _JUDGING)
+        ):
+            tally.add(judge(portion.table, unit.source, portion.start, unit.rules), portion.start, len(portion.table))
+            del portion
+        writer.add(unit.key, tally.record())
+        context.advance()
+    writer.seal()
+
+
+class _Tally:
+    def __init__(self, unit: Unit, writer: PackWriter) -> None:
+        self._unit, self._writer = unit, writer
+        self._labels: dict[tuple[int, str], int] = {}  # numbered from 1 in the order in which they first occur
+        self._counts: Counter[int] = Counter()
+        self._flow: Counter[str] = Counter()
+        self._cells: Counter[tuple[int, ...]] = Counter()
+
+    def add(self, verdict: Verdict, start: int, count: int) -> None:
+        rules = self._unit.rules
+        self._flow.update(verdict.flow)
+        labels = np.zeros(count, LABEL)
+        labels[verdict.selected] = self._label(verdict)
+        self._writer.extend("labels", labels)
+        if verdict.cells:
+            cells = pl.DataFrame(dict(zip("scb", verdict.cells, strict=True))).filter(pl.col("s") >= 0)
+            self._cells.update({row[:3]: row[3] for row in cells.group_by("s", "c", "b").len().rows()})
+        if rules.entity_key and len(verdict.selected):
+            self._writer.extend("runs", self._runs(verdict, rules.entity_key, start))
+        if rules.check_keys and verdict.split_keys is not None:
+            splits = verdict.cells[0] if verdict.cells else verdict.splits
+            seen = pl.DataFrame({"key": verdict.split_keys, "row": verdict.selected + start, "split": splits})
+            seen = seen.filter(pl.col("split") >= 0).unique(["key", "split"], keep="first")
+            self._writer.extend("keys", seen.to_numpy(structured=True).astype(KEY))
+
+    def _label(self, verdict: Verdict) -> Ints:
+        rules = self._unit.rules
+        strata, names = np.zeros(len(verdict.splits), np.int64), [""]
+        if rules.stratify:
+            encoded = (
+                verdict.frame[rules.stratify]
+                .rechunk()
+                .to_arrow(compat_level=pl.CompatLevel.oldest())
+                .dictionary_encode("encode")
+            )
+            if len(encoded.dictionary) > MAX_STRATA:
+                raise too_many_strata(rules.stratify)
+            names += [json.dumps(value, default=str, ensure_ascii=False) for value in encoded.dictionary.to_pylist()]
+            stratified = np.array([*(split.stratified for split in rules.splits), False])[verdict.splits]
+            strata = np.where(stratified, encoded.indices.to_numpy() + 1, 0)
+        codes = (verdict.splits + 1) * len(names) + strata
+        counts = np.bincount(codes, minlength=len(names))
+        labels = np.zeros(len(counts), LABEL)
+        for code in pl.Series(codes).unique(maintain_order=True):
+            if code >= len(names):
+                label = self._labels.setdefault(
+                    (code // len(names) - 1, names[code % len(names)]), len(self._labels) + 1
+                )
+                if label > np.iinfo(LABEL).max:
+                    raise too_many_strata(str(rules.stratify))
+                labels[code] = label
+                self._counts[label] += int(counts[code])
+        return np.asarray(labels[codes])
+
+    def _runs(self, verdict: Verdict, name: str, start: int) -> np.ndarray:
+        keys, splits = key_hashes(verdict, name, self._unit.source, start), verdict.splits
+        firsts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (splits[1:] != splits[:-1])))
+        runs = np.zeros(len(firsts), RUN)
+        runs["entity"], runs["split"], runs["row"] = keys[firsts], splits[firsts], verdict.selected[firsts] + start
+        runs["rows"] = np.diff(firsts, append=len(keys))
+        return runs
+
+    def record(self) -> Record:
+        return {
+            "labels": [[*meaning, self._counts[label]] for meaning, label in self._labels.items()],
+            "flow": dict(self._flow),
+            "cells": [[*cell, count] for cell, count in sorted(self._cells.items())],
+        }

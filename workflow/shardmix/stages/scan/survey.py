@@ -1,0 +1,178 @@
+"""Which rows the sources offer to each split: from their footers alone, or from scans where the config needs them."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+
+from shardmix.config.model import ALL_ROWS, Config
+from shardmix.errors import InputError
+from shardmix.model import cache_keys
+from shardmix.model.layout import Layout, Weights
+from shardmix.model.scan_rules import CACHE, HASH_RANGE, Rules, SplitRule, Unit, in_two_splits
+from shardmix.model.sources import Source
+from shardmix.plan.cuts import Interval, rows_in
+from shardmix.stages.catalog.discovery.patterns import alternatives, expand
+from shardmix.stages.scan import reweight
+from shardmix.storage import packs
+from shardmix.storage.packs import Record
+from shardmix.storage.workspace import Workspace
+
+_UNIT_ROWS = 2_000_000  # a longer file is scanned in several units, cut between chunks
+
+
+def interval_of(config: Config, group: str, split: str | None = None) -> Interval:
+    """The part of the group's files to use. A split's `load_range` is relative to its group's."""
+    low, high = config.groups[group].load_range or config.load_range
+    first, last = (config.all_splits[split].load_range if split else None) or ALL_ROWS
+    return low + first * (high - low), low + last * (high - low)
+
+
+class _FileRule:
+    """A split's `files`: globs for a source's whole path, for its name in the group, or for its base name."""
+
+    def __init__(self, patterns: list[str]) -> None:
+        spelled = [
+            each
+            for text in patterns
+            for form in {text, text if "://" in text else expand(text)}
+            for each in alternatives(form)
+        ]
+        self._exact = set(spelled)
+        self._globs = [each for text in spelled if set(text) & set("*?[") for each in {text, text.replace("**/", "")}]
+
+    def matches(self, source: Source) -> bool:
+        names = {source.path, source.name, os.path.basename(source.path)}
+        folders = {source.path[:index] for index, letter in enumerate(source.path) if letter == "/"}
+        return bool(self._exact & (names | folders)) or any(fnmatchcase(n, glob) for n in names for glob in self._globs)
+
+
+class Survey:
+    def __init__(
+        self, config: Config, layout: Layout, sources: list[Source], workspace: Workspace, whole: bool = True
+    ) -> None:
+        """`whole` is False where `sources` are only some of the config's."""
+        self.config, self.layout = config, layout
+        self.folder = workspace.cache(CACHE)
+        self._splits = config.all_splits
+        self._files = {name: _FileRule(split.files) for name, split in self._splits.items() if split.files}
+        self._intervals = {(g, s): interval_of(config, g, s) for g in config.groups for s in (None, *self._splits)}
+        self._templates = {group: self._template(group) for group in config.groups}
+        self.units = [unit for source in sources for unit in self._units(source)]
+        self.measured = self.units  # those that the histograms come from, before any resampling
+        self.records: dict[str, Record] = {}
+        for name, rule in self._files.items():
+            if whole and not any(map(rule.matches, sources)):
+                raise InputError(f"splits.{name}.files matches none of the sources, such as {sources[0].path}.")
+
+    @property
+    def columns(self) -> list[str]:
+        """The source columns that scans read."""
+        return list(dict.fromkeys(name for _, columns in self._templates.values() for name in columns))
+
+    @property
+    def is_revised(self) -> bool:
+        """Whether a corrected reader or expression takes part in choosing rows."""
+        texts = (
+            text
+            for rules, _ in self._templates.values()
+            if rules.needs_scan
+            for text in (*rules.looks_at()[0], *rules.derive.values())
+        )
+        return not self.layout.revised.isdisjoint(texts) or any(
+            u.columns and u.source.footer.revision for u in self.units
+        )
+
+    def missing(self) -> list[Unit]:
+        """The units that still need a scan."""
+        scanned = [unit for unit in self.units if unit.key]
+        self.records = packs.records(self.folder) if scanned else {}
+        return [unit for unit in scanned if unit.key not in self.records]
+
+    def cells(self, generation: int | None = None) -> dict[str, Counter[tuple[int, ...]]]:
+        """Rows by group and by (split, class, bin)."""
+        counts: dict[str, Counter[tuple[int, ...]]] = {group: Counter() for group in self.config.groups}
+        for unit in self.measured:
+            if generation in (None, unit.source.generation):
+                counts[unit.source.group].update({tuple(c[:3]): c[3] for c in self.records[unit.key]["cells"]})
+        return counts
+
+    @cached_property
+    def weights(self) -> Weights | None:
+        """Needs the first scan. The first generation alone decides, so appending changes no weight."""
+        return reweight.fit(self.config, self.cells(0)) if self.config.reweight else None
+
+    def resample(self) -> None:
+        """Replace the units with ones that also draw rows by their weights."""
+        self.units = [
+            self._keyed(replace(unit, rules=replace(unit.rules, weights=self.weights, seed=self.config.seed)))
+            for unit in self.measured
+        ]
+
+    def _template(self, group: str) -> tuple[Rules, list[str]]:
+        config, rules, before = self.config, [], Fraction(0)
+        for name, split in self._splits.items():
+            rule = SplitRule(name, where=split.where, rows=None if split.fraction or split.where else (0, 0))
+            if split.fraction:
+                rule = replace(rule, hashes=(int(before * HASH_RANGE), int((before + split.fraction) * HASH_RANGE)))
+                before += split.fraction
+            stratified = bool(config.stratify) and config.shuffle_of(split) == "global"
+            rules.append(replace(rule, stratified=stratified, resampled=config.resamples and not split.natural))
+        conditions = {"where": config.where, "group_where": config.groups[group].where}
+        key = (config.split_key or config.keep_together) if config.splits or config.folds else None
+        template = Rules(
+            (0, 0),
+            {setting: text for setting, text in conditions.items() if text},
+            self.layout.derive[group],
+            rules,
+            split_key=key,
+            check_keys=bool(key) and len(rules) > 1 and not all(rule.hashes for rule in rules),
+            entity_key=config.keep_together,
+            stratify=config.stratify,
+            weights=reweight.outline(config),
+        )
+        if not template.needs_scan:
+            return template, []
+        used = template.columns_for(*template.looks_at())
+        template = replace(template, derive=template.derived_for(*template.looks_at()))
+        return template, [name for name in self.layout.inputs.names if name in used]
+
+    def _units(self, source: Source) -> list[Unit]:
+        template, columns = self._templates[source.group]
+        rows = source.footer.rows
+        splits = []
+        for rule in template.splits:
+            named = rule.name not in self._files or self._files[rule.name].matches(source)
+            bounds = rows_in(rows, self._intervals[source.group, rule.name])
+            splits.append(replace(rule, rows=bounds) if rule.rows and named else rule)
+        rules = replace(template, rows=rows_in(rows, self._intervals[source.group, None]), splits=splits)
+        if not rules.needs_scan:
+            ranges = sorted((*rule.rows, rule.name) for rule in splits if rule.rows and rule.rows[0] < rule.rows[1])
+            for (_, stop, first), (start, _, second) in pairwise(ranges):
+                if start < stop:
+                    raise in_two_splits(source, start, first, second)
+            return [Unit("", source, *rules.rows, rules, columns)]
+        # Rows outside the load_range show whether it cuts through an entity.
+        start, stop = (0, rows) if rules.entity_key else rules.rows
+        cuts = [start]
+        for edge in source.footer.edges:
+            if cuts[-1] + _UNIT_ROWS <= edge < stop:
+                cuts.append(edge)
+        return [self._keyed(Unit("", source, a, b, rules, columns)) for a, b in pairwise([*cuts, stop]) if a < b]
+
+    def _keyed(self, unit: Unit) -> Unit:
+        return replace(unit, key=cache_keys.scan(unit, self.layout))
+
+    def flow(self, sources: list[Source]) -> dict[str, dict[str, int]]:
+        """For each group, the rows that are left after each step."""
+        flows = {group: Counter({"source": 0}) for group in self.config.groups}
+        for source in sources:
+            flows[source.group]["source"] += source.footer.rows
+        for unit in self.units:
+            in_splits = sum(rule.rows[1] - rule.rows[0] for rule in unit.rules.splits if rule.rows)
+            plain = {"load_range": unit.stop - unit.start, "splits": in_splits}
+            flows[unit.source.group].update(self.records[unit.key]["flow"] if unit.key else plain)
+        return {group: dict(flow) for group, flow in flows.items()}

@@ -1,0 +1,83 @@
+"""Jobs for work that is done file by file, packed by size."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from shardmix.memory import budget
+from shardmix.model.jobs import Job
+from shardmix.model.scan_rules import KEY, KeyWork, ScanWork, Unit
+from shardmix.model.sources import Source
+from shardmix.plan import packing
+from shardmix.stages.catalog import ingest
+from shardmix.stages.scan.survey import Survey
+from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.schedule.sizes import FILE_COST, ColumnShare
+from shardmix.storage import disk, packs
+from shardmix.units import MB
+
+Item = TypeVar("Item")
+
+
+def pack(
+    kind: str,
+    items: Sequence[Item],
+    costs: Sequence[float],
+    work: Callable[[list[Item]], Any],
+    held: float,
+    sizing: Sizing,
+) -> list[Job]:
+    """Jobs of equal cost, each of which holds about `held` bytes at a time."""
+    costs = [cost + FILE_COST for cost in costs]
+    batches = packing.largest_first(costs, sizing.batches(sum(costs), len(items)))
+    return sizing.give_threads(
+        [
+            Job(
+                kind,
+                work([items[i] for i in batch]),
+                int(sum(costs[i] for i in batch)),
+                budget.limit_for(held),
+                len(batch),
+            )
+            for batch in batches
+        ]
+    )
+
+
+def digest_jobs(sources: Sequence[Source], sizing: Sizing) -> list[Job]:
+    return pack("digest", sources, [source.size / 4 for source in sources], list, 0, sizing)
+
+
+def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: Sizing) -> list[Job]:
+    """Jobs for the sources that are not in the cache at `folder`. Copies of one file are converted once."""
+    cached = packs.records(folder)
+    missing = list({key: source for source in sources if (key := ingest.key_of(source)) not in cached}.values())
+    costs = [source.size * (1 if source.format == "image" else 8) for source in missing]
+    return pack("ingest", missing, costs, lambda some: ingest.IngestWork(folder, some), 300 * MB, sizing)
+
+
+def scan_jobs(survey: Survey, units: Sequence[Unit], sizing: Sizing) -> list[Job]:
+    shares = {group: ColumnShare(columns) for group, columns in {u.source.group: u.columns for u in units}.items()}
+    chunks = [shares[unit.source.group].chunks(unit.source) for unit in units]
+    costs = [
+        (sum(sizes) / u.source.footer.rows + 16) * (u.stop - u.start) for u, sizes in zip(units, chunks, strict=True)
+    ]
+    held = 2 * max(map(max, chunks)) + 150 * MB
+    return pack("scan", units, costs, lambda some: ScanWork(survey.layout, some), held, sizing)
+
+
+def keys_checked(survey: Survey) -> str:
+    """The name under which a passed check of these scans' keys is stored, if they need one."""
+    return disk.digest([unit.key for unit in survey.measured]) if survey.measured[0].rules.check_keys else ""
+
+
+def key_jobs(survey: Survey, sizing: Sizing) -> list[Job]:
+    """Jobs that look for keys that are in two splits, unless these scans have passed that check."""
+    if not (name := keys_checked(survey)) or name in survey.records:
+        return []
+    located = ((unit, packs.locate(survey.folder, survey.records[unit.key], "keys", KEY)) for unit in survey.measured)
+    arrays = [(unit, array) for unit, array in located if array]
+    size = KEY.itemsize * sum(array.count for _, array in arrays)
+    shares = 1 + 5 * size // budget.usable(sizing.limit)
+    work = KeyWork(name, survey.layout, arrays, shares)
+    return sizing.give_threads([Job("keys", work, size * shares, budget.limit_for(4 * size / shares + 50 * MB))])

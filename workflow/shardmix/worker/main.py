@@ -1,0 +1,101 @@
+"""Running one job from its spec. This module is imported before any library reads the environment."""
+
+import faulthandler
+import importlib
+import os
+import pickle
+import signal
+import socket
+import sys
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NoReturn
+
+from shardmix import units
+from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
+from shardmix.memory.gauge import Gauge, peak
+from shardmix.model.jobs import Context, Job
+from shardmix.storage import disk
+from shardmix.storage.fingerprints import SourceChangedError
+from shardmix.worker import libraries, watchdog
+from shardmix.worker.failures import Failure
+
+_FUNCTIONS = {
+    "digest": "stages.catalog.digests:digest",
+    "ingest": "stages.catalog.ingest:ingest",
+    "scan": "stages.scan.jobs:scan",
+    "keys": "stages.scan.leaks:check_keys",
+    "mix": "stages.mix.jobs:mix",
+    "deal": "stages.mix.jobs:deal",
+    "gather": "stages.mix.jobs:gather",
+    "publish": "stages.publish.job:publish",
+    "hash": "stages.verify.hashing:hash_rows",
+    "compare": "stages.verify.comparing:compare",
+}
+
+
+def execute(job: Job, context: Context) -> None:
+    module, function = _FUNCTIONS[job.kind].split(":")
+    try:
+        getattr(importlib.import_module(f"shardmix.{module}"), function)(job.work, context)
+    except Exception as error:
+        if number := out_of_space(error):
+            raise OutOfSpaceError(number, context.workspace.output, context.workspace.scratch_root) from None
+        if isinstance(error, OSError) and error.strerror:
+            raise ShardmixError(f"{error.filename or 'A file'}: {error.strerror}. Fix that and run again.") from None
+        raise
+
+
+def _fail(stem: Path, error: BaseException) -> NoReturn:
+    """Record the failure and exit. On a full disk nothing can be recorded, so the exit status then is the errno."""
+    status = error.number if isinstance(error, OutOfSpaceError) else out_of_space(error)
+    try:
+        if isinstance(error, ShardmixError):
+            failure = Failure(str(error), error.exit_code, not isinstance(error, InputError | SourceChangedError))
+        else:
+            failure = Failure(f"A {stem.parent.name} job failed with an unexpected {named(error)}", see_log=True)
+            traceback.print_exception(error)
+        if not status:
+            status = failure.exit_code
+            failure.save(stem)
+        print(f"Error: {failure.message}", file=sys.stderr, flush=True)
+    except OSError as unrecorded:
+        status = out_of_space(unrecorded) or status
+    finally:
+        os._exit(status or 1)
+
+
+def main(receipt: str, threads: str, megabytes: str) -> NoReturn:
+    """Run the job whose receipt is to be written, within what Snakemake granted it."""
+    stem = Path(receipt).resolve().with_suffix("")
+    faulthandler.enable()  # so that a crash in a library leaves a traceback in the log
+    if earlier := Failure.load(stem):
+        if not earlier.retryable:
+            sys.exit(earlier.exit_code)
+        stem.with_suffix(".error").unlink()
+    try:
+        _run(stem, int(threads), int(megabytes))
+    except KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)
+    except BaseException as error:  # a panic in polars is no Exception
+        _fail(stem, error)
+    sys.stdout.flush()
+    os._exit(0)  # all is on disk, and freeing the libraries' memory one by one would only take time
+
+
+def _run(stem: Path, threads: int, megabytes: int) -> None:
+    started = time.monotonic()
+    run = stem.parent.parent
+    libraries.configure(threads)
+    workspace, limit, overhead, job, shared = pickle.loads(stem.with_suffix(".spec").read_bytes())
+    granted = min(limit, max(megabytes * units.MB - overhead, job.needs))
+    gauge = Gauge(granted, threads)
+    with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
+        context = Context(workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
+        context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
+        watchdog.watch(ThreadPoolExecutor(1).submit(execute, job, context), job.kind, run, limit, gauge)
+    measured = {"rule": job.kind, "host": socket.gethostname(), "planned": job.cost, "threads": threads}
+    measured |= {"seconds": round(time.monotonic() - started, 3), "peak": peak(), **context.measured}
+    disk.write_json(stem.with_suffix(".json"), measured, synced=False)  # only this run reads it
