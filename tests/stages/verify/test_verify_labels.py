@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from test_verify import forge
 
 import kit
 from shardmix.errors import InputError, ShardmixError
@@ -19,7 +20,6 @@ from shardmix.model import versions
 from shardmix.stages.scan.runs import EntityRuns
 from shardmix.stages.schedule import per_file
 from shardmix.stages.verify.deep import DeepCheck
-from test_verify import forge
 
 BROKEN = (
     r"divided, incomplete or out of order, such as the one that starts at row \d+ of .*: see row \d+ of train/shard"

@@ -14,7 +14,7 @@ import pytest
 import kit
 
 pytestmark = pytest.mark.cluster
-SCRIPT = kit.ROOT / "tests/slurm/cluster.sh"
+SCRIPT = kit.ROOT / "tests/system/slurm/cluster.sh"
 PROFILES = ["--profile", "cluster", "--profile", "site.yaml"]
 SPREAD = {"shards": {"count": 6}, "execution": {"nodes": 3, "memory": "500MB"}}
 
