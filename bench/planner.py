@@ -11,5 +11,5 @@ spans = np.split(np.arange(100_000), [64_000, 79_000])
 stock = {(f"g{number}", ""): streams.whole_pieces(own, 0, sizes[own]) for number, own in enumerate(spans)}
 section, _ = plan_section(Request("train", shards=ShardRule(count=100_000)), stock, lambda _: 0, lambda _: ([], (0, 1)))
 assert section is not None
-assert streams.rows_of(section.takes) == sizes.sum()
+assert streams.rows_of(section.pieces) == sizes.sum()
 assert np.ptp(section.rows) <= 1

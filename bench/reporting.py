@@ -11,8 +11,8 @@ import shardmix
 from shardmix.columns.statistics import Statistics
 from shardmix.config import loading
 from shardmix.run.pipeline import Pipeline
-from shardmix.stages.schedule.origins import origins
 from shardmix.stages.schedule.site import Site
+from shardmix.stages.schedule.source_map import origins
 
 
 def statistics(files: list[Path], lists: bool) -> float:

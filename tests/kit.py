@@ -18,7 +18,7 @@ import yaml
 from shardmix.config import loading
 from shardmix.errors import InputError
 from shardmix.model import versions
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.run.pipeline import Pipeline
 from shardmix.stages.schedule.site import Site
 from shardmix.stages.verify.deep import DeepCheck
@@ -82,7 +82,7 @@ def drive(task, gauge=None, before=lambda job: None):
         for stage in task.stages():
             for job in stage.jobs:
                 before(job)
-                execute(job, Context(task.workspace, folder, gauge or Roomy(), shared=job.shared))
+                execute(job, JobContext(task.workspace, folder, gauge or Roomy(), shared=job.shared))
                 jobs.append(job)
         return jobs, task.conclusion(0)
     finally:
@@ -105,11 +105,11 @@ class Result:
 
     @property
     def kinds(self):
-        return Counter(job.kind for job in self.jobs)
+        return Counter(job.rule for job in self.jobs)
 
     @property
     def written(self):
-        return sum(len(job.work.shards) for job in self.jobs if job.kind in ("mix", "gather"))
+        return sum(len(job.work.shards) for job in self.jobs if job.rule in ("mix", "gather"))
 
     def files(self, split="train"):
         return sorted((self.path / split).glob("*.parquet"))

@@ -82,7 +82,7 @@ def test_the_lock_holds_against_any_directory(groups, tmp_path):
     Path("elsewhere").mkdir()
 
     def overlap(job):
-        if job.kind == "mix":
+        if job.rule == "mix":
             assert "Another run" in command("shardmix", "run", config, code=75, cwd="elsewhere").stderr
             snakemake("--configfile", config, code=75)
             assert json.loads(command("shardmix", "status", "out", "--json").stdout)["run"]["pid"] == os.getpid()

@@ -106,7 +106,7 @@ def assert_gives(source, array, axis, data):
             assert comparable([from_arrow(row) for row in table[name]]) == comparable(from_numpy(values[low:high]))
 
 
-@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.filterwarnings("ignore:StoredArray array in format 3.0")
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 @given(stored=stored_arrays(IN_NUMPY), order=st.sampled_from("CF"), data=st.data())
 def test_numpy_files(save, stored, order, data):
@@ -119,7 +119,7 @@ def test_numpy_files(save, stored, order, data):
     assert_gives(source_at(path, axis=axis), np.load(path) if save is np.save else np.load(path)["data"], axis, data)
 
 
-@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.filterwarnings("ignore:StoredArray array in format 3.0")
 @given(stored=stored_arrays(IN_NUMPY), orders=st.lists(st.sampled_from("CF"), min_size=2, max_size=2))
 def test_npy_as_numpy(stored, orders):
     array, axis = stored

@@ -161,7 +161,7 @@ def test_moving_linked_files_together_costs_no_shard(link):
 def test_editing_a_linked_file_fails_the_run(kind):
     by_virtual_dataset(VALUES)
     with pytest.raises(ShardmixError, match=r"p\.h5 changed during the run"):
-        kit.run({"a": "top/d"}, before=lambda job: job.kind == kind and edit_part())
+        kit.run({"a": "top/d"}, before=lambda job: job.rule == kind and edit_part())
     assert not Path("out/current").exists()
 
 

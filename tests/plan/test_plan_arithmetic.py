@@ -61,7 +61,7 @@ def plan(groups, shards, rule="rows", interval=(Fraction(0), Fraction(1))):
     stock = {(group, ""): streams.whole_pieces(own, 0, sizes[own]) for group, own in spans.items()}
     request = Request("train", cuts=rule, shards=ShardRule(count=shards))
     section, _ = plan_section(request, stock, lambda _: 0, lambda stream: (groups[stream.group], interval))
-    takes = (section.takes_of(shard)[["span", "lo", "hi"]].tolist() for shard in range(shards))
+    takes = (section.pieces_of(shard)[["span", "start", "stop"]].tolist() for shard in range(shards))
     return [[(*files[span][:2], low, high) for span, low, high in own] for own in takes]
 
 

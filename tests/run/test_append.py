@@ -10,7 +10,7 @@ import pytest
 import kit
 from shardmix.model import sources
 from shardmix.stages.mix import storing
-from shardmix.stages.schedule import blueprint
+from shardmix.stages.schedule import dataset_plan
 
 APPEND = {"shards": {"rows": 20}, "update": "append"}
 REBUILD = APPEND | {"update": "rebuild"}
@@ -157,7 +157,7 @@ def test_a_raised_algorithm_leaves_published_generations_alone(groups, shuffle, 
     kit.run(groups, **options)
     kit.numbered({"a": [30]}, start=80, first_file=2)
     old = inodes(kit.run(groups, **options))
-    monkeypatch.setattr(blueprint, "ALGORITHM", sources.ALGORITHM + 1)
+    monkeypatch.setattr(dataset_plan, "ALGORITHM", sources.ALGORITHM + 1)
     defaults = [
         sources.ALGORITHM + 1 if value == sources.ALGORITHM else value for value in sources.Source.__init__.__defaults__
     ]

@@ -5,9 +5,9 @@ from pathlib import Path
 HOME = Path(str(workflow.current_basedir.get_path_or_uri(secret_free=True))).resolve().parent.parent
 runpy.run_path(str(HOME / "scripts/locate.py"))
 
-from shardmix.run.snakemake_adapter import Bridge
+from shardmix.run.snakemake_adapter import SnakemakeAdapter
 
-bridge = Bridge(workflow, config, HOME)
+bridge = SnakemakeAdapter(workflow, config, HOME)
 
 
 wildcard_constraints:

@@ -110,7 +110,7 @@ def test_a_source_that_changes_during_the_run(rule):
     groups = kit.numbered({"a": [5, 5]})
 
     def change(job):
-        if job.kind == rule:
+        if job.rule == rule:
             kit.numbered({"a": [5]}, start=100)
 
     with pytest.raises(ShardmixError, match=r"f0\.parquet changed during the run"):

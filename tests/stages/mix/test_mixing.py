@@ -167,7 +167,7 @@ def test_piles_grow_with_the_jobs_and_are_removed():
     settings = {"shuffle": "global", "shards": {"count": 40}, "execution": {"nodes": 3, "scratch": "scratch"}}
     result = kit.run(groups, before=lambda job: seen.append(len(list(Path("scratch").rglob("*.*")))), **settings)
     assert max(seen) == 2 * result.kinds["deal"] == 6
-    chunks = [(source.name, chunk) for job in result.jobs if job.kind == "deal" for source, chunk in job.work.chunks]
+    chunks = [(source.name, chunk) for job in result.jobs if job.rule == "deal" for source, chunk in job.work.chunks]
     assert len(chunks) == len(set(chunks)) == 6
     assert not list(Path("scratch").iterdir())
     assert not kit.run(groups, **settings).jobs
@@ -179,7 +179,7 @@ def test_a_resumed_run_redoes_nothing(shuffle, rule):
     settings = {"shuffle": shuffle, "shards": {"count": 6}}
 
     def crash(job):
-        started.append(job.kind)
+        started.append(job.rule)
         if started.count(rule) == 3:
             raise KeyboardInterrupt
 
@@ -193,7 +193,7 @@ def test_a_resumed_run_redoes_nothing(shuffle, rule):
     resumed = kit.checked(groups, before=piles_are_kept, execution={"nodes": 2}, **settings)
     assert resumed.written == (6 if rule == "deal" else 2)
     fresh = [
-        job.work for job in resumed.jobs if job.kind == "deal" and job.work.pile.name not in {p.name for p in left}
+        job.work for job in resumed.jobs if job.rule == "deal" and job.work.pile.name not in {p.name for p in left}
     ]
     assert sum(len(work.chunks) for work in fresh) == (2 if rule == "deal" else 0)
     assert resumed.contents() == kit.run(groups, output="calm", **settings).contents()

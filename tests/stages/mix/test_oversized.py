@@ -11,7 +11,7 @@ import kit
 from shardmix.cli import plan_view
 from shardmix.memory import budget
 from shardmix.plan.quotas import MAX_SHARD_ROWS
-from shardmix.stages.mix import holding, piles, route
+from shardmix.stages.mix import piles, routing, spill_buffer
 
 SMALL = {"memory": "300MB"}
 
@@ -26,7 +26,7 @@ def planned(groups, **settings):
 @pytest.mark.parametrize("row_group_rows", ["auto", 170])
 @pytest.mark.parametrize("writer", ["polars", "pyarrow"])
 def test_many_windows_give_the_same_bytes_as_one_sort(monkeypatch, shuffle, row_group_rows, writer):
-    for module in (budget, holding, piles):
+    for module in (budget, spill_buffer, piles):
         monkeypatch.setattr(module, "ROW_GROUP", 20_000)
     ids = np.arange(2000)
     texts = [None if i % 7 == 0 else "x" * (3000 if 900 < i < 930 else i % 50) for i in ids]
@@ -44,7 +44,7 @@ def test_repeated_rows_are_routed_in_batches_with_the_same_bytes(monkeypatch, sh
     groups = kit.numbered({"a": [30, 7]})
     settings = {"shuffle": shuffle, "total_rows": 500, "shards": {"count": 3}, "derive": {"y": "x + 1"}}
     at_once = kit.run(groups, output="once", **settings)
-    monkeypatch.setattr(route, "_MOST_ROUTES", 40)
+    monkeypatch.setattr(routing, "_MOST_ROUTES", 40)
     assert kit.checked(groups, **settings).contents() == at_once.contents()
 
 

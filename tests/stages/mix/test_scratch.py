@@ -57,7 +57,7 @@ NOTE_HARMS = {
 @pytest.mark.parametrize("name", PILE_HARMS | NOTE_HARMS)
 def test_what_was_damaged_between_two_runs_is_dealt_again_in_the_second(groups, name):
     def stop(job):
-        if job.kind == "gather":
+        if job.rule == "gather":
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -73,9 +73,9 @@ def test_rows_that_miss_their_slots_fail_the_run_with_advice_that_works(gauge, f
     settings = {"shuffle": "global", "where": "x > 5"}
 
     def before(job):
-        if job.kind == "deal":  # a pile with sound checksums but wrong rows, as wrong labels would give
-            takes = job.work.reading.takes
-            takes["hi" if fault == "lost" else "at"][1] -= 1
+        if job.rule == "deal":  # a pile with sound checksums but wrong rows, as wrong labels would give
+            takes = job.work.reading.pieces
+            takes["stop" if fault == "lost" else "position"][1] -= 1
 
     with pytest.raises(ShardmixError, match="arrived" if fault == "lost" else "came twice"):
         kit.run(groups, gauge, before, **settings)
@@ -89,7 +89,7 @@ def test_rows_that_miss_their_slots_fail_the_run_with_advice_that_works(gauge, f
 @pytest.mark.parametrize("name", PILE_HARMS)
 def test_a_pile_that_is_damaged_during_a_run_fails_it_and_the_next_one_deals_again(groups, name):
     def before(job):
-        if job.kind == "gather":
+        if job.rule == "gather":
             PILE_HARMS[name]()
 
     with pytest.raises(ShardmixError, match="is damaged"):
@@ -102,7 +102,7 @@ def test_a_pile_that_is_damaged_during_a_run_fails_it_and_the_next_one_deals_aga
 
 def test_piles_shrink_as_shards_become_safe_and_a_shard_lost_after_that_is_made_again(groups):
     def before(job):
-        if job.kind == "publish":
+        if job.rule == "publish":
             assert pile().stat().st_blocks * 512 < pile().stat().st_size / 10
             next(Path("out").rglob("*.parquet")).unlink()
 
@@ -113,9 +113,9 @@ def test_piles_shrink_as_shards_become_safe_and_a_shard_lost_after_that_is_made_
 
 def test_a_job_of_a_run_that_was_taken_over_leaves_the_piles_whole(groups):
     def before(job):
-        if job.kind == "gather":
+        if job.rule == "gather":
             shutil.rmtree("out/.work/runs")
-        if job.kind == "publish":
+        if job.rule == "publish":
             assert pile().stat().st_blocks * 512 >= pile().stat().st_size
 
     with pytest.raises(ShardmixError, match="taken over"):

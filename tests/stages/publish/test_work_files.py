@@ -75,7 +75,7 @@ def test_a_copied_cache_is_used():
 @pytest.mark.parametrize("execution", [{}, {"scratch": "shared"}])
 def test_gc_of_a_copy_leaves_the_piles_of_the_original(execution):
     def copy_and_collect(job):
-        if job.kind == "gather":
+        if job.rule == "gather":
             shutil.copytree("out", "copy", symlinks=True)
             app.gc(Path("copy"))
             assert not list(Path("copy").rglob("*.arrows"))

@@ -105,7 +105,7 @@ def test_a_text_that_uses_a_revised_column_is_revised():
     kit.write("a.parquet", {"i": [1, 2], "x": [1.0, 2.0]})
     derive = {"half": "0.5 * i", "more": "half + x", "plain": "x * 0.5"}
     result = kit.run({"a": {"files": "a.parquet", "where": "plain > 0"}}, derive=derive, where="more > 0")
-    scan = next(job for job in result.jobs if job.kind == "scan")
+    scan = next(job for job in result.jobs if job.rule == "scan")
     assert scan.work.layout.revised == {"0.5 * i", "half + x", "more > 0"}
 
 

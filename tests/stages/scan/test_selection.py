@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix.stages.scan import keys, survey
+from shardmix.stages.scan import index, keys
 
 NAN = float("nan")
 HALVES = {"train": {"fraction": 0.5}, "val": {"fraction": 0.5}}
@@ -99,17 +99,17 @@ def test_scans_are_cached_and_only_run_when_needed():
     assert "scan" in kit.run(groups, where="x > 9", splits=HALVES).kinds
     assert "scan" not in kit.run(groups, where="x > 9", splits=HALVES, seed=5, shards={"count": 3}).kinds
     kit.numbered({"a": [50]}, start=100, first_file=2)
-    scans = [job for job in kit.run(groups, where="x > 9", splits=HALVES).jobs if job.kind == "scan"]
+    scans = [job for job in kit.run(groups, where="x > 9", splits=HALVES).jobs if job.rule == "scan"]
     assert [unit.source.name for job in scans for unit in job.work.units] == ["f2.parquet"]
 
 
 def test_a_long_file_is_scanned_in_units(monkeypatch):
-    monkeypatch.setattr(survey, "_UNIT_ROWS", 100)
+    monkeypatch.setattr(index, "_UNIT_ROWS", 100)
     monkeypatch.setattr("shardmix.formats.parquet_footer.CHUNK_BYTES", 1)
     result = kit.checked(
         kit.numbered({"a": [450]}, row_group_size=60), where="id % 3 = 0", shards={"count": 4}, shuffle="none"
     )
-    assert sum(len(job.work.units) for job in result.jobs if job.kind == "scan") == 4
+    assert sum(len(job.work.units) for job in result.jobs if job.rule == "scan") == 4
     assert result.column() == list(range(0, 450, 3))
 
 

@@ -9,7 +9,7 @@ import kit
 from shardmix.cli import plan_view
 from shardmix.plan import limits
 from shardmix.stages.schedule import costs
-from shardmix.stages.schedule.batches import Batches
+from shardmix.stages.schedule.mix_jobs import MixJobs
 
 
 @pytest.mark.parametrize("shuffle", ["ranges", "global"])
@@ -17,9 +17,9 @@ def test_a_plan_with_no_shard_to_make_has_no_jobs(shuffle, tmp_path, capsys):
     task = kit.pipeline(kit.numbered({"a": [20]}), plan_only=True, shuffle=shuffle, execution={"nodes": 2})
     kit.drive(task)
     plan = task.batches.plan
-    assert not Batches(plan, task.sizing, set(), {}, tmp_path).by_rule
+    assert not MixJobs(plan, task.sizing, set(), {}, tmp_path).by_rule
     plan.placed, plan.keys = [], []
-    batches = Batches(plan, task.sizing, set(), {}, tmp_path)
+    batches = MixJobs(plan, task.sizing, set(), {}, tmp_path)
     assert batches.costs.disk[[]].sum() == batches.scratch == 0
     plan_view.show(batches, [])
     assert "Jobs:    none" in capsys.readouterr().out
@@ -33,7 +33,7 @@ def test_too_many_bins_or_classes_are_refused_before_any_job():
     groups = kit.numbered({"a": [20]})
 
     def no_job(job):
-        raise AssertionError(f"a {job.kind} job was started")
+        raise AssertionError(f"a {job.rule} job was started")
 
     def settings(bins, classes):
         return {

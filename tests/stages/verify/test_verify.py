@@ -112,7 +112,7 @@ def test_a_copied_version():
 def test_a_copied_output_has_its_own_scratch(execution):
     def folders_used(output):
         jobs, _ = kit.drive(DeepCheck(versions.resolve(output), {}, kit.SITE))
-        return {job.work.folder.parent.parent for job in jobs if job.kind == "hash"}
+        return {job.work.folder.parent.parent for job in jobs if job.rule == "hash"}
 
     kit.run(kit.numbered({"a": [30]}), execution=execution)
     shutil.copytree("out", "copy", symlinks=True)

@@ -17,7 +17,7 @@ import kit
 from shardmix.errors import InputError, ShardmixError
 from shardmix.memory import budget
 from shardmix.model import versions
-from shardmix.stages.scan.runs import EntityRuns
+from shardmix.stages.scan.entity_runs import EntityRuns
 from shardmix.stages.schedule import per_file
 from shardmix.stages.verify.deep import DeepCheck
 
@@ -147,7 +147,7 @@ def test_little_memory_makes_more_shares_and_leaves_out_a_huge_entity():
     kit.write("a.parquet", {"id": range(900), "q": [0] * 300 + [n // 5 + 1 for n in range(600)]})
     result = kit.run({"a": "a.parquet"}, keep_together="q", shuffle="none", shards={"count": 3})
     jobs, summary = deep_with_room_for(60_000)
-    assert [job.steps > 2 for job in jobs if job.kind == "compare"] == [True] * 4
+    assert [job.steps > 2 for job in jobs if job.rule == "compare"] == [True] * 4
     assert "1 entity is too large" in summary[1]
     assert len(deep_with_room_for(600_000)[1]) == 1
     forge(result, lambda shards: [shard.reverse() for shard in shards[1:]])

@@ -26,7 +26,7 @@ from shardmix.stages import rows
 from shardmix.stages.catalog import ingest
 from shardmix.stages.catalog.discovery.discover import Skipped, discover
 from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
-from shardmix.stages.catalog.schema.layout import settle_layout
+from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.catalog.schema.unify import schema_warnings
 from shardmix.storage import retries
 
@@ -155,7 +155,7 @@ def _share(sources: list[Source], lengths: list[int], rank: int, world_size: int
 
 def _layout(config: Config, sources: list[Source]) -> Layout:
     try:
-        return settle_layout(config, sources)
+        return build_layout(config, sources)
     except InputError as error:
         if "with exclude_columns" not in str(error) and "or exclude_columns" not in str(error):
             raise

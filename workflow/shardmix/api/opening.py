@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Version:
     """One published version. It stays the same when `current` moves on."""
 
-    def __init__(self, published: versions.Published) -> None:
+    def __init__(self, published: versions.PublishedVersion) -> None:
         self.path: Path = published.path
         self.manifest: dict[str, Any] = published.manifest
 

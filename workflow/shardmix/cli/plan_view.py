@@ -13,7 +13,7 @@ from shardmix.memory import budget
 from shardmix.model.versions import Json
 from shardmix.plan import packing
 from shardmix.stages.schedule import documents
-from shardmix.stages.schedule.batches import Batches
+from shardmix.stages.schedule.mix_jobs import MixJobs
 
 
 def _table(headers: Sequence[str], names: int, rows: Sequence[Sequence[str]]) -> Table:
@@ -54,7 +54,7 @@ def _imbalance(splits: Json) -> float:
     return worst
 
 
-def _loads(batches: Batches, nodes: int) -> Table:
+def _loads(batches: MixJobs, nodes: int) -> Table:
     sources = batches.plan.sources
     sizes = [batches.plan.sizes.reads.memory(source) for source in sources]
     columns: dict[str, list[float]] = {name: [job.cost for job in jobs] for name, jobs in batches.by_rule.items()}
@@ -67,7 +67,7 @@ def _loads(batches: Batches, nodes: int) -> Table:
     return _table(["Load of node", *columns], 1, rows)
 
 
-def _scratch_note(batches: Batches) -> str:
+def _scratch_note(batches: MixJobs) -> str:
     costs = batches.costs
     worst = max(batches.oversized, key=costs.held.__getitem__)
     rows = min(costs.rows_that_fit(index, batches.sizing.limit) for index in batches.oversized)
@@ -80,7 +80,7 @@ def _scratch_note(batches: Batches) -> str:
     )
 
 
-def show(batches: Batches, notes: Sequence[str]) -> None:
+def show(batches: MixJobs, notes: Sequence[str]) -> None:
     console = Console(
         highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if Console().is_terminal else 160
     )

@@ -60,7 +60,7 @@ def row_bytes(table: pa.Table, rows: Ints | None = None) -> Ints:
     return np.asarray(sizes if rows is None else sizes[rows])
 
 
-def portions(sizes: Ints, most: int) -> Iterator[tuple[int, int]]:
+def runs_by_size(sizes: Ints, most: int) -> Iterator[tuple[int, int]]:
     """Runs [start, stop) of at most `most` bytes each, or of one row."""
     if sizes.strides == (0,) and len(sizes):
         step = max(1, most // max(int(sizes[0]), 1))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardmix.config.sections import Execution, Group, Parquet, Reweight, Section, Shards, Shuffle, Split, refuse
+from shardmix.config.sections import ConfigSection, Execution, Group, Parquet, Reweight, Shards, Shuffle, Split, refuse
 from shardmix.config.values import Count, CountOrAuto, Duration, Interval, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 
@@ -18,7 +18,7 @@ def _as_group(value: object) -> object:
     return value if isinstance(value, dict | Group) else {"files": value}
 
 
-class Config(Section):
+class Config(ConfigSection):
     groups: dict[Text, Annotated[Group, BeforeValidator(_as_group, json_schema_input_type=Texts | Group)]]
     """Named lists of source files. A glob, a folder or a list stands for `{files: …}`."""
     output: Text

@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 from shardmix.config import model, sections
 
 MARKER = "<!-- Generated from the model by `make docs`. -->"
-_SECTIONS: dict[str, type[sections.Section]] = {
+_SECTIONS: dict[str, type[sections.ConfigSection]] = {
     "Top level": model.Config,
     "`groups.NAME`": sections.Group,
     "`groups.NAME.read`": sections.Read,

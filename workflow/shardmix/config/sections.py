@@ -25,7 +25,7 @@ def _tab(value: object) -> object:
     return "\t" if value in ("tab", "\\t") else value
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, validate_default=True, use_attribute_docstrings=True, defer_build=True
     )
@@ -40,7 +40,7 @@ class Section(BaseModel):
         return data
 
 
-class Read(Section):
+class Read(ConfigSection):
     separator: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_tab)] | None = None
     """CSV: the character between values. Found from the file by default."""
     quote: Literal['"', "'", "none"] | None = None
@@ -83,7 +83,7 @@ class Read(Section):
         return self.model_dump(exclude_none=True, exclude={"hive"})
 
 
-class Group(Section):
+class Group(ConfigSection):
     files: Texts
     """A glob, a folder or a list of them. `**`, `{a,b}`, `{0000..0199}`, `~` and `$VARIABLE` work."""
     weight: Share | None = None
@@ -112,7 +112,7 @@ class Group(Section):
         return self
 
 
-class Shards(Section):
+class Shards(ConfigSection):
     count: Count | None = None
     """The number of shards."""
     rows: Count | None = None
@@ -129,7 +129,7 @@ class Shards(Section):
         return self
 
 
-class Split(Section):
+class Split(ConfigSection):
     fraction: Share | None = None
     """Takes this share of the rows by a stable hash. Fractions take their intervals in the order written."""
     where: Text | None = None
@@ -152,7 +152,7 @@ class Split(Section):
         return self
 
 
-class Reweight(Section):
+class Reweight(ConfigSection):
     classes: dict[Text, Text] | None = None
     """Class names and their SQL conditions. By default each group is a class."""
     bins: dict[Text, list[Exact]]
@@ -175,7 +175,7 @@ class Reweight(Section):
         return self
 
 
-class Parquet(Section):
+class Parquet(ConfigSection):
     compression: Literal["zstd", "snappy", "gzip", "lz4", "brotli", "none"] = "zstd"
     """The codec."""
     level: Whole | None = None
@@ -196,7 +196,7 @@ class Parquet(Section):
         return 1 if self.level is None and self.compression in _LEVELS else self.level
 
 
-class Execution(Section):
+class Execution(ConfigSection):
     memory: Size = "2GB"  # type: ignore[assignment]
     """The most resident memory of one job."""
     threads: CountOrAuto = "auto"

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # A reader calls this before it decodes that many bytes at once. On False it must read in small steps.
-Room = Callable[[int], bool]
+HasRoom = Callable[[int], bool]
 CHUNK_BYTES = 16 * MB
 
 
@@ -48,7 +48,7 @@ class Reader(Protocol):
         """Look at the file's metadata. An ingested format has `Ingester` instead."""
 
     def read(
-        self, source: Source, columns: Sequence[str], start: int, stop: int, room: Room
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
     ) -> "Iterator[list[pa.Table]]":
         """Consecutive tables that together are rows [start, stop) of these columns.
 

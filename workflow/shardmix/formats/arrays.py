@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import CHUNK_BYTES, Room, numpy_values
+from shardmix.formats import CHUNK_BYTES, HasRoom, numpy_values
 from shardmix.model.sources import Footer, Source
 
 _SAMPLE_ROWS = 16  # read to estimate the size of values that vary in length
@@ -123,14 +123,14 @@ def even_footer(schema: pa.Schema, rows: int, memory: list[int], disk: list[int]
     return Footer(schema, chunks, chunks, memory, disk)
 
 
-def steps(source: Source, start: int, stop: int, room: Room) -> Iterator[tuple[int, int]]:
+def steps(source: Source, start: int, stop: int, room: HasRoom) -> Iterator[tuple[int, int]]:
     size = CHUNK_BYTES if room(3 * CHUNK_BYTES) else CHUNK_BYTES // 4
     step = max(1, size * source.footer.rows // max(1, sum(source.footer.memory)))
     return ((first, min(first + step, stop)) for first in range(start, stop, step))
 
 
 def read(
-    opener: Opener, source: Source, columns: Sequence[str], start: int, stop: int, room: Room
+    opener: Opener, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
 ) -> Iterator[list[pa.Table]]:
     try:
         with opener(source) as contents:

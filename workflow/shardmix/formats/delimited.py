@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import Room, csv_types, ecsv, text_files
+from shardmix.formats import HasRoom, csv_types, ecsv, text_files
 from shardmix.formats.csv_dialect import Dialect, sniff
 from shardmix.formats.csv_marks import Marks, Reading
 from shardmix.formats.csv_records import Records
@@ -147,7 +147,7 @@ def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> No
         source.footer = text_files.footer_for(source, schema, summary["rows"])
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
     assert source.converted
     with open(source.converted.path, "rb") as file:
         thousands = json.loads(pq.read_metadata(file).metadata[_THOUSANDS.encode()])

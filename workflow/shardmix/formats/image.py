@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.errors import BadFileError, first_line, require
-from shardmix.formats import Room
+from shardmix.formats import HasRoom
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import file_names
 
@@ -41,7 +41,7 @@ def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> No
         source.footer = Footer(SCHEMA, [1], [1], sizes, sizes)
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
     content = Path(source.path).read_bytes() if "image" in columns else None
     name, label = map(file_names.as_text, (source.name, source.options["label"]))
     row = {"image": [{"bytes": content, "path": name}], "label": [label]}

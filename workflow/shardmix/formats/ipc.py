@@ -12,7 +12,7 @@ from pyarrow import types as is_
 from shardmix.columns import types
 from shardmix.columns.convert import convert, dictionaries
 from shardmix.errors import BadFileError
-from shardmix.formats import Room, arrays, placeholder
+from shardmix.formats import HasRoom, arrays, placeholder
 from shardmix.formats.parquet_footer import JOINED
 from shardmix.model.sources import Footer, Source
 
@@ -131,7 +131,7 @@ def _as_stored(field: pa.Field) -> pa.Field:
     return field.with_type(pa.dictionary(index, values, kind.ordered))
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
     edges = source.footer.edges
     file = _File(source, sorted(map(source.footer.schema.names.index, columns)))
     runs = {index: _decoded(field) for index, field in enumerate(file.schema) if "run_end_encoded<" in str(field.type)}

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
-from shardmix.formats import Room, json_records, json_types, text_files
+from shardmix.formats import HasRoom, json_records, json_types, text_files
 from shardmix.formats.json_types import NoTypeError
 from shardmix.model.sources import Source
 
@@ -85,7 +85,7 @@ def _refuse_unknown_keys(sources: Sequence[Source], kinds: Sequence[pa.DataType]
         raise InputError(f"read.dtypes: no JSON file has the key '{unknown[0]}'. {did_you_mean(unknown[0], known)}")
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
     def settled(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         kind = source.footer.schema.field(name).type
         if not (pa.types.is_nested(column.type) or pa.types.is_floating(kind)):

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.columns import types
-from shardmix.formats import Room, parquet_int96
+from shardmix.formats import HasRoom, parquet_int96
 from shardmix.formats.parquet_footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
 from shardmix.model.sources import Source, overlapping
 from shardmix.storage import file_names
@@ -56,7 +56,7 @@ def _is_flat(file: _File, columns: Sequence[str]) -> bool:
     return all(bits is not None and not depth for name in columns for _, bits, depth in file.leaves[name])
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
     file = _inspect(source)
     edges = source.footer.edges
     worth_polars = file.plain.issuperset(columns) and not (_is_flat(file, columns) and sum(source.footer.memory) < MB)
@@ -71,7 +71,7 @@ def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Ro
 
 
 def _with_polars(
-    source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int, room: Room
+    source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int, room: HasRoom
 ) -> list[pa.Table]:
     """The rows, or nothing if they do not fit or polars cannot decode them.
 

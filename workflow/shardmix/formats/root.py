@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, require
-from shardmix.formats import Room, arrays
+from shardmix.formats import HasRoom, arrays
 from shardmix.formats.root_ntuple import NTuple
 from shardmix.formats.root_tree import Tree
 from shardmix.model.sources import Footer, Source
@@ -21,7 +21,7 @@ _NTUPLE = "ROOT::RNTuple"
 class _Rows(Protocol):
     def describe(self) -> Footer: ...
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]: ...
+    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]: ...
 
 
 @contextmanager
@@ -65,6 +65,6 @@ def describe(source: Source) -> Footer:
     return replace(footer, warnings=(*warnings, *footer.warnings))
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
     with _opened(source) as file:
         yield from _choose(source, file)[0].read(columns, start, stop, room)

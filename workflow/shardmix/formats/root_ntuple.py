@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.errors import require
-from shardmix.formats import CHUNK_BYTES, Room, root_columns
+from shardmix.formats import CHUNK_BYTES, HasRoom, root_columns
 from shardmix.model.sources import Footer, Source
 
 _MOST_PASSES = 16  # how often a cluster is decoded when there is no room to hold it
@@ -47,7 +47,7 @@ class NTuple:
         bits = int(self._ntuple.column_records[column].nbits)
         return sum(int(page.num_elements) for page in self._pages(column)) * math.ceil(bits / 8)
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
         footer = self._source.footer
         row_bytes = max(1, sum(footer.memory[footer.schema.get_field_index(name)] for name in columns) // footer.rows)
         for chunk in footer.chunks_with(start, stop):

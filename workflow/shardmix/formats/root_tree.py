@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.errors import require
-from shardmix.formats import Room, arrays, root_columns
+from shardmix.formats import HasRoom, arrays, root_columns
 from shardmix.model.sources import Footer, Source
 
 _IS_REFERENCED = 1 << 4  # a flag in the fBits of a TObject
@@ -92,7 +92,7 @@ class Tree:
             values = branch.array(entry_start=start, entry_stop=stop)
         return values
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: Room) -> Iterator[list[pa.Table]]:
+    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
         for low, high in arrays.steps(self._source, start, stop, room):
             yield [pa.table({name: self._column(name, low, high) for name in columns})]
 

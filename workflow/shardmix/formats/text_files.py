@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats import CHUNK_BYTES, Room, parquet, placeholder
+from shardmix.formats import CHUNK_BYTES, HasRoom, parquet, placeholder
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import text_encoding
 
@@ -147,7 +147,7 @@ def read(
     columns: Sequence[str],
     start: int,
     stop: int,
-    room: Room,
+    room: HasRoom,
     settle: Callable[[str, pa.ChunkedArray], pa.Array | pa.ChunkedArray],
 ) -> Iterator[list[pa.Table]]:
     """Rows of the converted file. `settle` turns a stored column, given with its name, into the source's."""

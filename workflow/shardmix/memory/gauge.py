@@ -37,7 +37,7 @@ class Gauge:
     """Says how much more a job may allocate, from its real resident size.
 
     Freed pages that the heap keeps count as free. They may not suit the next allocation, so whoever watches the job
-    calls `settle` often.
+    calls `trim_near_limit` often.
     """
 
     def __init__(self, limit: int, threads: int) -> None:
@@ -47,7 +47,7 @@ class Gauge:
         self._outside: int | None = 0  # what was resident beside the heap's used bytes after the last trim
 
     def free(self) -> int:
-        self.settle()
+        self.trim_near_limit()
         sizes, outside = allocator.sizes(), self._outside  # another thread may reset that at any moment
         if sizes is None or outside is None:
             allocator.trim()
@@ -60,7 +60,8 @@ class Gauge:
     def fits(self, needed: int) -> bool:
         return resident() + needed <= self._ceiling or needed <= self.free()
 
-    def settle(self) -> None:
+    def trim_near_limit(self) -> None:
+        """Give freed pages back to the system if the job is close to its limit."""
         if resident() > self._trim_from:
             allocator.trim()
             self._outside = None

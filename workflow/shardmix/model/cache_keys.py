@@ -14,13 +14,13 @@ from shardmix.model.sources import Source, Span, hive_values
 from shardmix.storage import disk
 
 if TYPE_CHECKING:
-    from shardmix.model.jobs import Encoding
-    from shardmix.model.scan_rules import Rules, Unit
+    from shardmix.model.jobs import ParquetOptions
+    from shardmix.model.scan_rules import ScanRules, ScanUnit
     from shardmix.plan.section import Lap
     from shardmix.plan.streams import Pieces
 
 # The fields of a piece that decide which rows it holds and where they go, in the order in which they are hashed.
-_PIECE_FIELDS = ["label", "size", "a", "b", "lo", "hi", "lap", "at"]
+_PIECE_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "lap", "position"]
 
 
 def _with(*values: object, **additions: object) -> str:
@@ -31,7 +31,7 @@ def _with(*values: object, **additions: object) -> str:
 
 def _content(source: Source) -> object:
     """The file's bytes, and how they are read."""
-    return source.token if source.format == "parquet" else [source.token, source.format, source.options]
+    return source.content_id if source.format == "parquet" else [source.content_id, source.format, source.options]
 
 
 def _reading(source: Source) -> dict[str, object]:
@@ -45,7 +45,7 @@ def conversion(source: Source, revision: int) -> str:
     return _with(1, _content(source), revision=revision)
 
 
-def _rules(rules: "Rules") -> dict[str, object]:
+def _rules(rules: "ScanRules") -> dict[str, object]:
     splits = [
         {
             "name": split.name,
@@ -71,7 +71,7 @@ def _rules(rules: "Rules") -> dict[str, object]:
     }
 
 
-def scan(unit: "Unit", layout: Layout) -> str:
+def scan(unit: "ScanUnit", layout: Layout) -> str:
     """The key of the labels that a scan gives to a unit's rows."""
     source, rules = unit.source, unit.rules
     return _with(
@@ -102,7 +102,7 @@ def pieces(takes: "Pieces", span_keys: Sequence[str]) -> bytes:
     return spans + bytes(repack_fields(takes[_PIECE_FIELDS]).tobytes())
 
 
-def section(algorithm: int, seed: int, encoding: "Encoding", layout: Layout) -> str:
+def section(algorithm: int, seed: int, encoding: "ParquetOptions", layout: Layout) -> str:
     """What all shards of one split and generation have in common."""
     from shardmix.columns.taking import has_nested_fixed_lists
 

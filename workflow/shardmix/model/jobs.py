@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Job:
-    kind: str  # the rule
+    rule: str
     work: Any
     cost: int  # bytes decoded and encoded
     needs: int  # the resident memory with which it runs at full speed
@@ -35,7 +35,7 @@ class Stage:
 
 
 @dataclass
-class Context:
+class JobContext:
     """What a running job has to hand."""
 
     workspace: Workspace
@@ -48,7 +48,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Encoding:
+class ParquetOptions:
     compression: str
     level: int | None
     row_group_rows: int | None
@@ -64,7 +64,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Dealing:
+class LapShuffle:
     """Sends a position in a permuted lap to its shard and slot."""
 
     start: int
@@ -76,34 +76,34 @@ class Dealing:
 
 
 @dataclass
-class Deck:
+class ShuffleTable:
     """What all deal jobs share."""
 
-    laps: list[Dealing]
+    laps: list[LapShuffle]
     shards: int  # in the whole plan
 
 
 @dataclass
-class Reading:
+class ReadSpec:
     """Rows to read, and where they go."""
 
     layout: "Layout"
     seed: int
     spans: "dict[int, Span]"
-    takes: "Pieces"
+    pieces: "Pieces"
     unhashed: "list[Source]"  # this job also records their checksums
 
 
 @dataclass
 class MixWork:
-    reading: Reading
+    reading: ReadSpec
     shards: list[Shard]  # in the order in which to finish them
-    encoding: Encoding
+    encoding: ParquetOptions
 
 
 @dataclass
 class DealWork:
-    reading: Reading
+    reading: ReadSpec
     chunks: "list[tuple[Source, int]]"
     pile: Path
     wanted: list[tuple[int, int]]  # runs of the shards that are still missing
@@ -115,12 +115,12 @@ class GatherWork:
     layout: "Layout"
     piles: list[Path]
     shards: list[Shard]
-    encoding: Encoding
+    encoding: ParquetOptions
     local: bool  # on a shared file system, freeing parts of piles would make all nodes fight for their locks
 
 
 @dataclass
-class Draft:
+class PublishWork:
     """All of a version that is known before its shards are."""
 
     manifest: dict[str, Any]

@@ -7,7 +7,7 @@ import numpy as np
 from shardmix.errors import InputError
 from shardmix.model.layout import Layout, Weights
 from shardmix.model.sources import Source
-from shardmix.storage.packs import Stored
+from shardmix.storage.packs import StoredArray
 
 CACHE = "scans"
 LABEL = np.dtype("<u2")
@@ -30,7 +30,7 @@ class SplitRule:
 
 
 @dataclass(frozen=True)
-class Rules:
+class ScanRules:
     rows: tuple[int, int]  # the load_range
     conditions: dict[str, str]  # by the name of their setting
     derive: dict[str, str]
@@ -68,21 +68,21 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Unit:
+class ScanUnit:
     """Rows that are scanned together. Their bounds never depend on `execution`."""
 
     key: str
     source: Source
     start: int
     stop: int
-    rules: Rules
+    rules: ScanRules
     columns: list[str]
 
 
 @dataclass
 class ScanWork:
     layout: Layout
-    units: list[Unit]
+    units: list[ScanUnit]
 
 
 @dataclass
@@ -91,7 +91,7 @@ class KeyWork:
 
     key: str
     layout: Layout
-    arrays: list[tuple[Unit, Stored]]
+    arrays: list[tuple[ScanUnit, StoredArray]]
     shares: int
 
 

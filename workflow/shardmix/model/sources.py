@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from shardmix.storage import file_names, fingerprints
-from shardmix.storage.packs import Stored
+from shardmix.storage.packs import StoredArray
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -71,7 +71,7 @@ class Source:
     format: str = "parquet"
     options: dict[str, Any] = field(default_factory=dict)
     partitions: dict[str, str | None] = field(default_factory=dict)  # from Hive folders
-    token: str = ""  # stands for the content, and outlives a fingerprint that changed for no reason
+    content_id: str = ""  # stays the same when the file is only touched, copied or moved
     generation: int = 0
     algorithm: int = ALGORITHM  # that of its generation
     footer: Footer = field(init=False, repr=False)
@@ -98,4 +98,4 @@ class Span:
     start: int
     stop: int
     key: str = ""  # names all that decided the labels
-    labels: Stored | None = None
+    labels: StoredArray | None = None

@@ -15,12 +15,12 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedVersion:
     path: Path
     manifest: Json
 
     @classmethod
-    def at(cls, path: Path) -> "Published":
+    def at(cls, path: Path) -> "PublishedVersion":
         manifest = disk.read_json(path / MANIFEST)
         if not isinstance(manifest, dict) or not {"format_version", "splits", "version"} <= manifest.keys():
             raise ShardmixError(f"{path / MANIFEST} is missing or damaged. Run the pipeline again to restore it.")
@@ -58,7 +58,7 @@ def has_size(path: Path, size: int) -> bool:
         return False
 
 
-def as_last_published(workspace: Workspace, name: str) -> Published | None:
+def as_last_published(workspace: Workspace, name: str) -> PublishedVersion | None:
     """The named version, with the manifest of the last run that published it.
 
     A run that gives the same shards leaves the version's own manifest alone, although the sources may have moved. Its
@@ -66,20 +66,20 @@ def as_last_published(workspace: Workspace, name: str) -> Published | None:
     """
     record = disk.read_checked(workspace.work / MANIFEST)
     if record.get("version") == name and record["format_version"] <= FORMAT_VERSION:
-        return Published(workspace.versions / name, record)
+        return PublishedVersion(workspace.versions / name, record)
     try:
-        return Published.at(workspace.versions / name)
+        return PublishedVersion.at(workspace.versions / name)
     except InputError:
         raise
     except ShardmixError:
         return None
 
 
-def resolve(output: str | os.PathLike[str], version: str | None = None) -> Published:
+def resolve(output: str | os.PathLike[str], version: str | None = None) -> PublishedVersion:
     """The current or the named version of an output folder, or the version that the folder itself is."""
     folder = Path(output).expanduser().absolute()
     if (folder / MANIFEST).exists() and not (folder / "versions").is_dir():
-        return Published.at(folder.resolve())
+        return PublishedVersion.at(folder.resolve())
     workspace = Workspace(folder)
     name = workspace.current_version() if version in (None, "current") else version
     known = sorted(path.name for path in workspace.versions.glob("[!.]*"))
@@ -88,4 +88,4 @@ def resolve(output: str | os.PathLike[str], version: str | None = None) -> Publi
         raise InputError(f"{folder} has no published version. {hint}")
     if name not in known:
         raise InputError(f"{folder} has no version '{name}'. It has: {', '.join(known) or 'none'}.")
-    return Published.at(workspace.versions / name)
+    return PublishedVersion.at(workspace.versions / name)

@@ -67,7 +67,7 @@ def place(streams: list[Stream], stream_cuts: Ints, salt: int | None) -> Pieces:
     pieces, number = joined(placed), np.concatenate(numbers)
     pieces = pieces[np.lexsort((number if salt is None else keyed.hashed(number, salt), pieces["shard"]))]
     starts = edges_of(lengths(pieces))[:-1]
-    pieces["at"] = starts - starts[pieces["shard"].searchsorted(pieces["shard"])]
+    pieces["position"] = starts - starts[pieces["shard"].searchsorted(pieces["shard"])]
     return pieces
 
 

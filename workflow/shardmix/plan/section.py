@@ -16,7 +16,7 @@ from shardmix.plan.quotas import MAX_SHARD_ROWS, MAX_SHARDS
 from shardmix.plan.streams import Pieces, Stream
 
 MAX_LAPS = 100_000
-Stock = dict[tuple[str, str], Pieces]  # the unused rows of each (group, stratum), in order
+Supply = dict[tuple[str, str], Pieces]  # the unused rows of each (group, stratum), in order
 FileSizes = Callable[[Stream], tuple[Sequence[int], cuts.Interval]]
 
 
@@ -52,7 +52,7 @@ class Section:
     request: Request
     streams: list[Stream]
     cuts: Ints  # for each stream, the boundaries of the shards
-    takes: Pieces = field(default_factory=lambda: streams.joined([]))
+    pieces: Pieces = field(default_factory=lambda: streams.joined([]))
     laps: list[Lap] = field(default_factory=list)
 
     @property
@@ -75,13 +75,13 @@ class Section:
         return result
 
     @cached_property
-    def _take_edges(self) -> list[int]:
-        edges: list[int] = self.takes["shard"].searchsorted(np.arange(self.shards + 1)).tolist()
+    def _piece_edges(self) -> list[int]:
+        edges: list[int] = self.pieces["shard"].searchsorted(np.arange(self.shards + 1)).tolist()
         return edges
 
-    def takes_of(self, shard: int) -> Pieces:
+    def pieces_of(self, shard: int) -> Pieces:
         """The pieces of one shard. There are none where laps decide."""
-        return self.takes[self._take_edges[shard] : self._take_edges[shard + 1]]
+        return self.pieces[self._piece_edges[shard] : self._piece_edges[shard + 1]]
 
     def order_salt(self, shard: int) -> int | None:
         """The key that shuffles a shard's slots, or None where they are the final positions."""
@@ -91,11 +91,11 @@ class Section:
 
 def plan_section(
     request: Request,
-    stock: Stock,
+    stock: Supply,
     disk_bytes: Callable[[Pieces], float],
     files: FileSizes,
     size: PlanSize | None = None,
-) -> tuple[Section | None, Stock]:
+) -> tuple[Section | None, Supply]:
     """Plan as many shards as the request asks for. Also gives the rows that are left.
 
     `size` is that of the plan's earlier sections, and this one is added to it.
@@ -132,25 +132,25 @@ def plan_section(
     return section, left
 
 
-def _supplies(request: Request, stock: Stock) -> tuple[list[list[int]], list[Fraction] | None]:
+def _supplies(request: Request, stock: Supply) -> tuple[list[list[int]], list[Fraction] | None]:
     groups: dict[str, list[int]] = {}
     for (group, _), pieces in stock.items():
         groups.setdefault(group, []).append(streams.rows_of(pieces))
     return list(groups.values()), [request.weights[group] for group in groups] if request.weights else None
 
 
-def _available(request: Request, stock: Stock) -> int:
+def _available(request: Request, stock: Supply) -> int:
     groups, weights = _supplies(request, stock)
     return quotas.most_without_repeats([sum(strata) for strata in groups], weights)
 
 
-def _appended_shards(request: Request, stock: Stock) -> int:
+def _appended_shards(request: Request, stock: Supply) -> int:
     assert request.shard_rows
     step = request.shards.multiple_of
     return _available(request, stock) // request.shard_rows // step * step
 
 
-def _choose(request: Request, stock: Stock, size: PlanSize) -> tuple[list[Stream], Stock]:
+def _choose(request: Request, stock: Supply, size: PlanSize) -> tuple[list[Stream], Supply]:
     if request.shard_rows:
         total = _appended_shards(request, stock) * request.shard_rows
     else:
@@ -220,17 +220,17 @@ def _place(section: Section) -> None:
     request = section.request
     if request.entities:
         salt = None if request.shuffle == "none" else request.salt("order")
-        section.takes = entities.place(section.streams, section.cuts, salt)
+        section.pieces = entities.place(section.streams, section.cuts, salt)
     elif request.shuffle == "global":
         _place_in_laps(section)
     else:
         parts = []
         for stream, marks, slots in zip(section.streams, section.cuts, section.slots, strict=True):
             takes = streams.divide(streams.joined(stream.laps), marks)
-            takes["at"] += slots[takes["shard"]]
+            takes["position"] += slots[takes["shard"]]
             parts.append(takes)
         takes = streams.joined(parts)
-        section.takes = takes[takes["shard"].argsort(kind="stable")]
+        section.pieces = takes[takes["shard"].argsort(kind="stable")]
 
 
 def _place_in_laps(section: Section) -> None:
@@ -241,8 +241,8 @@ def _place_in_laps(section: Section) -> None:
             # A lap that comes again has the same order, which keeps the copies of a row far apart.
             salt = section.request.salt("lap", stream.group, stream.stratum, kinds.index(id(pieces)))
             edges, takes = streams.edges_of(streams.lengths(pieces)), pieces.copy()
-            takes["shard"], takes["lap"], takes["at"] = -1, len(section.laps), edges[:-1]
+            takes["shard"], takes["lap"], takes["position"] = -1, len(section.laps), edges[:-1]
             section.laps.append(Lap(index, start, int(edges[-1]), salt))
             parts.append(takes)
             start += int(edges[-1])
-    section.takes = streams.joined(parts)
+    section.pieces = streams.joined(parts)

@@ -19,12 +19,12 @@ PIECE = np.dtype(
     [
         ("span", "<i4"),
         ("label", "<i4"),
-        *((name, "<i8") for name in ("size", "a", "b", "lo", "hi")),
+        *((name, "<i8") for name in ("label_rows", "subset_start", "subset_stop", "start", "stop")),
         ("entity", "<u8"),  # the hash of the keep_together key
         # A placed piece starts at slot `at` of `shard`, or at position `at` of the permuted lap `lap`.
         ("shard", "<i4"),
         ("lap", "<i4"),
-        ("at", "<i8"),
+        ("position", "<i8"),
     ]
 )
 
@@ -32,7 +32,7 @@ PIECE = np.dtype(
 def whole_pieces(spans: Any, labels: Any, sizes: Any) -> Pieces:
     pieces = np.zeros(len(sizes), PIECE)
     pieces["span"], pieces["label"] = spans, labels
-    pieces["size"] = pieces["b"] = pieces["hi"] = sizes
+    pieces["label_rows"] = pieces["subset_stop"] = pieces["stop"] = sizes
     pieces["shard"] = pieces["lap"] = -1
     return pieces
 
@@ -42,7 +42,7 @@ def joined(parts: list[Pieces]) -> Pieces:
 
 
 def lengths(pieces: Pieces) -> Ints:
-    result: Ints = pieces["hi"] - pieces["lo"]
+    result: Ints = pieces["stop"] - pieces["start"]
     return result
 
 
@@ -56,7 +56,9 @@ def edges_of(sizes: Any) -> Ints:
 
 
 def are_ranges(pieces: Pieces) -> NDArray[np.bool_]:
-    result: NDArray[np.bool_] = (pieces["label"] == 0) & (pieces["b"] - pieces["a"] == pieces["size"])
+    result: NDArray[np.bool_] = (pieces["label"] == 0) & (
+        pieces["subset_stop"] - pieces["subset_start"] == pieces["label_rows"]
+    )
     return result
 
 
@@ -67,10 +69,10 @@ def divide(pieces: Pieces, cuts: Ints) -> Pieces:
     starts = marks[:-1]
     index = edges.searchsorted(starts, "right") - 1
     parts: Pieces = pieces[index]
-    parts["lo"] += starts - edges[index]
-    parts["hi"] = parts["lo"] + np.diff(marks)
+    parts["start"] += starts - edges[index]
+    parts["stop"] = parts["start"] + np.diff(marks)
     parts["shard"] = cuts.searchsorted(starts, "right") - 1
-    parts["at"] = starts - cuts[parts["shard"]]
+    parts["position"] = starts - cuts[parts["shard"]]
     return parts
 
 
@@ -83,9 +85,9 @@ def head(pieces: Pieces, rows: int) -> tuple[Pieces, Pieces]:
 def sample(pieces: Pieces, rows: int) -> tuple[Pieces, Pieces]:
     """A uniform subset of whole pieces, to which each gives its share, and the other rows."""
     chosen, others = pieces.copy(), pieces.copy()
-    chosen["b"] = chosen["hi"] = others["a"] = apportion(rows, pieces["size"].tolist())
-    others["hi"] = others["b"] - others["a"]
-    return chosen[chosen["hi"] > 0], others[others["hi"] > 0]
+    chosen["subset_stop"] = chosen["stop"] = others["subset_start"] = apportion(rows, pieces["label_rows"].tolist())
+    others["stop"] = others["subset_stop"] - others["subset_start"]
+    return chosen[chosen["stop"] > 0], others[others["stop"] > 0]
 
 
 @dataclass

@@ -13,7 +13,7 @@ from shardmix.model.versions import Json
 from shardmix.run.arrivals import REBUILD
 from shardmix.stages.catalog.schema.published_schema import differing_columns, with_published_types
 from shardmix.stages.publish import store
-from shardmix.stages.schedule.blueprint import Blueprint
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.history import History
 from shardmix.storage.workspace import Workspace
 
@@ -61,7 +61,7 @@ def reason_to_stop(history: History, layouts: list[Layout], newest: Source) -> s
     )
 
 
-def doubtful(history: History, plan: Blueprint) -> dict[int, Json]:
+def doubtful(history: History, plan: DatasetPlan) -> dict[int, Json]:
     """The published shards whose keys have changed, by their index in the plan.
 
     A corrected reader or expression may give them other values. Only making them again can tell.
@@ -94,7 +94,7 @@ def intact(workspace: Workspace, history: History, outdated: list[str]) -> set[s
     return whole
 
 
-def outdated_warning(plan: Blueprint) -> list[str]:
+def outdated_warning(plan: DatasetPlan) -> list[str]:
     if not plan.outdated:
         return []
     waiting = sum(sum(closed.unused.values()) for closed in plan.closed.values())

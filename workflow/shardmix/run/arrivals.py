@@ -10,7 +10,7 @@ from shardmix.config.shaping import files_of, shaping, without_group_paths
 from shardmix.errors import InputError, listing
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
-from shardmix.stages.catalog.digests import Ledger
+from shardmix.stages.catalog.digests import ContentLedger
 from shardmix.stages.catalog.discovery.discover import Skipped
 from shardmix.stages.schedule.history import History
 from shardmix.storage import fingerprints
@@ -76,15 +76,15 @@ def refuse_other_settings(config: Config, previous: Json) -> None:
         )
 
 
-def is_unchanged(source: Source, entry: Json, ledger: Ledger) -> bool:
+def is_unchanged(source: Source, entry: Json, ledger: ContentLedger) -> bool:
     """Whether the source has the content that its entry in a manifest had."""
     # The first manifests of format version 1 have no record of the files that an HDF5 file links to.
-    if entry["token"] == source.token or entry["fingerprint"] == fingerprints.own_fingerprint(source.fingerprint):
+    if entry["token"] == source.content_id or entry["fingerprint"] == fingerprints.own_fingerprint(source.fingerprint):
         return True
     return bool(entry["xxh128"] and entry["xxh128"] == ledger.checksum(source))
 
 
-def assign_generations(sources: list[Source], history: History, ledger: Ledger) -> list[Source]:
+def assign_generations(sources: list[Source], history: History, ledger: ContentLedger) -> list[Source]:
     """Published sources keep their generation and new ones get the next. Gives them in order of generation."""
     known = {(source["group"], source["name"]): source for source in history.version.manifest["sources"]}
     changed = []

@@ -16,13 +16,13 @@ from shardmix.model.state import State
 from shardmix.model.versions import Json
 from shardmix.run import arrivals
 from shardmix.stages.catalog import ingest
-from shardmix.stages.catalog.digests import Ledger
-from shardmix.stages.catalog.discovery.discover import Found, Skipped
+from shardmix.stages.catalog.digests import ContentLedger
+from shardmix.stages.catalog.discovery.discover import Discovery, Skipped
 from shardmix.stages.catalog.footers import Catalog, reader_warnings
-from shardmix.stages.catalog.schema.layout import settle_layout
+from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.history import History
-from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage.workspace import Workspace
 
 
@@ -31,7 +31,7 @@ class Intake:
         self,
         config: Config,
         workspace: Workspace,
-        sizing: Sizing,
+        sizing: JobSizing,
         published: Json | None,
         history: History | None,
         live: bool,
@@ -40,10 +40,10 @@ class Intake:
         self._config, self._workspace, self._sizing = config, workspace, sizing
         self._published, self._live = published, live
         self._history = history
-        self.ledger = Ledger(workspace, published["sources"] if published else [])
+        self.ledger = ContentLedger(workspace, published["sources"] if published else [])
         self.converted: list[str] = []  # the keys of the ingested sources
 
-    def sources(self, sources: list[Source], found: Found) -> Generator[Stage, None, list[Source]]:
+    def sources(self, sources: list[Source], found: Discovery) -> Generator[Stage, None, list[Source]]:
         """The good sources. The bad ones are added to `found`."""
         if self._history:
             arrivals.refuse_other_settings(self._config, self._history.version.manifest)
@@ -72,7 +72,7 @@ class Intake:
             self.ledger.save(sources)
         return arrivals.assign_generations(sources, self._history, self.ledger) if self._history else sources
 
-    def _without(self, sources: list[Source], bad: list[Skipped], found: Found) -> list[Source]:
+    def _without(self, sources: list[Source], bad: list[Skipped], found: Discovery) -> list[Source]:
         found.bad += bad
         arrivals.refuse_bad(self._config, found.bad)
         lost = {(file.group, file.name) for file in bad}
@@ -89,7 +89,7 @@ class Intake:
                 for s in own
             }
             upto = (source for source in filled if source.generation <= generation)
-            layouts.append(layouts[-1] if looks <= seen else settle_layout(self._config, list(upto)))
+            layouts.append(layouts[-1] if looks <= seen else build_layout(self._config, list(upto)))
             seen |= looks
         return layouts
 
@@ -106,7 +106,7 @@ class Intake:
         texts = [source for source in copies if formats.needs_ingest(source)]
         ingest.from_cache(texts, self._workspace.cache(ingest.CACHE), Catalog(), [])
         try:
-            return settle_layout(self._config, copies).inputs
+            return build_layout(self._config, copies).inputs
         except InputError:
             return pa.schema([])
 

@@ -11,24 +11,24 @@ from shardmix.config.model import Config
 from shardmix.config.shaping import shaping, without_paths
 from shardmix.errors import InputError
 from shardmix.model import versions
-from shardmix.model.jobs import Draft, Job, Stage
+from shardmix.model.jobs import Job, PublishWork, Stage
 from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.run import appending, arrivals, slurm, stability, summary
 from shardmix.run.intake import Intake
 from shardmix.stages.catalog.discovery import identity
-from shardmix.stages.catalog.discovery.discover import Found, discover
+from shardmix.stages.catalog.discovery.discover import Discovery, discover
 from shardmix.stages.catalog.discovery.patterns import expand
 from shardmix.stages.catalog.schema.unify import schema_warnings
 from shardmix.stages.publish import cleanup, store
-from shardmix.stages.scan.survey import Survey
+from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import documents, per_file
-from shardmix.stages.schedule.batches import Batches
-from shardmix.stages.schedule.blueprint import Blueprint
 from shardmix.stages.schedule.costs import refuse_without_space
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.history import History
-from shardmix.stages.schedule.origins import origins
-from shardmix.stages.schedule.site import Site, Sizing
+from shardmix.stages.schedule.mix_jobs import MixJobs
+from shardmix.stages.schedule.site import JobSizing, Site
+from shardmix.stages.schedule.source_map import origins
 from shardmix.storage import disk, locks
 from shardmix.storage.workspace import Workspace
 
@@ -38,7 +38,7 @@ def workspace_of(config: Config) -> Workspace:
     return Workspace(Path(expand(config.output)), Path(expand(scratch)) if scratch else None)
 
 
-def _in_place(plan: Blueprint, version: versions.Published) -> bool:
+def _in_place(plan: DatasetPlan, version: versions.PublishedVersion) -> bool:
     """Whether the sources lie where the manifest says. If not, it is written again, so that later runs know them."""
     return [source.path for source in plan.sources] == [entry["path"] for entry in version.manifest["sources"]]
 
@@ -49,16 +49,16 @@ class Pipeline:
     def __init__(self, config: Config, site: Site, plan_only: bool = False) -> None:
         self.config, self.plan_only = config, plan_only
         self.workspace = workspace_of(config)
-        self.sizing = Sizing.of(config.execution, site)
+        self.sizing = JobSizing.of(config.execution, site)
         self.notes: list[str] = []
-        self.batches: Batches | None = None
+        self.batches: MixJobs | None = None
         self._previous = cleanup.latest(self.workspace)
         self.found = self._discover()
         self._lock: IO[str] | None = None
         self._history: History | None = None
         self._written: int | None = None  # the shards that this run has made, or None if it has published nothing
 
-    def _discover(self) -> Found:
+    def _discover(self) -> Discovery:
         written = [str(path) for path in (self.workspace.output, self.workspace.scratch_root) if path]
         return discover(self.config, written, identity.known_files(self._previous.manifest if self._previous else None))
 
@@ -129,53 +129,53 @@ class Pipeline:
         if not (previous and whole and self.workspace.current_version() == previous.path.name):
             self._written = len(self.batches.missing) if self.batches else 0
 
-    def _is_current_and_whole(self, version: versions.Published) -> bool:
+    def _is_current_and_whole(self, version: versions.PublishedVersion) -> bool:
         damaged = {mark.name for mark in self.workspace.corrupt.glob("*")}
         current = self.workspace.current_version() == version.path.name
         return current and version.is_whole() and damaged.isdisjoint(shard["sha256"] for shard in version.shards)
 
-    def _plan(self, sources: list[Source]) -> Generator[Stage, None, Blueprint | None]:
+    def _plan(self, sources: list[Source]) -> Generator[Stage, None, DatasetPlan | None]:
         """Scan what the plan needs, and make it. There is none where `update: append` cannot go on."""
         filled = [source for source in sources if source.footer.rows]
         if not filled:
             raise InputError("None of the sources has a row.")
         layouts = self._intake.layouts(filled)
         self.found.warnings += schema_warnings(filled, layouts[-1])
-        survey = Survey(self.config, layouts[-1], filled, self.workspace)
-        yield from self._check_types(survey, filled)
+        scans = ScanIndex(self.config, layouts[-1], filled, self.workspace)
+        yield from self._check_types(scans, filled)
         if self._history:
             layouts = appending.keep_schema(self._history, layouts, self.found.warnings)
             if reason := appending.reason_to_stop(self._history, layouts, filled[-1]):
                 self.notes.append(reason)
                 return None
-        yield from self._scan(survey)
-        if jobs := per_file.key_jobs(survey, self.sizing):
+        yield from self._scan(scans)
+        if jobs := per_file.key_jobs(scans, self.sizing):
             yield Stage(jobs)
         if self.config.resamples:
-            survey.resample()
-            yield from self._scan(survey)
-        elif survey.weights:
-            layouts = [replace(layout, weights=survey.weights) for layout in layouts]
-        return Blueprint(survey, layouts, sources, self._history)
+            scans.resample()
+            yield from self._scan(scans)
+        elif scans.weights:
+            layouts = [replace(layout, weights=scans.weights) for layout in layouts]
+        return DatasetPlan(scans, layouts, sources, self._history)
 
-    def _scan(self, survey: Survey) -> Iterator[Stage]:
-        if units := survey.missing():
-            yield Stage(per_file.scan_jobs(survey, units, self.sizing))
-            survey.missing()
+    def _scan(self, scans: ScanIndex) -> Iterator[Stage]:
+        if units := scans.missing():
+            yield Stage(per_file.scan_jobs(scans, units, self.sizing))
+            scans.missing()
 
-    def _check_types(self, survey: Survey, sources: list[Source]) -> Iterator[Stage]:
+    def _check_types(self, scans: ScanIndex, sources: list[Source]) -> Iterator[Stage]:
         """Refuse types under which published rows would be selected or split otherwise."""
-        if self._previous and survey.columns and (unchanged := self._intake.unchanged(sources)):
+        if self._previous and scans.columns and (unchanged := self._intake.unchanged(sources)):
             earlier = stability.recorded(self._previous.manifest)
             if earlier is None and len(unchanged) < len(sources):
                 earlier = self._intake.types_among(unchanged)
             if earlier:
-                yield from stability.check(survey, unchanged, earlier, self.workspace, self.sizing)
+                yield from stability.check(scans, unchanged, earlier, self.workspace, self.sizing)
         if self._previous:
-            self.found.warnings += stability.check_key_type(survey, sources, self._previous.manifest)
+            self.found.warnings += stability.check_key_type(scans, sources, self._previous.manifest)
             self.found.warnings += stability.moved_files(self.config, sources, self._previous.manifest)
 
-    def _continue(self, plan: Blueprint, history: History) -> Generator[Stage, None, Blueprint]:
+    def _continue(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, DatasetPlan]:
         """The plan to publish under `update: append`, once it is known which published shards are outdated."""
         if doubtful := appending.doubtful(history, plan):
             batches = self._batches(plan, {index for index in doubtful if not self._is_stored(plan.keys[index])}, {})
@@ -193,19 +193,19 @@ class Pipeline:
         self.found.warnings += appending.outdated_warning(plan)
         return plan
 
-    def _recipe(self, plan: Blueprint) -> str:
-        sources = [(source.identity, source.token, source.generation) for source in plan.sources]
+    def _recipe(self, plan: DatasetPlan) -> str:
+        sources = [(source.identity, source.content_id, source.generation) for source in plan.sources]
         skipped = [(file.group, file.name) for file in self.found.bad]
         # A rebuild has the same keys as an append that keeps outdated shards, and must still replace those.
         return disk.digest(plan.keys, sources, skipped, shaping(self.config), *plan.outdated)
 
-    def _remember(self, plan: Blueprint) -> State:
-        state, survey = State.load(self.workspace), plan.survey
-        scans = {unit.key for unit in (*survey.units, *survey.measured)} | {
-            per_file.keys_checked(survey),
+    def _remember(self, plan: DatasetPlan) -> State:
+        state, scans = State.load(self.workspace), plan.scans
+        cached = {unit.key for unit in (*scans.units, *scans.measured)} | {
+            per_file.keys_checked(scans),
             *self._intake.converted,
         }
-        state.keys = plan.keys + sorted(scans - {""})
+        state.keys = plan.keys + sorted(cached - {""})
         state.config, state.directory, state.scratch = self.config.as_json(), os.getcwd(), str(self.workspace.scratch)
         waiting = {group: sum(split.waiting[group] for split in plan.splits.values()) for group in self.config.groups}
         state.waiting = {group: rows for group, rows in waiting.items() if rows and self.config.update == "append"}
@@ -229,14 +229,14 @@ class Pipeline:
             self.workspace.receipt(key).unlink(missing_ok=True)
         return False
 
-    def _batches(self, plan: Blueprint, missing: set[int], unhashed: dict[tuple[str, str], Source]) -> Batches:
-        return Batches(plan, self.sizing, missing, unhashed, self.workspace.scratch / "piles")
+    def _batches(self, plan: DatasetPlan, missing: set[int], unhashed: dict[tuple[str, str], Source]) -> MixJobs:
+        return MixJobs(plan, self.sizing, missing, unhashed, self.workspace.scratch / "piles")
 
-    def _refuse_without_space(self, batches: Batches) -> None:
+    def _refuse_without_space(self, batches: MixJobs) -> None:
         output = batches.costs.disk[list(batches.missing)].sum()
         refuse_without_space({self.workspace.output: output, self.workspace.scratch: batches.scratch})
 
-    def _final_jobs(self, plan: Blueprint, recipe: str) -> list[Job]:
+    def _final_jobs(self, plan: DatasetPlan, recipe: str) -> list[Job]:
         kept = appending.intact(self.workspace, self._history, plan.outdated) if self._history else set()
         missing = {i for i, key in enumerate(plan.keys) if plan.paths[i] not in kept and not self._is_stored(key)}
         unhashed = {
@@ -251,10 +251,10 @@ class Pipeline:
             "departed": identity.departed(self.found.reserved, plan.sources),
             "skipped": [asdict(skipped) for skipped in self.found.bad],
             "warnings": list(dict.fromkeys(self.found.warnings)),
-            **stability.record(plan.survey),
+            **stability.record(plan.scans),
         }
         settings = without_paths(shaping(self.config))
-        draft = Draft(manifest, documents.plan_json(plan), recipe, origins(plan), settings, kept)
+        draft = PublishWork(manifest, documents.plan_json(plan), recipe, origins(plan), settings, kept)
         publish = Job("publish", draft, 0, self.sizing.limit)
         return [*batches.mix, *batches.deal, *batches.gather, *batches.digests(), publish]
 

@@ -17,7 +17,7 @@ from typing import Protocol
 from shardmix.errors import ShardmixError
 from shardmix.model.jobs import Job, Stage
 from shardmix.run import slurm
-from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 from shardmix.units import MB
@@ -31,7 +31,7 @@ _SLOWEST_RATE = 20 * MB  # bytes of a job's cost per second, on a busy shared fi
 
 class Task(Protocol):
     workspace: Workspace
-    sizing: Sizing
+    sizing: JobSizing
 
     def begin(self, run: str) -> Path: ...
 
@@ -84,10 +84,10 @@ class Session:
         receipts: dict[str, list[str]] = {}
         shared: dict[int, str] = {}
         for job in stage.jobs:
-            number = self._counts[job.kind]
-            self._counts[job.kind] += 1
-            self.jobs[job.kind, number] = job
-            receipts.setdefault(job.kind, []).append(str(self.link / job.kind / f"{number}.json"))
+            number = self._counts[job.rule]
+            self._counts[job.rule] += 1
+            self.jobs[job.rule, number] = job
+            receipts.setdefault(job.rule, []).append(str(self.link / job.rule / f"{number}.json"))
             if self.folder:
                 self._write_spec(self.folder, job, number, shared)
         self.planned.append(stage)
@@ -96,21 +96,21 @@ class Session:
             (self.folder / f"planned-{len(self.planned) - 1}").touch()
             totals: Counter[str] = Counter()
             for job in self.jobs.values():
-                totals[job.kind] += job.steps
+                totals[job.rule] += job.steps
             disk.write_json(self.folder / "steps.json", totals)
             if self.task.sizing.site.cluster:
                 slurm.mark_submitted(self.folder)
 
     def _write_spec(self, folder: Path, job: Job, number: int, shared: dict[int, str]) -> None:
-        (folder / job.kind).mkdir(exist_ok=True)
+        (folder / job.rule).mkdir(exist_ok=True)
         if job.shared is not None and id(job.shared) not in shared:
-            shared[id(job.shared)] = f"{job.kind}/{number}.shared"
+            shared[id(job.shared)] = f"{job.rule}/{number}.shared"
             (folder / shared[id(job.shared)]).write_bytes(pickle.dumps(job.shared))
         sizing = self.task.sizing
         overhead = _CLUSTER_OVERHEAD if sizing.site.cluster else 0
         spec = self.task.workspace, sizing.limit, overhead, replace(job, shared=None), shared.get(id(job.shared))
-        (folder / job.kind / f"{number}.spec").write_bytes(pickle.dumps(spec))
-        (folder / job.kind / f"{number}.needs").write_text(" ".join(map(str, self.needs(job.kind, number))))
+        (folder / job.rule / f"{number}.spec").write_bytes(pickle.dumps(spec))
+        (folder / job.rule / f"{number}.needs").write_text(" ".join(map(str, self.needs(job.rule, number))))
 
     def needs(self, kind: str, number: int) -> tuple[int, int, int, int]:
         """Threads, megabytes at first and on a retry, and minutes."""

@@ -26,13 +26,13 @@ class Launch:
     """What a command asks of the Snakemake that it starts in its own process."""
 
     make_task: "Callable[[list[dict[str, Any]], Site], Task]"  # from Snakemake's own config layers
-    bridges: list["Bridge"] = field(default_factory=list)
+    bridges: list["SnakemakeAdapter"] = field(default_factory=list)
 
 
 launch: Launch | None = None
 
 
-class Bridge:
+class SnakemakeAdapter:
     root = ".snakemake/shardmix"
 
     def __init__(self, workflow: Any, config: dict[str, Any], home: Path) -> None:

@@ -17,24 +17,24 @@ import pyarrow as pa
 from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.jobs import Stage
-from shardmix.model.scan_rules import LABEL, RUN, Unit
+from shardmix.model.scan_rules import LABEL, RUN, ScanUnit
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
 from shardmix.run.arrivals import REBUILD
-from shardmix.stages.catalog.schema.layout import settle_layout
+from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.scan import keys
-from shardmix.stages.scan.survey import Survey
+from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
-from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
 
 _KEY = "scanned_types"  # in the manifest
 
 
-def record(survey: Survey) -> Json:
+def record(scans: ScanIndex) -> Json:
     """For the manifest: the types under which rows were selected and split."""
-    fields = [survey.layout.inputs.field(name) for name in survey.columns]
+    fields = [scans.layout.inputs.field(name) for name in scans.columns]
     return {_KEY: base64.b64encode(pa.schema(fields).serialize()).decode()}
 
 
@@ -44,19 +44,19 @@ def recorded(manifest: Json) -> pa.Schema | None:
 
 
 def check(
-    survey: Survey, published: Sequence[Source], earlier: pa.Schema, workspace: Workspace, sizing: Sizing
+    scans: ScanIndex, published: Sequence[Source], earlier: pa.Schema, workspace: Workspace, sizing: JobSizing
 ) -> Iterator[Stage]:
-    """`published` are the survey's sources that were published as they are, under the `earlier` types."""
-    config, inputs = survey.config, survey.layout.inputs
-    changed = {f.name: f.type for f in earlier if f.name in survey.columns and f.type != inputs.field(f.name).type}
+    """`published` are the index's sources that were published as they are, under the `earlier` types."""
+    config, inputs = scans.config, scans.layout.inputs
+    changed = {f.name: f.type for f in earlier if f.name in scans.columns and f.type != inputs.field(f.name).type}
     if not changed or not published:
         return
     before = _retyped(published, changed)
     try:
-        then = Survey(config, settle_layout(config, before), before, workspace, whole=False)
+        then = ScanIndex(config, build_layout(config, before), before, workspace, whole=False)
     except InputError:  # the settings have changed as well, and do not fit the earlier types
         return
-    now = Survey(config, survey.layout, list(published), workspace, whole=False)
+    now = ScanIndex(config, scans.layout, list(published), workspace, whole=False)
     if jobs := [
         job for each in (then, now) if (units := each.missing()) for job in per_file.scan_jobs(each, units, sizing)
     ]:
@@ -68,17 +68,17 @@ def check(
             _compare(config, _Scan(then, old), _Scan(now, new), _described(changed, inputs))
 
 
-def check_key_type(survey: Survey, sources: Sequence[Source], manifest: Json) -> list[str]:
+def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Json) -> list[str]:
     """Look at the type of the split key itself, since a file that was rewritten cannot be scanned as it was.
 
     A type under which equal keys hash otherwise is refused, or gets a warning if no published file is left.
     """
-    config, earlier = survey.config, recorded(manifest)
+    config, earlier = scans.config, recorded(manifest)
     key = config.split_key or config.keep_together
     same_key = key == (manifest["config"]["split_key"] or manifest["config"]["keep_together"])
-    if not (_splits_by_hash(config) and same_key and earlier and key in earlier.names and key in survey.columns):
+    if not (_splits_by_hash(config) and same_key and earlier and key in earlier.names and key in scans.columns):
         return []
-    then, now = earlier.field(key).type, survey.layout.inputs.field(key).type
+    then, now = earlier.field(key).type, scans.layout.inputs.field(key).type
     if keys.hashed_as(then) == keys.hashed_as(now):
         return []
     change = f"Files that have joined, changed or left turn the type of '{key}' from {then} to {now}."
@@ -125,8 +125,8 @@ def _retyped(sources: Sequence[Source], kinds: dict[str, pa.DataType]) -> list[S
 class _Scan:
     """The stored result of scanning one unit."""
 
-    def __init__(self, survey: Survey, unit: Unit) -> None:
-        self.unit, self._folder, self._record = unit, survey.folder, survey.records[unit.key]
+    def __init__(self, scans: ScanIndex, unit: ScanUnit) -> None:
+        self.unit, self._folder, self._record = unit, scans.folder, scans.records[unit.key]
 
     def _array(self, name: str, dtype: np.dtype[np.generic]) -> np.ndarray:
         stored = packs.locate(self._folder, self._record, name, dtype)

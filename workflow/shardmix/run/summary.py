@@ -2,7 +2,7 @@
 
 from shardmix import units
 from shardmix.model.state import State
-from shardmix.model.versions import Json, Published
+from shardmix.model.versions import Json, PublishedVersion
 
 
 def _split_line(name: str, split: Json) -> str:
@@ -15,7 +15,7 @@ def _split_line(name: str, split: Json) -> str:
 
 
 def lines(
-    version: Published | None, written: int | None, seconds: float, state: State, warnings: list[str]
+    version: PublishedVersion | None, written: int | None, seconds: float, state: State, warnings: list[str]
 ) -> list[str]:
     """`written` is None when the run published nothing. Its own `warnings` are shown beside the version's."""
     if version is None:

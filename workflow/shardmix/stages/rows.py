@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardmix import formats
 from shardmix.columns import sql, types
 from shardmix.columns.convert import conform
-from shardmix.columns.sizes import portions, row_bytes
+from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import InputError, first_line
 from shardmix.model.layout import PROVENANCE, WEIGHT, Layout, Weights
 from shardmix.model.sources import Source
@@ -18,18 +18,18 @@ from shardmix.plan.keyed import Ints
 from shardmix.storage import file_names, retries
 from shardmix.units import MB
 
-PORTION = 16 * MB
+BATCH_BYTES = 16 * MB
 WINDOW = 1 << 19  # rows: bounds the arrays that are computed for each row
 
 
 @dataclass
-class Portion:
+class RowBatch:
     start: int
     table: pa.Table
     last: bool  # the reader holds no more decoded rows
 
 
-def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats.Room) -> Iterator[Portion]:
+def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats.HasRoom) -> Iterator[RowBatch]:
     """Rows [start, stop) under a transit schema. A source that changes meanwhile is an error."""
     stored = set(source.footer.schema.names)
     columns = [name for name in schema.names if name in stored]
@@ -44,7 +44,7 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
         for waiting in map(_cut, tables):
             while waiting:
                 first, start = start, start + len(waiting[-1])
-                yield Portion(first, _settled(waiting.pop(), schema, folders), not waiting)
+                yield RowBatch(first, _settled(waiting.pop(), schema, folders), not waiting)
     except (OSError, pa.ArrowException) as error:
         source.check_unchanged()
         raise unreadable(source, first_line(error)) from None
@@ -67,7 +67,7 @@ def _cut(tables: list[pa.Table]) -> list[pa.Table]:
     """Slices, the last first. Strings that share their bytes grow when converted, so they go in small slices."""
     windows = [table.slice(start, WINDOW) for table in tables for start in range(0, len(table), WINDOW)]
     if "_view" in str(tables[0].schema.types):
-        windows = [window[low:high] for window in windows for low, high in portions(row_bytes(window), PORTION)]
+        windows = [window[low:high] for window in windows for low, high in runs_by_size(row_bytes(window), BATCH_BYTES)]
     tables.clear()
     return windows[::-1]
 

@@ -22,7 +22,7 @@ _SEAL_SECONDS = 5  # what a crash can cost, beyond the file in hand
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredArray:
     """Where a small array lies within a file."""
 
     path: str
@@ -128,13 +128,13 @@ def unused(folder: Path, keys: Collection[str]) -> list[Path]:
     return [path for path in folder.glob("*") if path.name.partition(".")[0] not in used]
 
 
-def locate(folder: Path, record: Record, name: str, dtype: Any) -> Stored | None:
+def locate(folder: Path, record: Record, name: str, dtype: Any) -> StoredArray | None:
     if name not in record["arrays"]:
         return None
     file, offset, count = record["arrays"][name]
-    return Stored(str(folder / file), offset, count, np.dtype(dtype))
+    return StoredArray(str(folder / file), offset, count, np.dtype(dtype))
 
 
-def load(array: Stored, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+def load(array: StoredArray, start: int = 0, stop: int | None = None) -> NDArray[Any]:
     count = (array.count if stop is None else min(stop, array.count)) - start
     return np.fromfile(array.path, array.dtype, count, offset=array.offset + start * array.dtype.itemsize)

@@ -16,7 +16,7 @@ from typing import NoReturn
 from shardmix import units
 from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
 from shardmix.memory.gauge import Gauge, peak
-from shardmix.model.jobs import Context, Job
+from shardmix.model.jobs import Job, JobContext
 from shardmix.storage import disk
 from shardmix.storage.fingerprints import SourceChangedError
 from shardmix.worker import libraries, watchdog
@@ -36,8 +36,8 @@ _FUNCTIONS = {
 }
 
 
-def execute(job: Job, context: Context) -> None:
-    module, function = _FUNCTIONS[job.kind].split(":")
+def execute(job: Job, context: JobContext) -> None:
+    module, function = _FUNCTIONS[job.rule].split(":")
     try:
         getattr(importlib.import_module(f"shardmix.{module}"), function)(job.work, context)
     except Exception as error:
@@ -93,9 +93,9 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     granted = min(limit, max(megabytes * units.MB - overhead, job.needs))
     gauge = Gauge(granted, threads)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
-        context = Context(workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
+        context = JobContext(workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
-        watchdog.watch(ThreadPoolExecutor(1).submit(execute, job, context), job.kind, run, limit, gauge)
-    measured = {"rule": job.kind, "host": socket.gethostname(), "planned": job.cost, "threads": threads}
+        watchdog.watch(ThreadPoolExecutor(1).submit(execute, job, context), job.rule, run, limit, gauge)
+    measured = {"rule": job.rule, "host": socket.gethostname(), "planned": job.cost, "threads": threads}
     measured |= {"seconds": round(time.monotonic() - started, 3), "peak": peak(), **context.measured}
     disk.write_json(stem.with_suffix(".json"), measured, synced=False)  # only this run reads it

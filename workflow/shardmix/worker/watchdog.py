@@ -20,7 +20,7 @@ def watch(job: Future[None], kind: str, run: Path, limit: int, gauge: Gauge) -> 
     """Wait for the job. Raise just short of its memory limit, and exit when the head of `run` has ended."""
     looked = time.monotonic()
     while not job.done():
-        gauge.settle()
+        gauge.trim_near_limit()
         if resident() >= limit - _LAST_MARGIN:
             raise ShardmixError(
                 f"A {kind} job stopped short of its memory limit of {units.size(limit)}. Huge rows, thousands of "

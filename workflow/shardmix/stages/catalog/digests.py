@@ -8,7 +8,7 @@ from typing import Any
 
 import xxhash
 
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.model.sources import Source
 from shardmix.model.versions import MANIFEST
 from shardmix.storage import disk, fingerprints, packs, retries
@@ -62,7 +62,7 @@ class Digests:
         self._writer.seal()
 
 
-def digest(sources: list[Source], context: Context) -> None:
+def digest(sources: list[Source], context: JobContext) -> None:
     Digests(sources, context.workspace).finish(context.advance)
 
 
@@ -76,7 +76,7 @@ def remembered(workspace: Workspace) -> list[dict[str, Any]]:
     return list(stored.get("sources", []))
 
 
-class Ledger:
+class ContentLedger:
     """Gives each source its token: the hash of the first fingerprint that was seen with its present content."""
 
     def __init__(self, workspace: Workspace, published: list[dict[str, Any]]) -> None:
@@ -104,7 +104,9 @@ class Ledger:
             same = [entry["token"] for entry in earlier if entry["fingerprint"] == source.fingerprint]
             if not same and checksums and not self.checksum(source):
                 unsure.append(source)
-            source.token = same[0] if same else checksums.get(self.checksum(source), disk.digest(source.fingerprint))
+            source.content_id = (
+                same[0] if same else checksums.get(self.checksum(source), disk.digest(source.fingerprint))
+            )
         return unsure
 
     def entry(self, source: Source) -> dict[str, Any]:
@@ -117,7 +119,7 @@ class Ledger:
             "bytes": source.size,
             "xxh128": self.checksum(source),
             "fingerprint": source.fingerprint,
-            "token": source.token,
+            "token": source.content_id,
         }
 
     def save(self, sources: Sequence[Source]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from shardmix import formats
 from shardmix.errors import BadFileError, first_line
 from shardmix.model import cache_keys
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.model.sources import Source
 from shardmix.stages.catalog.discovery.discover import Skipped
 from shardmix.stages.catalog.footers import Catalog, briefly
@@ -39,7 +39,7 @@ def examine(source: Source, target: Path | None) -> Record:
         return {"bad": f"cannot be read: {error.strerror or first_line(error)}"}
 
 
-def ingest(work: IngestWork, context: Context) -> None:
+def ingest(work: IngestWork, context: JobContext) -> None:
     writer = packs.PackWriter(work.folder)
     done = packs.records(work.folder) if len(work.sources) > 1 else {}
     for number, source in enumerate(work.sources):

@@ -6,45 +6,45 @@ from itertools import zip_longest
 import numpy as np
 
 from shardmix.columns import types
-from shardmix.model.jobs import Context, DealWork, GatherWork, MixWork, Shard
+from shardmix.model.jobs import DealWork, GatherWork, JobContext, MixWork, Shard
 from shardmix.model.pile_notes import PileNote
 from shardmix.stages import rows
 from shardmix.stages.mix import paging, piles
-from shardmix.stages.mix.holding import SPILLING, Holding
-from shardmix.stages.mix.piles import Block, PileWriter
+from shardmix.stages.mix.piles import PileWriter, RoutedRows
 from shardmix.stages.mix.reading import Reader, reads_in_turn
-from shardmix.stages.mix.route import Router
+from shardmix.stages.mix.routing import Router
+from shardmix.stages.mix.spill_buffer import SPILLING, SpillBuffer
 from shardmix.stages.mix.storing import ShardWriter
 from shardmix.storage import disk
 from shardmix.units import MB
 
-_STEP = 3 * rows.PORTION  # room for the next portion of rows and its routes
+_STEP = 3 * rows.BATCH_BYTES  # room for the next portion of rows and its routes
 
 
-def mix(work: MixWork, context: Context) -> None:
+def mix(work: MixWork, context: JobContext) -> None:
     shards = {shard.index: shard for shard in _still_missing(work.shards, context)}
     reading, layout = work.reading, work.reading.layout
-    reading.takes = reading.takes[np.isin(reading.takes["shard"], list(shards))]
+    reading.pieces = reading.pieces[np.isin(reading.pieces["shard"], list(shards))]
     turns = {index: turn for turn, index in enumerate(shards)}
-    holding = Holding(layout.output, turns, context.gauge, context.workspace.scratch)
+    buffer = SpillBuffer(layout.output, turns, context.gauge, context.workspace.scratch)
     reader = Reader(reading, Router(reading), context)
     touched: set[int] = set()
-    with ShardWriter(holding, layout, work.encoding, context) as writer:
+    with ShardWriter(buffer, layout, work.encoding, context) as writer:
         for source, start, stop in reader.ahead(reads_in_turn(reading, turns)):
-            for blocks, last in reader.blocks(source, start, stop, holding.room):
+            for blocks, last in reader.blocks(source, start, stop, buffer.room):
                 if blocks:
-                    touched.update(holding.add(blocks.pop()))
+                    touched.update(buffer.add(blocks.pop()))
                 for index in sorted(touched, key=turns.__getitem__) if last else ():
                     touched.remove(index)
-                    if holding.arrived[index] >= shards[index].rows:
+                    if buffer.arrived[index] >= shards[index].rows:
                         writer.write(shards.pop(index))
-                holding.room(_STEP)
+                buffer.room(_STEP)
         for shard in shards.values():  # none is left unless rows went missing, which this reports
             writer.write(shard)
         reader.finish()
 
 
-def deal(work: DealWork, context: Context) -> None:
+def deal(work: DealWork, context: JobContext) -> None:
     """Write a pile, unless an earlier run or attempt left it and it passes its checksums."""
     note = PileNote([(source.identity, chunk) for source, chunk in work.chunks], work.wanted, work.cached_on)
     shards = [shard for start, stop in work.wanted for shard in range(start, stop)]
@@ -58,14 +58,14 @@ def deal(work: DealWork, context: Context) -> None:
     note.save(work.pile)
 
 
-def _write_pile(work: DealWork, shards: list[int], context: Context) -> None:
+def _write_pile(work: DealWork, shards: list[int], context: JobContext) -> None:
     output = work.reading.layout.output
     wanted = np.zeros(context.shared.shards, bool)
     wanted[shards] = True
     enough = max(64 * MB, len(shards) * MB // 2)  # so that the parts are not tiny
     reader = Reader(work.reading, Router(work.reading, context.shared.laps), context, wanted)
     finder = Router(work.reading)
-    held: list[Block] = []
+    held: list[RoutedRows] = []
     size = routed = 0  # bytes and rows in `held`
     work.pile.parent.mkdir(parents=True, exist_ok=True)
     with disk.replacing(work.pile, synced=work.cached_on is None) as partial, partial.open("wb") as file:
@@ -92,21 +92,21 @@ def _write_pile(work: DealWork, shards: list[int], context: Context) -> None:
         reader.finish()
 
 
-def gather(work: GatherWork, context: Context) -> None:
+def gather(work: GatherWork, context: JobContext) -> None:
     shards = _still_missing(work.shards, context)
-    holding = Holding(work.layout.output, {}, context.gauge, context.workspace.scratch)
+    buffer = SpillBuffer(work.layout.output, {}, context.gauge, context.workspace.scratch)
     step = max(1, 200_000 // len(work.piles))  # bounds the index entries in memory
-    with ShardWriter(holding, work.layout, work.encoding, context) as writer, ThreadPoolExecutor(1) as background:
+    with ShardWriter(buffer, work.layout, work.encoding, context) as writer, ThreadPoolExecutor(1) as background:
         for some in (shards[start : start + step] for start in range(0, len(shards), step)):
             found = piles.parts_for(work.piles, [shard.index for shard in some])
             for shard, following in zip_longest(some, some[1:]):
                 if following:
                     background.submit(paging.read_ahead, found[following.index])
-                holding.adopt(shard.index, parts := found.pop(shard.index))
+                buffer.adopt(shard.index, parts := found.pop(shard.index))
                 writer.write(shard, spent=parts if work.local else [])
 
 
-def _still_missing(shards: list[Shard], context: Context) -> list[Shard]:
+def _still_missing(shards: list[Shard], context: JobContext) -> list[Shard]:
     """An earlier attempt at this job may have finished some."""
     missing = [shard for shard in shards if not context.workspace.receipt(shard.key).exists()]
     for _ in range(len(shards) - len(missing)):

@@ -12,9 +12,9 @@ from shardmix.memory import budget
 from shardmix.model.jobs import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
-from shardmix.stages.mix.gathering import Ordered, Part, join
-from shardmix.stages.mix.holding import Holding
-from shardmix.stages.mix.piles import Piled, loaded
+from shardmix.stages.mix.piles import PilePart, loaded
+from shardmix.stages.mix.reordering import MemoryPart, Reordered, join
+from shardmix.stages.mix.spill_buffer import SpillBuffer
 
 _EMPTY = np.iinfo(np.uint32).max
 _MOST_GROUP_ROWS = 1 << 20
@@ -31,10 +31,10 @@ class MisplacedRowsError(ShardmixError):
 @dataclass
 class RowGroups:
     rows: int  # in each but the last
-    runs: Iterator[tuple[Ordered, int, int]]
+    runs: Iterator[tuple[Reordered, int, int]]
 
 
-def _assemble(parts: list[Part | Piled], rows: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
+def _assemble(parts: list[MemoryPart | PilePart], rows: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
     """One table, and the row of it that fills each slot. Every slot must be filled exactly once."""
     filling = np.full(rows, _EMPTY, np.uint32)
     arrived = before = 0
@@ -72,17 +72,17 @@ def _rows_per_group_of(sizes: Ints) -> int:
     return rows_per_group(len(sizes), int(sizes.sum()), int(sizes.max()), exceeds)
 
 
-def runs_of(ordered: Ordered, count: int, rows: int) -> Iterator[tuple[Ordered, int, int]]:
+def runs_of(ordered: Reordered, count: int, rows: int) -> Iterator[tuple[Reordered, int, int]]:
     """The first `count` rows, in row groups of `rows`."""
     return ((ordered, start, min(start + rows, count)) for start in range(0, count, rows))
 
 
-def in_memory(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | None, writing: int) -> RowGroups:
+def in_memory(buffer: SpillBuffer, shard: Shard, output: pa.Schema, fixed: int | None, writing: int) -> RowGroups:
     """`writing` bytes must stay free."""
-    table, order = _assemble(holding.release(shard.index), shard.rows, holding.schema)
+    table, order = _assemble(buffer.release(shard.index), shard.rows, buffer.schema)
     if shard.salt is not None:
         order = order[keyed.shuffled(shard.rows, shard.salt)]
     rows, columns = fixed or _rows_per_group_of(row_bytes(table, order)), table.columns
     del table
-    ordered = Ordered(columns, order, output, lambda needed: holding.gauge.fits(needed + writing), rows)
+    ordered = Reordered(columns, order, output, lambda needed: buffer.gauge.fits(needed + writing), rows)
     return RowGroups(rows, runs_of(ordered, shard.rows, rows))

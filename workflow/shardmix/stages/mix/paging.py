@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from shardmix.stages.mix.piles import Piled
+from shardmix.stages.mix.piles import PilePart
 
 _STEP = 1 << 19  # the kernel reads ahead only so much for one call
 _WORTH_A_HOLE = 1 << 17
 _PUNCH_HOLE = 3  # with FALLOC_FL_KEEP_SIZE
 
 
-def _opened(parts: Sequence[Piled], mode: str) -> Iterator[tuple[int, int, int]]:
+def _opened(parts: Sequence[PilePart], mode: str) -> Iterator[tuple[int, int, int]]:
     """(descriptor, start, stop) of each part."""
     for pile, own in groupby(parts if sys.platform == "linux" else (), lambda part: part.file):
         assert isinstance(pile, Path)
@@ -23,13 +23,13 @@ def _opened(parts: Sequence[Piled], mode: str) -> Iterator[tuple[int, int, int]]
             yield from ((file.fileno(), part.offset, part.offset + part.length) for part in own)
 
 
-def read_ahead(parts: Sequence[Piled]) -> None:
+def read_ahead(parts: Sequence[PilePart]) -> None:
     for descriptor, start, stop in _opened(parts, "rb"):
         for offset in range(start, stop, _STEP):
             os.posix_fadvise(descriptor, offset, min(_STEP, stop - offset), os.POSIX_FADV_WILLNEED)
 
 
-def discard(parts: Sequence[Piled]) -> None:
+def discard(parts: Sequence[PilePart]) -> None:
     """Free the parts' space, where the file system can. What is still in the page cache then never reaches the disk."""
     for descriptor, start, stop in _opened([part for part in parts if part.length >= _WORTH_A_HOLE], "r+b"):
         ctypes.CDLL(None).fallocate(descriptor, _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(stop - start))

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmix.columns.sizes import portions, row_bytes
+from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import ShardmixError
-from shardmix.formats import Room
+from shardmix.formats import HasRoom
 from shardmix.memory.budget import ROW_GROUP
 from shardmix.plan.streams import edges_of
-from shardmix.stages.mix.gathering import Ordered, Part, join
-from shardmix.stages.mix.route import Routes
+from shardmix.stages.mix.reordering import MemoryPart, Reordered, join
+from shardmix.stages.mix.routing import Routes
 from shardmix.units import MB
 
 _ENTRY = np.dtype([(name, "<u8") for name in ("shard", "offset", "length", "checksum")])
@@ -30,7 +30,7 @@ _SLOT = pa.field("slot", pa.uint32())
 
 
 @dataclass
-class Block:
+class RoutedRows:
     """Decoded rows with their routes. Where a block is held, they are in order of shard."""
 
     table: pa.Table
@@ -43,7 +43,7 @@ class Block:
 
 
 @dataclass(frozen=True, slots=True)
-class Piled:
+class PilePart:
     """A part that is on disk."""
 
     file: IO[bytes] | Path
@@ -71,24 +71,24 @@ class DamagedPileError(ShardmixError):
         )
 
 
-def loaded(parts: list[Part | Piled], schema: pa.Schema) -> Iterator[Part]:
+def loaded(parts: list[MemoryPart | PilePart], schema: pa.Schema) -> Iterator[MemoryPart]:
     """The parts in memory, the last first. Small ones from disk are joined. Empties `parts`."""
     stored = schema.append(_SLOT)
     while parts:
-        run: list[Piled] = []
+        run: list[PilePart] = []
         size = 0
-        while parts and isinstance(last := parts[-1], Piled) and (not run or size + last.length <= _JOINED):
+        while parts and isinstance(last := parts[-1], PilePart) and (not run or size + last.length <= _JOINED):
             size += last.length
-            run.append(cast(Piled, parts.pop()))
+            run.append(cast(PilePart, parts.pop()))
         del last
-        yield _joined(run, stored) if run else cast(Part, parts.pop())
+        yield _joined(run, stored) if run else cast(MemoryPart, parts.pop())
 
 
-def _joined(run: list[Piled], stored: pa.Schema) -> Part:
+def _joined(run: list[PilePart], stored: pa.Schema) -> MemoryPart:
     """In a copy each column owns its memory, and can be freed without the others."""
     batch = pa.concat_batches([pa.ipc.read_record_batch(part.read(), stored) for part in run])
     slot = len(stored) - 1
-    return Part(pa.Table.from_batches([batch.remove_column(slot)]), None, batch.column(slot).to_numpy())
+    return MemoryPart(pa.Table.from_batches([batch.remove_column(slot)]), None, batch.column(slot).to_numpy())
 
 
 def _fill(buffer: memoryview, file: IO[bytes], offset: int) -> bool:
@@ -113,7 +113,7 @@ class PileWriter:
     def size(self) -> int:
         return int(self._sink.tell())
 
-    def write(self, blocks: list[Block], room: Room) -> list[tuple[int, Piled]]:
+    def write(self, blocks: list[RoutedRows], room: HasRoom) -> list[tuple[int, PilePart]]:
         """Write the routed rows, grouped by shard, and empty `blocks`. Gives each part's shard and place."""
         entries = []
         for table, routes in _in_shard_order(blocks, self._output, room):
@@ -126,7 +126,7 @@ class PileWriter:
                 entries.append((shard, offset, self.size - offset, self._hashed.checksum.intdigest()))
         self.file.flush()
         self._entries.append(np.array(entries, _ENTRY))
-        return [(shard, Piled(self.file, *place)) for shard, *place in entries]
+        return [(shard, PilePart(self.file, *place)) for shard, *place in entries]
 
     def finish(self) -> None:
         """End the file with its index, sorted by shard."""
@@ -153,7 +153,7 @@ class _Hashed:
         """Leave the file open."""
 
 
-def _in_shard_order(blocks: list[Block], output: pa.Schema, room: Room) -> Iterator[tuple[pa.Table, Routes]]:
+def _in_shard_order(blocks: list[RoutedRows], output: pa.Schema, room: HasRoom) -> Iterator[tuple[pa.Table, Routes]]:
     """Empties `blocks`."""
     starts = edges_of([len(block.table) for block in blocks]).astype(np.uint32)
     parts = [
@@ -167,8 +167,8 @@ def _in_shard_order(blocks: list[Block], output: pa.Schema, room: Room) -> Itera
         return
     schema, columns, sizes = table.schema, table.columns, row_bytes(table, routes.rows)
     del table
-    ordered = Ordered(columns, routes.rows, output, room)
-    for start, stop in portions(sizes, ROW_GROUP):
+    ordered = Reordered(columns, routes.rows, output, room)
+    for start, stop in runs_by_size(sizes, ROW_GROUP):
         for low in range(start, stop, _MOST_PART_ROWS):
             high = min(stop, low + _MOST_PART_ROWS)
             yield ordered.table(low, high, schema), routes[low:high]
@@ -186,13 +186,13 @@ def _index(pile: Path) -> np.ndarray:
     return np.frombuffer(index, _ENTRY)
 
 
-def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[Piled]]:
+def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[PilePart]]:
     """The parts of each shard."""
-    found: dict[int, list[Piled]] = {shard: [] for shard in shards}
+    found: dict[int, list[PilePart]] = {shard: [] for shard in shards}
     for pile in piles:
         entries = _index(pile)
         for shard, *place in entries[np.isin(entries["shard"], shards)].tolist():
-            found[shard].append(Piled(pile, *place))
+            found[shard].append(PilePart(pile, *place))
     return found
 
 
@@ -201,7 +201,7 @@ def is_sound(pile: Path, shards: Sequence[int]) -> bool:
     try:
         entries = _index(pile)
         for entry in np.sort(entries[np.isin(entries["shard"], shards)], order="offset"):
-            Piled(pile, *entry.item()[1:]).read()
+            PilePart(pile, *entry.item()[1:]).read()
     except DamagedPileError:
         return False
     return True

@@ -9,25 +9,25 @@ import pyarrow as pa
 from shardmix import formats
 from shardmix.columns import types
 from shardmix.columns.convert import conform
-from shardmix.columns.sizes import portions
-from shardmix.model.jobs import Context, Reading
+from shardmix.columns.sizes import runs_by_size
+from shardmix.model.jobs import JobContext, ReadSpec
 from shardmix.model.sources import Source
 from shardmix.stages import rows
 from shardmix.stages.catalog.digests import Digests
-from shardmix.stages.mix.gathering import Ordered
-from shardmix.stages.mix.piles import Block
-from shardmix.stages.mix.route import Hits, Router, Routes
+from shardmix.stages.mix.piles import RoutedRows
+from shardmix.stages.mix.reordering import Reordered
+from shardmix.stages.mix.routing import Assignment, Router, Routes
 from shardmix.units import MB
 
 _Read = TypeVar("_Read", tuple[Source, int], tuple[Source, int, int])
 _AHEAD = 16 * MB
 
 
-def reads_in_turn(reading: Reading, turns: dict[int, int]) -> list[tuple[Source, int, int]]:
+def reads_in_turn(reading: ReadSpec, turns: dict[int, int]) -> list[tuple[Source, int, int]]:
     """The needed rows of each chunk, in the order in which shards need them. Each chunk is decoded once."""
     router = Router(reading)
     chunks: dict[tuple[tuple[str, str], int], Source] = {}
-    for number in np.unique(reading.takes["span"]).tolist():
+    for number in np.unique(reading.pieces["span"]).tolist():
         span = reading.spans[number]
         for chunk in span.source.footer.chunks_with(span.start, span.stop):
             chunks[span.source.identity, chunk] = span.source
@@ -42,7 +42,9 @@ def reads_in_turn(reading: Reading, turns: dict[int, int]) -> list[tuple[Source,
 class Reader:
     """Reads rows, adds the config's columns and routes them."""
 
-    def __init__(self, reading: Reading, router: Router, context: Context, wanted: np.ndarray | None = None) -> None:
+    def __init__(
+        self, reading: ReadSpec, router: Router, context: JobContext, wanted: np.ndarray | None = None
+    ) -> None:
         self._layout, self._router, self._context, self._wanted = reading.layout, router, context, wanted
         self._inputs = rows.schema_of(reading.layout, reading.layout.reads)
         self._output = types.in_transit(reading.layout.output)
@@ -51,13 +53,15 @@ class Reader:
 
     def ahead(self, reads: Sequence[_Read]) -> Iterator[_Read]:
         """Go through the reads. The next sources are hashed meanwhile, so that decoding need not wait for the disk."""
-        runs = [reads[start:stop] for start, stop in portions(np.array([read[0].size for read in reads]), _AHEAD)]
+        runs = [reads[start:stop] for start, stop in runs_by_size(np.array([read[0].size for read in reads]), _AHEAD)]
         for index, run in enumerate(runs):
             for early in runs[index : index + 2]:
                 self._digests.start(read[0] for read in early)
             yield from run
 
-    def blocks(self, source: Source, start: int, stop: int, room: formats.Room) -> Iterator[tuple[list[Block], bool]]:
+    def blocks(
+        self, source: Source, start: int, stop: int, room: formats.HasRoom
+    ) -> Iterator[tuple[list[RoutedRows], bool]]:
         """Each block comes in a list, so that the caller can take the only reference to it."""
         footer, names = source.footer, set(self._layout.reads)
         touched = sum(footer.chunk_bytes[chunk] for chunk in footer.chunks_with(start, stop))
@@ -72,7 +76,7 @@ class Reader:
             del portion
             yield blocks, last
 
-    def _route(self, source: Source, portion: rows.Portion, batch: list[Hits]) -> list[Block]:
+    def _route(self, source: Source, portion: rows.RowBatch, batch: list[Assignment]) -> list[RoutedRows]:
         table = portion.table
         routes = self._router.route(batch, portion.start)
         if self._wanted is not None and not (keep := self._wanted[routes.shards]).all():
@@ -87,13 +91,13 @@ class Reader:
             if len(numbers) < len(table):
                 kept = pa.schema([self._layout.inputs.field(name) for name in self._inputs.names])
                 table = (
-                    Ordered(table.columns, numbers, kept, formats.no_room).table(0, len(numbers), self._inputs)
+                    Reordered(table.columns, numbers, kept, formats.no_room).table(0, len(numbers), self._inputs)
                     if len(kept)
                     else table[: len(numbers)]
                 )
                 routes = Routes(places.astype(np.uint32), routes.shards, routes.slots)
         table = rows.with_added(table, self._layout, source, numbers + portion.start)
-        return [Block(conform(table, self._output), routes.by_shard())]
+        return [RoutedRows(conform(table, self._output), routes.by_shard())]
 
     def finish(self) -> None:
         self._digests.finish()

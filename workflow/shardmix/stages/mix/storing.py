@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
-from shardmix.model.jobs import Context, Encoding, Shard
+from shardmix.model.jobs import JobContext, ParquetOptions, Shard
 from shardmix.model.layout import Layout
 from shardmix.model.scan_rules import CACHE as SCANS
 from shardmix.stages.mix import ordering, paging, windows
-from shardmix.stages.mix.encoding import encode
-from shardmix.stages.mix.holding import Holding
-from shardmix.stages.mix.piles import Piled
+from shardmix.stages.mix.parquet_writer import encode
+from shardmix.stages.mix.piles import PilePart
+from shardmix.stages.mix.spill_buffer import SpillBuffer
 from shardmix.storage import disk
 
 _UNSYNCED = 2  # how many shards the disk may lag behind
@@ -26,8 +26,8 @@ _UNSYNCED = 2  # how many shards the disk may lag behind
 class ShardWriter:
     """Each shard is checksummed and synced in the background, while the next is being read."""
 
-    def __init__(self, holding: Holding, layout: Layout, encoding: Encoding, context: Context) -> None:
-        self._holding, self._layout, self._encoding, self._context = holding, layout, encoding, context
+    def __init__(self, buffer: SpillBuffer, layout: Layout, encoding: ParquetOptions, context: JobContext) -> None:
+        self._buffer, self._layout, self._encoding, self._context = buffer, layout, encoding, context
         self._background = ThreadPoolExecutor(2)
         self._storing: deque[Future[None]] = deque()
 
@@ -37,13 +37,13 @@ class ShardWriter:
     def __exit__(self, *_: object) -> None:
         self._background.shutdown()
         self._wait(0)
-        self._context.measured["spilled"] = self._holding.spilled
+        self._context.measured["spilled"] = self._buffer.spilled
 
     def _wait(self, most: int) -> None:
         while self._storing and (len(self._storing) > most or self._storing[0].done()):
             self._storing.popleft().result()
 
-    def write(self, shard: Shard, spent: Sequence[Piled] = ()) -> None:
+    def write(self, shard: Shard, spent: Sequence[PilePart] = ()) -> None:
         """The `spent` parts are discarded once the shard is safe."""
         try:
             self._write(shard, spent)
@@ -54,15 +54,15 @@ class ShardWriter:
                 f"{workspace.scratch / 'piles'}, where they exist, and run again."
             ) from None
 
-    def _write(self, shard: Shard, spent: Sequence[Piled]) -> None:
-        holding, output, threads = self._holding, self._layout.output, self._context.threads
+    def _write(self, shard: Shard, spent: Sequence[PilePart]) -> None:
+        buffer, output, threads = self._buffer, self._layout.output, self._context.threads
         fixed = self._encoding.row_group_rows
-        group = holding.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else budget.ROW_GROUP
+        group = buffer.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else budget.ROW_GROUP
         writing = budget.writer_needs(group, threads)
-        if holding.room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
-            groups = ordering.in_memory(holding, shard, output, fixed, writing // 2)
+        if buffer.room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
+            groups = ordering.in_memory(buffer, shard, output, fixed, writing // 2)
         else:
-            groups = windows.in_windows(holding, shard, output, fixed, threads)
+            groups = windows.in_windows(buffer, shard, output, fixed, threads)
         partial = disk.partial_name(self._context.workspace.shard(shard.key))
         try:
             statistics = encode(partial, groups, self._layout, self._encoding)
@@ -72,7 +72,7 @@ class ShardWriter:
             raise
         self._storing.append(self._background.submit(self._store, shard, partial, statistics, spent))
 
-    def _store(self, shard: Shard, written: Path, statistics: dict[str, Any], spent: Sequence[Piled]) -> None:
+    def _store(self, shard: Shard, written: Path, statistics: dict[str, Any], spent: Sequence[PilePart]) -> None:
         """The receipt comes last: a shard counts only once that is there."""
         workspace = self._context.workspace
         receipt = {"rows": shard.rows, "bytes": written.stat().st_size, "sha256": disk.sha256(written)}

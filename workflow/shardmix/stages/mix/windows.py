@@ -9,18 +9,18 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmix.columns.sizes import portions, row_bytes
+from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.formats import no_room
 from shardmix.memory import budget
 from shardmix.model.jobs import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.plan.streams import edges_of
-from shardmix.stages.mix.gathering import Ordered, Part, join
-from shardmix.stages.mix.holding import Holding
 from shardmix.stages.mix.ordering import MisplacedRowsError, RowGroups, rows_per_group, runs_of
-from shardmix.stages.mix.piles import Block, Piled, loaded
-from shardmix.stages.mix.route import Routes
+from shardmix.stages.mix.piles import PilePart, RoutedRows, loaded
+from shardmix.stages.mix.reordering import MemoryPart, Reordered, join
+from shardmix.stages.mix.routing import Routes
+from shardmix.stages.mix.spill_buffer import SpillBuffer
 from shardmix.units import MB
 
 _MOST_BUCKET_BITS = 18
@@ -54,7 +54,7 @@ class _Histogram:
         keys >>= np.uint64(64 - self._bits)
         return keys.view(np.int64)
 
-    def add(self, part: Part) -> None:
+    def add(self, part: MemoryPart) -> None:
         buckets, sizes = self.buckets(part.slots), row_bytes(part.table, part.rows)
         self.rows += np.bincount(buckets, minlength=len(self.rows))
         self.bytes += np.bincount(buckets, sizes, len(self.rows)).astype(np.int64)
@@ -72,29 +72,29 @@ class _Histogram:
 class _Windows:
     """The rows of one shard on scratch, by window."""
 
-    def __init__(self, holding: Holding, shard: Shard, output: pa.Schema, histogram: _Histogram, size: int) -> None:
+    def __init__(self, buffer: SpillBuffer, shard: Shard, output: pa.Schema, histogram: _Histogram, size: int) -> None:
         """A window may take `size` bytes while it is sorted."""
         self._shard, self._output, self._histogram, self._size = shard, output, histogram, size
-        self.store = Holding(output, {}, holding.gauge, holding.scratch)
-        lengths = [stop - start for start, stop in portions(histogram.costs, size)]
+        self.store = SpillBuffer(output, {}, buffer.gauge, buffer.scratch)
+        lengths = [stop - start for start, stop in runs_by_size(histogram.costs, size)]
         self._count = len(lengths)
         self._window_of_bucket = np.repeat(np.arange(self._count, dtype=np.uint32), lengths)
 
-    def fill(self, parts: list[Part | Piled]) -> None:
+    def fill(self, parts: list[MemoryPart | PilePart]) -> None:
         """Deal the parts into the windows, and empty `parts`. Many go together, or the pieces would be tiny."""
-        blocks: list[Block] = []
+        blocks: list[RoutedRows] = []
         size = 0
         for part in loaded(parts, self.store.schema):
             rows = np.arange(len(part.slots), dtype=np.uint32) if part.rows is None else part.rows
             windows = self._window_of_bucket[self._histogram.buckets(part.slots)]
-            blocks.append(Block(part.table, Routes(rows, windows, part.slots)))
+            blocks.append(RoutedRows(part.table, Routes(rows, windows, part.slots)))
             del part, rows, windows
             size += blocks[-1].spilling_bytes
             if size >= self._size or not parts:
                 self.store.spill(blocks)
                 size = 0
 
-    def _sorted(self, parts: list[Part | Piled]) -> tuple[pa.Table, Ints, Ints]:
+    def _sorted(self, parts: list[MemoryPart | PilePart]) -> tuple[pa.Table, Ints, Ints]:
         """A window's table, its rows in their final order, and their slots in that order."""
         pieces: list[Ints] = []
 
@@ -129,7 +129,7 @@ class _Windows:
                 del sizes
         return bool(groups.max() > size)
 
-    def row_groups(self, group_rows: int) -> Iterator[tuple[Ordered, int, int]]:
+    def row_groups(self, group_rows: int) -> Iterator[tuple[Reordered, int, int]]:
         """The row groups of each window. Rows that do not fill one move on to the next window."""
         for window in range(self._count):
             if not (parts := self.store.release(window)):
@@ -140,19 +140,19 @@ class _Windows:
             later = slots[whole:].copy()
             del table, slots
             # Each row group is picked as a copy. A slice that waits in the writer would keep the whole window alive.
-            ordered = Ordered(columns, order, self._output, no_room)
+            ordered = Reordered(columns, order, self._output, no_room)
             if len(later):
                 routes = Routes(np.arange(len(later), dtype=np.uint32), np.full(len(later), window + 1), later)
-                self.store.spill([Block(ordered.table(whole, count, self.store.schema), routes)])
+                self.store.spill([RoutedRows(ordered.table(whole, count, self.store.schema), routes)])
             yield from runs_of(ordered, whole, group_rows)
             del ordered, order
 
 
-def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | None, threads: int) -> RowGroups:
+def in_windows(buffer: SpillBuffer, shard: Shard, output: pa.Schema, fixed: int | None, threads: int) -> RowGroups:
     """Order a shard whose rows are all on scratch. `fixed` is the config's number of rows in a row group."""
-    parts = holding.release(shard.index)
+    parts = buffer.release(shard.index)
     histogram = _Histogram(shard)
-    for part in loaded(parts.copy(), holding.schema):
+    for part in loaded(parts.copy(), buffer.schema):
         histogram.add(part)
         del part
     if (arrived := int(histogram.rows.sum())) != shard.rows:
@@ -161,10 +161,10 @@ def in_windows(holding: Holding, shard: Shard, output: pa.Schema, fixed: int | N
     group = histogram.most_bytes(fixed) if fixed else max(budget.ROW_GROUP, histogram.largest_row)
     writing = budget.writer_needs(group, threads)
     enough = max(_AMPLE_WINDOW, budget.best_window(histogram.costs.sum()))
-    size = max(group, int(min(enough, (holding.gauge.free() - writing) * budget.WINDOW_SHARE)))
-    windows = _Windows(holding, shard, output, histogram, size)
+    size = max(group, int(min(enough, (buffer.gauge.free() - writing) * budget.WINDOW_SHARE)))
+    windows = _Windows(buffer, shard, output, histogram, size)
     windows.fill(parts)
-    holding.spilled += windows.store.spilled
+    buffer.spilled += windows.store.spilled
 
     rows = fixed or rows_per_group(shard.rows, int(histogram.bytes.sum()), histogram.largest_row, windows.exceeds)
     return RowGroups(rows, windows.row_groups(rows))

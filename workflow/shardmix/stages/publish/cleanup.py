@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shardmix.errors import ShardmixError
 from shardmix.model.state import State
-from shardmix.model.versions import MANIFEST, Published, as_last_published
+from shardmix.model.versions import MANIFEST, PublishedVersion, as_last_published
 from shardmix.storage import disk, packs
 from shardmix.storage.workspace import Workspace
 
@@ -40,19 +40,19 @@ class Removed:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def published(workspace: Workspace) -> list[Published]:
+def published(workspace: Workspace) -> list[PublishedVersion]:
     """The versions that shardmix wrote here, from the oldest to the latest."""
     found = []
     for path in workspace.versions.glob("[!.]*"):
         with contextlib.suppress(ShardmixError):
-            version = Published.at(path)
+            version = PublishedVersion.at(path)
             found += [version] if version.manifest["version"] == path.name and not path.is_symlink() else []
     turns = {name: turn for turn, name in enumerate([*State.load(workspace).history, workspace.current_version()])}
     # Times have whole seconds. Of two appended versions of one second, the later has more shards.
     return sorted(found, key=lambda v: (turns.get(v.path.name, -1), v.manifest["created"], len(v.shards)))
 
 
-def latest(workspace: Workspace) -> Published | None:
+def latest(workspace: Workspace) -> PublishedVersion | None:
     """The version that a run builds on: the current one or, where `current` is lost, the one published last."""
     if (name := workspace.current_version()) and (version := as_last_published(workspace, name)):
         return version

@@ -9,9 +9,9 @@ from shardmix.columns.statistics import Moments
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
-from shardmix.model.jobs import Context, Draft
+from shardmix.model.jobs import JobContext, PublishWork
 from shardmix.model.state import State
-from shardmix.model.versions import MANIFEST, Json, Published
+from shardmix.model.versions import MANIFEST, Json, PublishedVersion
 from shardmix.report import card, findings, page
 from shardmix.stages.catalog import digests
 from shardmix.stages.publish import cleanup, kept, store
@@ -21,7 +21,7 @@ from shardmix.storage.workspace import Workspace
 _FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
 
 
-def publish(draft: Draft, context: Context) -> None:
+def publish(draft: PublishWork, context: JobContext) -> None:
     workspace, manifest = context.workspace, draft.manifest
     previous = cleanup.latest(workspace)
     if previous:
@@ -62,7 +62,7 @@ def publish(draft: Draft, context: Context) -> None:
     context.advance()
 
 
-def _reuse(previous: Published, draft: Draft, workspace: Workspace) -> None:
+def _reuse(previous: PublishedVersion, draft: PublishWork, workspace: Workspace) -> None:
     """Have the store share the files of the previous version, for the shards that are kept or came out the same."""
     published = {shard["path"]: shard for shard in previous.shards}
     for shard in versions.shards_of(draft.manifest):
@@ -75,7 +75,7 @@ def _reuse(previous: Published, draft: Draft, workspace: Workspace) -> None:
                 store.share(workspace, previous, earlier, shard["key"])
 
 
-def _verify(manifest: Json, workspace: Workspace, previous: Published | None) -> findings.Statistics:
+def _verify(manifest: Json, workspace: Workspace, previous: PublishedVersion | None) -> findings.Statistics:
     """Complete the manifest from the shards' receipts, and check the footers of new shards."""
     import pyarrow.parquet as pq
 

@@ -6,13 +6,13 @@ import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.errors import ShardmixError
-from shardmix.model.versions import Json, Published
+from shardmix.model.versions import Json, PublishedVersion
 from shardmix.stages.publish import store
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 
 
-def restore(workspace: Workspace, version: Published, shard: Json, key: str) -> None:
+def restore(workspace: Workspace, version: PublishedVersion, shard: Json, key: str) -> None:
     """Make the store hold this shard of the version under `key`. Nothing is mixed, so its bytes stay as they are."""
     receipt = store.receipt_of(workspace, key)
     if receipt and receipt["sha256"] == shard["sha256"]:

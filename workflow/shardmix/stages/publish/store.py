@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from shardmix.model.versions import Json, Published, has_size
+from shardmix.model.versions import Json, PublishedVersion, has_size
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 
@@ -21,7 +21,7 @@ def receipt_of(workspace: Workspace, key: str) -> Json | None:
     return receipt if "bytes" in receipt and has_size(workspace.shard(key), receipt["bytes"]) else None
 
 
-def intact_copy(workspace: Workspace, version: Published, shard: Json) -> Path | None:
+def intact_copy(workspace: Workspace, version: PublishedVersion, shard: Json) -> Path | None:
     """A file with the bytes of a published shard, as far as sizes and the marks of `verify` tell."""
     if is_damaged(workspace, shard):
         return None
@@ -41,7 +41,7 @@ def link(source: Path, target: Path) -> None:
             shutil.copyfile(source, partial)
 
 
-def share(workspace: Workspace, version: Published, shard: Json, key: str) -> None:
+def share(workspace: Workspace, version: PublishedVersion, shard: Json, key: str) -> None:
     """A shard that was made again under a new `key`, with the bytes of a published one, gives back its space."""
     if path := intact_copy(workspace, version, shard):
         with contextlib.suppress(OSError), disk.replacing(workspace.shard(key), synced=False) as partial:

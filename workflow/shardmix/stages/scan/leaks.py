@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardmix.errors import InputError
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.model.scan_rules import CACHE, KeyWork
 from shardmix.stages.rows import WINDOW
-from shardmix.stages.scan.judge import value_at
+from shardmix.stages.scan.decisions import value_at
 from shardmix.storage import packs
-from shardmix.storage.packs import PackWriter, Stored
+from shardmix.storage.packs import PackWriter, StoredArray
 
 
-def check_keys(work: KeyWork, context: Context) -> None:
+def check_keys(work: KeyWork, context: JobContext) -> None:
     for share in range(work.shares):
         _check_share(work, share)
     writer = PackWriter(context.workspace.cache(CACHE))
@@ -47,7 +47,7 @@ def _check_share(work: KeyWork, share: int) -> None:
         )
 
 
-def _share(array: Stored, share: int, shares: int) -> Iterator[np.ndarray]:
+def _share(array: StoredArray, share: int, shares: int) -> Iterator[np.ndarray]:
     for start in range(0, array.count, WINDOW):
         part = packs.load(array, start, start + WINDOW)
         yield part[part["key"] % np.uint64(shares) == share]

@@ -13,8 +13,8 @@ from shardmix.memory import budget
 from shardmix.model.sources import Source
 from shardmix.plan import streams
 from shardmix.plan.streams import Pieces
-from shardmix.stages.schedule.blueprint import Blueprint, Placed
-from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.schedule.dataset_plan import DatasetPlan, PlannedSection
+from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.schedule.sizes import FILE_COST, Floats
 
 Chunks = dict[tuple[tuple[str, str], int], Source]
@@ -29,10 +29,10 @@ _BARE_JOB = 100 * units.MB  # the least that a job takes beside its plan
 class Costs:
     """Arrays with an entry for each iteration of the plan, in bytes."""
 
-    def __init__(self, plan: Blueprint) -> None:
+    def __init__(self, plan: DatasetPlan) -> None:
         self._plan = plan
         sizes = plan.sizes
-        takes = streams.joined([placed.section.takes for placed in plan.placed])
+        takes = streams.joined([placed.section.pieces for placed in plan.placed])
         taken = np.bincount(takes["span"], streams.lengths(takes), len(plan.spans))
         # Reading a span costs the same however few of its rows are wanted, so those that are share the cost.
         extent = np.array([span.stop - span.start for span in plan.spans])
@@ -52,9 +52,9 @@ class Costs:
         return np.concatenate([np.zeros(0), *(self._in_section(placed, row_bytes) for placed in self._plan.placed)])
 
     @staticmethod
-    def _in_section(placed: Placed, row_bytes: Floats) -> Floats:
+    def _in_section(placed: PlannedSection, row_bytes: Floats) -> Floats:
         section = placed.section
-        takes = section.takes
+        takes = section.pieces
         sizes = streams.lengths(takes) * row_bytes[takes["span"]]
         if not section.laps:
             return np.bincount(takes["shard"], sizes, section.shards).astype(float)
@@ -66,7 +66,7 @@ class Costs:
     def chunks_of(self, takes: Pieces) -> Chunks:
         """The chunks that these takes lie in, supposing that labels and subsets are spread evenly."""
         found: Chunks = {}
-        for number, a, b, low, high in takes[["span", "a", "b", "lo", "hi"]].tolist():
+        for number, a, b, low, high in takes[["span", "subset_start", "subset_stop", "start", "stop"]].tolist():
             span = self._plan.spans[number]
             rows = span.stop - span.start
             start, stop = span.start + low * rows // (b - a), span.start - (-high * rows // (b - a))
@@ -93,7 +93,7 @@ class Costs:
         free = budget.usable(limit) - budget.writer_needs(budget.ROW_GROUP, 1)
         return int(0.8 * free * self.rows[index] / self.ordering[index])
 
-    def refuse_impossible(self, missing: Collection[int], sizing: Sizing) -> None:
+    def refuse_impossible(self, missing: Collection[int], sizing: JobSizing) -> None:
         """Refuse a shard that does not even fit when it is shuffled through scratch."""
         limit = sizing.limit
         worst = max(self.oversized(missing, limit), key=self.least_held, default=None)
@@ -117,15 +117,15 @@ class Costs:
             f"Set {sizing.setting_for(self.least_held(worst))}{other}."
         )
 
-    def refuse_large_plan(self, job_takes: int, sizing: Sizing) -> None:
+    def refuse_large_plan(self, job_takes: int, sizing: JobSizing) -> None:
         """Refuse a plan that is itself more than a job can hold. `job_takes` is the most that one job is given."""
         listed = 0  # by the job that publishes
         for placed in self._plan.placed:
             section = placed.section
             listed += int(np.count_nonzero(section.counts)) * _LISTED_BYTES + section.shards * _SHARD_BYTES
-            if not section.laps and not section.request.entities and streams.are_ranges(section.takes).all():
-                listed += len(section.takes) * _LISTED_BYTES
-        if weights := self._plan.survey.weights:
+            if not section.laps and not section.request.entities and streams.are_ranges(section.pieces).all():
+                listed += len(section.pieces) * _LISTED_BYTES
+        if weights := self._plan.scans.weights:
             listed += sum(map(len, weights.table or ())) * _WEIGHT_BYTES
         if (least := max(listed, job_takes * _TAKE_BYTES)) > sizing.limit - _BARE_JOB:
             raise InputError(

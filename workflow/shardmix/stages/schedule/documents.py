@@ -9,11 +9,11 @@ from shardmix.model.versions import FORMAT_VERSION, Json
 from shardmix.plan import entities, streams
 from shardmix.stages.scan import reweight
 from shardmix.stages.schedule import history
-from shardmix.stages.schedule.batches import Batches
-from shardmix.stages.schedule.blueprint import Blueprint, Placed
+from shardmix.stages.schedule.dataset_plan import DatasetPlan, PlannedSection
+from shardmix.stages.schedule.mix_jobs import MixJobs
 
 
-def _iterations(plan: Blueprint, placed: Placed) -> Iterator[Json]:
+def _iterations(plan: DatasetPlan, placed: PlannedSection) -> Iterator[Json]:
     section = placed.section
     names = [(stream.group, stream.name) for stream in section.streams]
     exact = not section.laps and not section.request.entities
@@ -25,8 +25,8 @@ def _iterations(plan: Blueprint, placed: Placed) -> Iterator[Json]:
             if start < stop
         ]
         iteration: Json = {"split": placed.split, "generation": placed.generation, "parts": parts}
-        if exact and streams.are_ranges(takes := section.takes_of(shard)).all():
-            spans = ((plan.spans[span], low, high) for span, low, high in takes[["span", "lo", "hi"]].tolist())
+        if exact and streams.are_ranges(takes := section.pieces_of(shard)).all():
+            spans = ((plan.spans[span], low, high) for span, low, high in takes[["span", "start", "stop"]].tolist())
             iteration["ranges"] = [
                 {"group": s.source.group, "path": s.source.path, "start": s.start + low, "stop": s.start + high}
                 for s, low, high in spans
@@ -34,13 +34,13 @@ def _iterations(plan: Blueprint, placed: Placed) -> Iterator[Json]:
         yield iteration
 
 
-def _closed_shards(plan: Blueprint, split: str) -> list[Json]:
+def _closed_shards(plan: DatasetPlan, split: str) -> list[Json]:
     """The manifest's entries for the published shards that are no longer planned."""
     closed = plan.splits[split].closed
     return plan.history.shards_of(split)[: closed.shards] if closed and plan.history else []
 
 
-def plan_json(plan: Blueprint) -> Json:
+def plan_json(plan: DatasetPlan) -> Json:
     iterations: list[Json] = []
     for name, split in plan.splits.items():
         for shard in _closed_shards(plan, name):
@@ -51,21 +51,21 @@ def plan_json(plan: Blueprint) -> Json:
     return {"format_version": FORMAT_VERSION, "iterations": iterations}
 
 
-def batches_json(batches: Batches) -> list[Json]:
+def batches_json(batches: MixJobs) -> list[Json]:
     plan = batches.plan
     listed = (shard["path"] for split in splits_json(plan).values() for shard in split["shards"])
     numbers = {path: number for number, path in enumerate(listed)}
     return [
-        {"iterations": [numbers[plan.paths[s.index]] for s in job.work.shards], "bytes": job.cost, "rule": job.kind}
+        {"iterations": [numbers[plan.paths[s.index]] for s in job.work.shards], "bytes": job.cost, "rule": job.rule}
         for job in batches.mix + batches.gather
     ]
 
 
-def splits_json(plan: Blueprint) -> Json:
+def splits_json(plan: DatasetPlan) -> Json:
     return {name: _split_json(plan, name) for name in plan.splits}
 
 
-def _split_json(plan: Blueprint, name: str) -> Json:
+def _split_json(plan: DatasetPlan, name: str) -> Json:
     split = plan.splits[name]
     shards = [dict(shard) for shard in _closed_shards(plan, name)] + [
         {"path": path, "rows": sum(groups.values()), "groups": groups, "generation": placed.generation, "key": key}
@@ -89,16 +89,16 @@ def _split_json(plan: Blueprint, name: str) -> Json:
     return described
 
 
-def manifest_draft(plan: Blueprint) -> Json:
-    survey = plan.survey
+def manifest_draft(plan: DatasetPlan) -> Json:
+    scans = plan.scans
     draft = {
         "format_version": FORMAT_VERSION,
         "config": plan.config.as_json(),
         "schema": types.describe(plan.layout.output),
-        "cut_flow": survey.flow(plan.sources),
+        "cut_flow": scans.flow(plan.sources),
         "splits": splits_json(plan),
         **history.as_json(plan.generations, plan.closed),
     }
-    if survey.weights:
-        draft["reweight"] = reweight.describe(plan.config, survey.weights, survey.cells(0), survey.cells())
+    if scans.weights:
+        draft["reweight"] = reweight.describe(plan.config, scans.weights, scans.cells(0), scans.cells())
     return draft

@@ -7,7 +7,7 @@ which rows are still waiting. This needs the values that each generation was pla
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
-from shardmix.model.versions import Json, Published
+from shardmix.model.versions import Json, PublishedVersion
 from shardmix.storage import disk
 
 
@@ -33,7 +33,7 @@ class Closed:
 
 
 class History:
-    def __init__(self, version: Published) -> None:
+    def __init__(self, version: PublishedVersion) -> None:
         self.version = version
         manifest = version.manifest
         count = 1 + max(source["generation"] for source in manifest["sources"])

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from shardmix.memory import budget
 from shardmix.model.jobs import Job
-from shardmix.model.scan_rules import KEY, KeyWork, ScanWork, Unit
+from shardmix.model.scan_rules import KEY, KeyWork, ScanUnit, ScanWork
 from shardmix.model.sources import Source
 from shardmix.plan import packing
 from shardmix.stages.catalog import ingest
-from shardmix.stages.scan.survey import Survey
-from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.scan.index import ScanIndex
+from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.schedule.sizes import FILE_COST, ColumnShare
 from shardmix.storage import disk, packs
 from shardmix.units import MB
@@ -25,7 +25,7 @@ def pack(
     costs: Sequence[float],
     work: Callable[[list[Item]], Any],
     held: float,
-    sizing: Sizing,
+    sizing: JobSizing,
 ) -> list[Job]:
     """Jobs of equal cost, each of which holds about `held` bytes at a time."""
     costs = [cost + FILE_COST for cost in costs]
@@ -44,11 +44,11 @@ def pack(
     )
 
 
-def digest_jobs(sources: Sequence[Source], sizing: Sizing) -> list[Job]:
+def digest_jobs(sources: Sequence[Source], sizing: JobSizing) -> list[Job]:
     return pack("digest", sources, [source.size / 4 for source in sources], list, 0, sizing)
 
 
-def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: Sizing) -> list[Job]:
+def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: JobSizing) -> list[Job]:
     """Jobs for the sources that are not in the cache at `folder`. Copies of one file are converted once."""
     cached = packs.records(folder)
     missing = list({key: source for source in sources if (key := ingest.key_of(source)) not in cached}.values())
@@ -56,28 +56,28 @@ def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: Sizing) -> list
     return pack("ingest", missing, costs, lambda some: ingest.IngestWork(folder, some), 300 * MB, sizing)
 
 
-def scan_jobs(survey: Survey, units: Sequence[Unit], sizing: Sizing) -> list[Job]:
+def scan_jobs(scans: ScanIndex, units: Sequence[ScanUnit], sizing: JobSizing) -> list[Job]:
     shares = {group: ColumnShare(columns) for group, columns in {u.source.group: u.columns for u in units}.items()}
     chunks = [shares[unit.source.group].chunks(unit.source) for unit in units]
     costs = [
         (sum(sizes) / u.source.footer.rows + 16) * (u.stop - u.start) for u, sizes in zip(units, chunks, strict=True)
     ]
     held = 2 * max(map(max, chunks)) + 150 * MB
-    return pack("scan", units, costs, lambda some: ScanWork(survey.layout, some), held, sizing)
+    return pack("scan", units, costs, lambda some: ScanWork(scans.layout, some), held, sizing)
 
 
-def keys_checked(survey: Survey) -> str:
+def keys_checked(scans: ScanIndex) -> str:
     """The name under which a passed check of these scans' keys is stored, if they need one."""
-    return disk.digest([unit.key for unit in survey.measured]) if survey.measured[0].rules.check_keys else ""
+    return disk.digest([unit.key for unit in scans.measured]) if scans.measured[0].rules.check_keys else ""
 
 
-def key_jobs(survey: Survey, sizing: Sizing) -> list[Job]:
+def key_jobs(scans: ScanIndex, sizing: JobSizing) -> list[Job]:
     """Jobs that look for keys that are in two splits, unless these scans have passed that check."""
-    if not (name := keys_checked(survey)) or name in survey.records:
+    if not (name := keys_checked(scans)) or name in scans.records:
         return []
-    located = ((unit, packs.locate(survey.folder, survey.records[unit.key], "keys", KEY)) for unit in survey.measured)
+    located = ((unit, packs.locate(scans.folder, scans.records[unit.key], "keys", KEY)) for unit in scans.measured)
     arrays = [(unit, array) for unit, array in located if array]
     size = KEY.itemsize * sum(array.count for _, array in arrays)
     shares = 1 + 5 * size // budget.usable(sizing.limit)
-    work = KeyWork(name, survey.layout, arrays, shares)
+    work = KeyWork(name, scans.layout, arrays, shares)
     return sizing.give_threads([Job("keys", work, size * shares, budget.limit_for(4 * size / shares + 50 * MB))])

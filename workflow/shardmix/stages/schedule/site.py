@@ -33,7 +33,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Sizing:
+class JobSizing:
     """The site together with the config's `execution`."""
 
     site: Site
@@ -43,14 +43,14 @@ class Sizing:
     iterations_per_job: int | None = None
 
     @classmethod
-    def of(cls, execution: Execution, site: Site) -> "Sizing":
+    def of(cls, execution: Execution, site: Site) -> "JobSizing":
         counts = [
             None if n == "auto" else n for n in (execution.nodes, execution.threads, execution.iterations_per_job)
         ]
         return cls(site, execution.memory if site.cluster else min(execution.memory, site.for_jobs), *counts)
 
     @property
-    def slots(self) -> int:
+    def parallel_jobs(self) -> int:
         """How many local jobs run at once."""
         return max(1, min(self.site.cores // (self.threads or 1), self.site.for_jobs // self.limit))
 
@@ -69,7 +69,7 @@ class Sizing:
         elif self.site.cluster:
             wanted = min(MAX_JOBS, int(cost // max(_WORTH_A_CLUSTER_JOB, 12 * overlap)))
         else:
-            wanted = min(self.slots, int(cost // _WORTH_A_JOB))
+            wanted = min(self.parallel_jobs, int(cost // _WORTH_A_JOB))
         return max(1, min(wanted, items))
 
     def give_threads(self, jobs: list[Job], spare: float | None = None) -> list[Job]:
@@ -80,7 +80,7 @@ class Sizing:
             if self.site.cluster:
                 automatic = min(4, 1 + job.cost // _PER_CLUSTER_THREAD)
             else:
-                automatic = max(1, self.site.cores // min(len(jobs), self.slots))
+                automatic = max(1, self.site.cores // min(len(jobs), self.parallel_jobs))
             job.threads = min(self.threads or automatic, most)
             job.needs = min(self.limit, job.needs + 2 * budget.ROW_GROUP * job.threads)
         return jobs

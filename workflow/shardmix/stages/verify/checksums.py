@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shardmix.errors import ShardmixError, listing
-from shardmix.model.versions import Json, Published
+from shardmix.model.versions import Json, PublishedVersion
 from shardmix.storage import disk
 
 
@@ -20,14 +20,14 @@ def damage(folder: Path, shard: Json) -> str | None:
         return f"{shard['path']} cannot be read: {error.strerror}"
 
 
-def strays(version: Published) -> list[str]:
+def strays(version: PublishedVersion) -> list[str]:
     """A trainer that takes `train/*.parquet` would read these too."""
     listed = {shard["path"] for shard in version.shards}
     found = (str(path.relative_to(version.path)) for path in sorted(version.path.glob("*/[!.]*.parquet")))
     return [f"{path} is not in the manifest: move it away" for path in found if path not in listed]
 
 
-def conclude(version: Published, damaged: list[Json], problems: list[str]) -> None:
+def conclude(version: PublishedVersion, damaged: list[Json], problems: list[str]) -> None:
     """Raise if anything was found. Damage is recorded for the next run to repair."""
     if not problems:
         return
@@ -43,7 +43,7 @@ def conclude(version: Published, damaged: list[Json], problems: list[str]) -> No
     raise ShardmixError(f"{version.path} failed the check:{listing(problems, most=20)}\n{advice}")
 
 
-def check(version: Published) -> None:
+def check(version: PublishedVersion) -> None:
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda shard: damage(version.path, shard), version.shards))
     damaged = [shard for shard, problem in zip(version.shards, found, strict=True) if problem]

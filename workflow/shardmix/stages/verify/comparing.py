@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.plan.keyed import Ints
 from shardmix.stages.verify import entities, split_keys, strata
 from shardmix.stages.verify.matching import Matches
@@ -12,7 +12,7 @@ from shardmix.stages.verify.records import Mask, Writer
 from shardmix.stages.verify.work import CompareWork, EntityWork, Faults, KeyWork, StrataWork
 
 
-def compare(work: CompareWork | KeyWork | EntityWork | StrataWork, context: Context) -> None:
+def compare(work: CompareWork | KeyWork | EntityWork | StrataWork, context: JobContext) -> None:
     match work:
         case CompareWork():
             _compare_rows(work, context)
@@ -24,7 +24,7 @@ def compare(work: CompareWork | KeyWork | EntityWork | StrataWork, context: Cont
             strata.check(work, context)
 
 
-def _compare_rows(work: CompareWork, context: Context) -> None:
+def _compare_rows(work: CompareWork, context: JobContext) -> None:
     comparison = _Comparison(work)
     for share in work.shares.of("rows"):
         if share:

@@ -18,17 +18,17 @@ from shardmix.errors import ShardmixError, listing
 from shardmix.model.jobs import Job, Stage
 from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.model.versions import Json, Published
+from shardmix.model.versions import Json, PublishedVersion
 from shardmix.stages.catalog import digests, ingest
 from shardmix.stages.catalog.discovery import discover
 from shardmix.stages.catalog.footers import Catalog
-from shardmix.stages.catalog.schema.layout import settle_layout
+from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.catalog.schema.published_schema import with_published_types
 from shardmix.stages.scan import reweight
-from shardmix.stages.scan.survey import Survey
+from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.costs import refuse_without_space
-from shardmix.stages.schedule.site import Site, Sizing
+from shardmix.stages.schedule.site import JobSizing, Site
 from shardmix.stages.verify import checksums, findings
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
 from shardmix.stages.verify.work import Allowance, HashWork, ShardRows, SourceRows
@@ -44,7 +44,7 @@ def _need_sources(problems: list[str]) -> None:
 
 
 class DeepCheck:
-    def __init__(self, version: Published, execution: Json, site: Site) -> None:
+    def __init__(self, version: PublishedVersion, execution: Json, site: Site) -> None:
         """`execution` overrides that of the run."""
         self._version, manifest = version, version.manifest
         self.workspace = version.workspace or Workspace(version.path)
@@ -52,7 +52,7 @@ class DeepCheck:
         self._config = loading.validate(
             manifest["config"] | {"execution": loading.merge([latest["execution"], execution])}
         )
-        self.sizing = Sizing.of(self._config.execution, site)
+        self.sizing = JobSizing.of(self._config.execution, site)
         self._folder = self._run = Path()
         self._problems = checksums.strays(version)
 
@@ -110,7 +110,7 @@ class DeepCheck:
                 problems.append(f"{path}: {error.strerror}")
                 continue
             source.partitions = entry.get("partitions", source.partitions)
-            source.generation, source.token = entry["generation"], source.fingerprint
+            source.generation, source.content_id = entry["generation"], source.fingerprint
             self._planned_paths[source.identity] = entry["path"], entry["rows"]
             sources.append(source)
         _need_sources(problems)
@@ -148,16 +148,16 @@ class DeepCheck:
 
     def _hash_jobs(self) -> list[Job]:
         config, manifest = self._config, self._version.manifest
-        layout = with_published_types(settle_layout(config, self._sources), self._version)
-        survey = Survey(config, layout, self._sources, self.workspace)
+        layout = with_published_types(build_layout(config, self._sources), self._version)
+        scans = ScanIndex(config, layout, self._sources, self.workspace)
         if weights := reweight.outline(config):
-            survey.weights = replace(weights, table=[c["weights"] for c in manifest["reweight"]["classes"].values()])
+            scans.weights = replace(weights, table=[c["weights"] for c in manifest["reweight"]["classes"].values()])
             if config.resamples:
-                survey.resample()
+                scans.resample()
             else:
-                layout = replace(layout, weights=survey.weights)
+                layout = replace(layout, weights=scans.weights)
         ranged, ranges = self._ranges()
-        units_of = {unit.source.identity: unit for unit in survey.units}
+        units_of = {unit.source.identity: unit for unit in scans.units}
         items: list[SourceRows | ShardRows] = []
         costs: list[float] = []
         most = sum(source.size for source in self._sources) / self.sizing.batches(float("1e18"), 10**6) / 10

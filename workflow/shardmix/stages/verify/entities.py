@@ -6,7 +6,7 @@ it does from the start of the entity, so the rows that are not traced still coun
 
 import numpy as np
 
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.plan.keyed import Ints
 from shardmix.stages.verify.matching import Matches
 from shardmix.stages.verify.records import MEMBER, Mask, Records, changes, make
@@ -22,7 +22,7 @@ def members(matches: Matches, traced: Mask) -> Records:
     return result[traced | ~matches.stored]
 
 
-def check(work: EntityWork, context: Context) -> None:
+def check(work: EntityWork, context: JobContext) -> None:
     broken, too_large = Faults(), 0
     shard_rows = np.array(work.shard_rows)
     for share in work.shares.of("entities"):

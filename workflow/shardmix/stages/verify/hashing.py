@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.columns import taking
-from shardmix.columns.sizes import portions, row_bytes
+from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import BadFileError, first_line
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.model.layout import PROVENANCE
 from shardmix.model.sources import Source
 from shardmix.plan import keyed
@@ -56,12 +56,12 @@ def _tables(source: Source, names: list[str], start: int, stop: int) -> Iterator
         return formats.reader(source).read(source, columns, first, stop, formats.no_room)
 
     for table in chain.from_iterable(retries.resume(source.path, read, start, stop)):
-        for low, high in portions(row_bytes(table), 4 * _AT_ONCE):
+        for low, high in runs_by_size(row_bytes(table), 4 * _AT_ONCE):
             yield np.arange(start + low, start + high), table[low:high]
         start += len(table)
 
 
-def hash_rows(work: HashWork, context: Context) -> None:
+def hash_rows(work: HashWork, context: JobContext) -> None:
     output = _Output(work.folder, labelled=work.labels is not None)
     for item in work.items:
         try:
@@ -148,13 +148,13 @@ def _splits_and_labels(
     """The split of each row, or -1, and the hash of its entity or stratum, worked out afresh from the config."""
     splits, labels = np.full(len(table), -1), np.zeros(len(table), np.uint64)
     if item.rules.needs_scan:
-        from shardmix.stages.scan.judge import judge
+        from shardmix.stages.scan.decisions import decide
         from shardmix.stages.verify.labels import Labeller
 
-        verdict = judge(_for_sql(table, work, item.columns), item.source, int(numbers[0]), item.rules)
-        splits[verdict.selected] = verdict.splits
-        labeller = Labeller(item, work.layout, verdict, numbers[verdict.selected])
-        labels[verdict.selected] = labeller.labels
+        decisions = decide(_for_sql(table, work, item.columns), item.source, int(numbers[0]), item.rules)
+        splits[decisions.selected] = decisions.splits
+        labeller = Labeller(item, work.layout, decisions, numbers[decisions.selected])
+        labels[decisions.selected] = labeller.labels
         output.writers["entities"].add(labeller.left_out())
         output.writers["keys"].add(labeller.split_keys())
     else:

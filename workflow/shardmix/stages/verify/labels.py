@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from shardmix.model.layout import Layout
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
-from shardmix.stages.scan.judge import Verdict
+from shardmix.stages.scan.decisions import Decisions
 from shardmix.stages.verify import split_keys
 from shardmix.stages.verify.records import KEY, MEMBER, Records, make
 from shardmix.stages.verify.rowhash import row_hashes
@@ -27,7 +27,7 @@ class Labeller:
 
     item: SourceRows
     layout: Layout
-    verdict: Verdict
+    decisions: Decisions
     numbers: Ints  # of these rows in their source
 
     @cached_property
@@ -45,14 +45,14 @@ class Labeller:
         """A row for each entity that has rows in no split. No shard can match it, so none may hold the entity."""
         if not self.item.rules.entity_key:
             return make(MEMBER, 0)
-        outside = self.verdict.splits < 0
+        outside = self.decisions.splits < 0
         entities, firsts = np.unique(self.labels[outside], return_index=True)
         rows = self.numbers[outside][firsts]
         return make(MEMBER, len(rows), hash=entities, row=rows, origin=self.item.number, traced=True)
 
     def split_keys(self) -> Records:
         """A row for each key in each of its splits."""
-        rules, splits = self.item.rules, self.verdict.splits
+        rules, splits = self.item.rules, self.decisions.splits
         if not rules.split_key or len(rules.splits) == 1:
             return make(KEY, 0)
         hashes = self._keys(rules.split_key)
@@ -65,7 +65,7 @@ class Labeller:
 
     def _column(self, name: str) -> pa.Array:
         """The values under a type that is the same for all groups, though each may derive them in its own way."""
-        values = self.verdict.frame[name].rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+        values = self.decisions.frame[name].rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
         kind = self.layout.derived.field(name).type if name in self.layout.derived.names else values.type
         return values.cast(pa.float64() if pa.types.is_floating(kind) else kind, safe=False)
 

@@ -10,9 +10,9 @@ from shardmix.config.model import Config
 from shardmix.memory import budget
 from shardmix.model.jobs import Job
 from shardmix.model.sources import Source
-from shardmix.model.versions import Published
+from shardmix.model.versions import PublishedVersion
 from shardmix.plan import packing
-from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.verify import findings, records
 from shardmix.stages.verify.records import Mask, Shares
 from shardmix.stages.verify.work import Allowance, CompareWork, EntityWork, KeyWork, Labels, StrataWork
@@ -26,7 +26,7 @@ def labels_of(config: Config) -> Labels | None:
     return "strata" if config.stratify else None
 
 
-def labelled_shards(config: Config, version: Published) -> Mask:
+def labelled_shards(config: Config, version: PublishedVersion) -> Mask:
     """Marks the shards that must have whole entities, or their shares of the strata."""
     splits = version.manifest["splits"].values()
     shuffled = np.array([split["shuffle"] == "global" for split in splits for _ in split["shards"]])
@@ -36,9 +36,9 @@ def labelled_shards(config: Config, version: Published) -> Mask:
 @dataclass(frozen=True)
 class ShareJobs:
     config: Config
-    version: Published
+    version: PublishedVersion
     folder: Path
-    sizing: Sizing
+    sizing: JobSizing
 
     def scratch_bytes(self) -> int:
         """An estimate that takes every source row as selected, and the tallies of the strata as few."""

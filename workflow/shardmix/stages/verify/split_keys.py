@@ -5,7 +5,7 @@ The sources' rows are enough for that, since the comparison of the rows holds ea
 
 import numpy as np
 
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.stages.verify.records import Records, changes
 from shardmix.stages.verify.work import Faults, KeyWork
 
@@ -16,7 +16,7 @@ def distinct(keys: Records) -> Records:
     return keys[changes(keys["hash"]) | changes(keys["split"])]
 
 
-def check(work: KeyWork, context: Context) -> None:
+def check(work: KeyWork, context: JobContext) -> None:
     leaked = Faults()
     for share in work.shares.of("keys"):
         if share:

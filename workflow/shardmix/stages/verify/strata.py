@@ -6,7 +6,7 @@ misses its share however these rows are counted.
 
 import numpy as np
 
-from shardmix.model.jobs import Context
+from shardmix.model.jobs import JobContext
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
 from shardmix.stages.verify.matching import Matches
@@ -35,7 +35,7 @@ def tallies(matches: Matches, traced: Mask, groups: Ints | None) -> Records:
     return make(TALLY, len(firsts), hash=labels[firsts], in_group=groups is not None, **counts, **places)
 
 
-def check(work: StrataWork, context: Context) -> None:
+def check(work: StrataWork, context: JobContext) -> None:
     missed = Faults()
     for share in work.shares.of("strata"):
         for part in share.divided(work.most):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, SupportsInt
 
 from shardmix.model.layout import Layout
-from shardmix.model.scan_rules import Rules
+from shardmix.model.scan_rules import ScanRules
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
 from shardmix.plan.keyed import Ints
@@ -42,7 +42,7 @@ class SourceRows:
     source: Source
     start: int
     stop: int
-    rules: Rules
+    rules: ScanRules
     columns: list[str]  # those that the rules look at
     ranges: dict[str, list[tuple[int, int, int]]]  # (shard, start, stop), for the splits whose plan has ranges
 

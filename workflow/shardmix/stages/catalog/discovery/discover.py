@@ -27,7 +27,7 @@ class Skipped:
 
 
 @dataclass
-class Found:
+class Discovery:
     sources: list[Source] = field(default_factory=list)
     bad: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -36,9 +36,9 @@ class Found:
     left_out: LeftOut = field(default_factory=LeftOut)
 
 
-def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()) -> Found:
+def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()) -> Discovery:
     """Find the sources. None may lie in the `written` folders, and those that are `known` keep their names."""
-    found = Found()
+    found = Discovery()
     owners: dict[object, Source] = {}
     for group, settings in config.groups.items():
         own = [file for file in known if file.group == group]
@@ -59,7 +59,7 @@ def _sources_of(
     published: dict[str, str],
     written: list[str],
     owners: dict[object, Source],
-    found: Found,
+    found: Discovery,
 ) -> list[Source]:
     """One group's sources under their plain names. `published` has the names of known files by their paths.
 
@@ -121,7 +121,7 @@ def _statuses(paths: list[str]) -> list[fingerprints.Status | OSError]:
     return found
 
 
-def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], found: Found) -> list[str]:
+def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], found: Discovery) -> list[str]:
     for folder in written:
         inside = os.path.realpath(pattern.prefix).startswith(os.path.realpath(folder) + "/versions")
         if inside or pattern.reaches(folder):

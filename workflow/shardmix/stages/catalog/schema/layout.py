@@ -15,7 +15,7 @@ from shardmix.stages.catalog.schema.unify import Columns, fit_categories
 from shardmix.stages.catalog.schema.unreadable import Unreadable
 
 
-def settle_layout(config: Config, sources: Sequence[Source]) -> Layout:
+def build_layout(config: Config, sources: Sequence[Source]) -> Layout:
     """Settle the schema of the sources, which all have rows, and check every setting that names a column."""
     columns = Columns(sources)
     derive = {name: config.derive | group.derive for name, group in config.groups.items()}
@@ -37,7 +37,7 @@ def settle_layout(config: Config, sources: Sequence[Source]) -> Layout:
     local = [name for name in used if name not in kept and not (checks and name in checks.used_by_all)]
     listed: dict[tuple[str, ...], Any] = {}
     categories = columns.categories()
-    fields = columns.settle(names, config.schema_rule, optional=local)
+    fields = columns.unify(names, config.schema_rule, optional=local)
     inputs = pa.schema([fit_categories(field, categories, listed, (field.name,)) for field in fields])
     checked = checks.check(inputs) if checks else None
     derived, revised = (checked.derived, checked.revised) if checked else (pa.schema([]), frozenset())

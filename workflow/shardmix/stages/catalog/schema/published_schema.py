@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.model.layout import Layout
-from shardmix.model.versions import Json, Published
+from shardmix.model.versions import Json, PublishedVersion
 
 
-def differing_columns(version: Published, schema: pa.Schema) -> list[str]:
+def differing_columns(version: PublishedVersion, schema: pa.Schema) -> list[str]:
     """The columns that only the version or only the schema has, or whose types differ."""
 
     def spelled(columns: list[Json]) -> dict[str, str]:
@@ -26,7 +26,7 @@ def differing_columns(version: Published, schema: pa.Schema) -> list[str]:
     return [name for name in then | now if then.get(name) != now.get(name)]
 
 
-def with_published_types(layout: Layout, version: Published) -> Layout:
+def with_published_types(layout: Layout, version: PublishedVersion) -> Layout:
     """The layout with the version's types for derived columns, where those can take the same values."""
     names = set(differing_columns(version, layout.output)).intersection(layout.derived.names)
     stored = _stored_schema(version) if names else pa.schema([])
@@ -38,7 +38,7 @@ def with_published_types(layout: Layout, version: Published) -> Layout:
     return replace(layout, output=output)
 
 
-def _stored_schema(version: Published) -> pa.Schema:
+def _stored_schema(version: PublishedVersion) -> pa.Schema:
     """The schema of the first shard that can be read."""
     for shard in version.shards:
         stored = [version.workspace.shard(shard["key"])] if version.workspace else []

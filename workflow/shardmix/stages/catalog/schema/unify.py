@@ -53,7 +53,7 @@ class Columns:
     def everywhere(self, name: str) -> bool:
         return all(name in variant.fields for variant in self._variants)
 
-    def settle(self, names: Collection[str], rule: str, optional: Collection[str] = ()) -> list[pa.Field]:
+    def unify(self, names: Collection[str], rule: str, optional: Collection[str] = ()) -> list[pa.Field]:
         """The fields of these columns. Those in `optional` may be absent from files under any rule."""
         self._refuse_unreadable(names)
         partial = [name for name in names if name not in optional and not self.everywhere(name)]

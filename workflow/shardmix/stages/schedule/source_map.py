@@ -7,29 +7,29 @@ import numpy as np
 from shardmix.model.versions import Json
 from shardmix.plan import keyed, streams
 from shardmix.plan.keyed import Ints
-from shardmix.stages.schedule.blueprint import Blueprint, Placed
+from shardmix.stages.schedule.dataset_plan import DatasetPlan, PlannedSection
 
 _BINS = 112
 _SAMPLE = 400_000
 _PLOTTED_SPLITS = 5
 
 
-def _follow(placed: Placed, every: int) -> tuple[Ints, np.ndarray, Ints]:
+def _follow(placed: PlannedSection, every: int) -> tuple[Ints, np.ndarray, Ints]:
     """For every so many rows: the span, about how far into it the row is, and its shard within the split."""
-    section, takes = placed.section, placed.section.takes
+    section, takes = placed.section, placed.section.pieces
     edges = streams.edges_of(streams.lengths(takes))
     sample = np.arange(0, edges[-1], every)
     which = edges.searchsorted(sample, "right") - 1
     within, shards, laps = sample - edges[which], takes["shard"][which], takes["lap"][which]
     for number, lap in enumerate(section.laps):  # takes are in order of lap
         own = slice(*laps.searchsorted([number, number + 1]))
-        positions = keyed.permuted(takes["at"][which[own]] + within[own], lap.size, lap.salt) + lap.start
+        positions = keyed.permuted(takes["position"][which[own]] + within[own], lap.size, lap.salt) + lap.start
         shards[own] = section.cuts[lap.stream].searchsorted(positions, "right") - 1
-    depth = (takes["lo"][which] + within) / (takes["b"] - takes["a"])[which]
+    depth = (takes["start"][which] + within) / (takes["subset_stop"] - takes["subset_start"])[which]
     return takes["span"][which], depth, shards + section.request.first_shard
 
 
-def origins(plan: Blueprint) -> Json:
+def origins(plan: DatasetPlan) -> Json:
     """Sources are stacked by group. Places along them are fractions of all source rows."""
     order = list(plan.config.groups)
     sources = sorted(plan.sources, key=lambda source: order.index(source.group))

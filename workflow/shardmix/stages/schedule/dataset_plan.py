@@ -11,23 +11,23 @@ import numpy as np
 from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
 from shardmix.model import cache_keys
-from shardmix.model.jobs import Encoding, Shard
+from shardmix.model.jobs import ParquetOptions, Shard
 from shardmix.model.layout import Layout
 from shardmix.model.sources import ALGORITHM, Source, Span
 from shardmix.plan import entities, streams
 from shardmix.plan.allocate import apportion
 from shardmix.plan.cuts import Interval
 from shardmix.plan.quotas import ShardRule
-from shardmix.plan.section import Request, Section, Stock, plan_section
+from shardmix.plan.section import Request, Section, Supply, plan_section
 from shardmix.plan.streams import Stream
-from shardmix.stages.scan.stock import Stockroom
-from shardmix.stages.scan.survey import Survey, interval_of
+from shardmix.stages.scan.index import ScanIndex, interval_of
+from shardmix.stages.scan.supply import RowSupply
 from shardmix.stages.schedule.history import Closed, Generation, History
 from shardmix.stages.schedule.sizes import RowSizes
 
 
 @dataclass
-class Placed:
+class PlannedSection:
     """A section, and where its shards stand in the plan."""
 
     section: Section
@@ -73,8 +73,8 @@ class SplitPlan:
     request: Request
     supply: dict[str, int]  # by group, the rows that the sources have offered
     closed: Closed | None = None  # the generations before those that are `placed`
-    placed: list[Placed] = field(default_factory=list)
-    left: Stock = field(default_factory=dict)  # the rows that no shard uses
+    placed: list[PlannedSection] = field(default_factory=list)
+    left: Supply = field(default_factory=dict)  # the rows that no shard uses
     shard_rows: dict[int, int] = field(default_factory=dict)  # by appended generation
 
     @property
@@ -94,20 +94,20 @@ class SplitPlan:
         return {group: rows + (self.closed.unused[group] if self.closed else 0) for group, rows in self.waiting.items()}
 
 
-class Blueprint:
+class DatasetPlan:
     def __init__(
-        self, survey: Survey, layouts: Sequence[Layout], sources: list[Source], history: History | None = None
+        self, scans: ScanIndex, layouts: Sequence[Layout], sources: list[Source], history: History | None = None
     ) -> None:
         """`layouts` has one entry for each generation. `history` has those that are published, when appending."""
-        self.config: Config = survey.config
-        self.survey, self.sources, self.layout, self.history = survey, sources, layouts[-1], history
+        self.config: Config = scans.config
+        self.scans, self.sources, self.layout, self.history = scans, sources, layouts[-1], history
         self._layouts = layouts
-        self._room = Stockroom(survey)
+        self._room = RowSupply(scans)
         self.spans: list[Span] = self._room.spans
         self.sizes = RowSizes(self.spans, self.layout)
         parquet = self.config.parquet
         fixed = None if parquet.row_group_rows == "auto" else parquet.row_group_rows
-        self.encoding = Encoding(parquet.compression, parquet.codec_level, fixed, self.config.list_stats)
+        self.encoding = ParquetOptions(parquet.compression, parquet.codec_level, fixed, self.config.list_stats)
         totals = self._total_rows()
         self.splits = {name: self._plan_split(self._request(name, totals.get(name))) for name in self.config.all_splits}
         self.placed = [placed for split in self.splits.values() for placed in split.placed]
@@ -117,9 +117,9 @@ class Blueprint:
             self.keys += placed.keys
         self.paths = [path for placed in self.placed for path in placed.paths]
 
-    def again(self) -> "Blueprint":
+    def again(self) -> "DatasetPlan":
         """The plan under what the history says now."""
-        return Blueprint(self.survey, self._layouts, self.sources, self.history)
+        return DatasetPlan(self.scans, self._layouts, self.sources, self.history)
 
     @property
     def closed(self) -> dict[str, Closed]:
@@ -184,7 +184,7 @@ class Blueprint:
         planned = [rows for placed in split.placed for rows in placed.shard_groups]
         same = planned == [shard["groups"] for shard in listed] and split.supply == history.counts(name, "available")
         # Equal counts do not prove equal rows where the shards differ and the choice of rows was corrected.
-        if not same or (any(shard["path"] in history.outdated for shard in listed) and self.survey.is_revised):
+        if not same or (any(shard["path"] in history.outdated for shard in listed) and self.scans.is_revised):
             return self._start(request, history.all_closed(name))
         return split
 
@@ -216,16 +216,16 @@ class Blueprint:
         request, stock = replace(request, first_shard=split.shards), self._restock(split.left, fresh)
         section, split.left = plan_section(request, stock, self.sizes.on_disk, lambda s: self._files(name, s))
         if section:
-            split.placed.append(Placed(section, generation, self._layouts[generation]))
+            split.placed.append(PlannedSection(section, generation, self._layouts[generation]))
 
-    def _restock(self, left: Stock, fresh: Stock) -> Stock:
+    def _restock(self, left: Supply, fresh: Supply) -> Supply:
         """Rows that have been waiting come before new ones."""
         groups = {group: index for index, group in enumerate(self.config.groups)}
         names = sorted(left.keys() | fresh.keys(), key=lambda name: (groups[name[0]], name[1]))
         stock = {name: streams.joined([part[name] for part in (left, fresh) if name in part]) for name in names}
         return {n: entities.reunite(p) for n, p in stock.items()} if left and self.config.keep_together else stock
 
-    def _refuse_published(self, fresh: Stock, split: SplitPlan) -> None:
+    def _refuse_published(self, fresh: Supply, split: SplitPlan) -> None:
         closed = range(split.closed.generations if split.closed else 0)
         earlier = [self._room.stock(generation, split.request.split) for generation in closed]
         for (group, stratum), pieces in fresh.items():
@@ -243,8 +243,8 @@ class Blueprint:
         """The rows of each file of a stream, and the part of them that it holds."""
         pieces = streams.joined(stream.laps)
         spans = [self.spans[number] for number in pieces["span"].tolist()]
-        plain = streams.are_ranges(pieces).all() and (streams.lengths(pieces) == pieces["size"]).all()
-        if plain and not any(unit.key for unit in self.survey.units):
+        plain = streams.are_ranges(pieces).all() and (streams.lengths(pieces) == pieces["label_rows"]).all()
+        if plain and not any(unit.key for unit in self.scans.units):
             return [span.source.footer.rows for span in spans], interval_of(self.config, stream.group, split)
         files = []
         for lap in stream.laps:
@@ -256,15 +256,15 @@ class Blueprint:
     def _span_keys(self) -> list[str]:
         return [cache_keys.span(span) for span in self.spans]
 
-    def _keys(self, placed: Placed) -> list[str]:
+    def _keys(self, placed: PlannedSection) -> list[str]:
         section = placed.section
         common = cache_keys.section(
             self.generations[placed.generation].algorithm, self.config.seed, self.encoding, placed.layout
         )
         if section.laps:
-            content = cache_keys.pieces(section.takes, self._span_keys) + section.cuts.tobytes()
+            content = cache_keys.pieces(section.pieces, self._span_keys) + section.cuts.tobytes()
             common = cache_keys.permuted_section(common, content, section.laps)
-        contents = (cache_keys.pieces(section.takes_of(shard), self._span_keys) for shard in range(section.shards))
+        contents = (cache_keys.pieces(section.pieces_of(shard), self._span_keys) for shard in range(section.shards))
         return [cache_keys.shard(common, section.order_salt(shard), content) for shard, content in enumerate(contents)]
 
 

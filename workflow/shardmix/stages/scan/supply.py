@@ -1,30 +1,30 @@
-"""From a survey to the pieces that the planner can draw from."""
+"""From the scans to the pieces that the planner can draw from."""
 
 from collections import defaultdict
 
 import numpy as np
 
-from shardmix.model.scan_rules import LABEL, MAX_STRATA, Unit, too_many_strata
+from shardmix.model.scan_rules import LABEL, MAX_STRATA, ScanUnit, too_many_strata
 from shardmix.model.sources import Source, Span
 from shardmix.plan import keyed
-from shardmix.plan.section import Stock
+from shardmix.plan.section import Supply
 from shardmix.plan.streams import Pieces, whole_pieces
-from shardmix.stages.scan.runs import EntityRuns
-from shardmix.stages.scan.survey import Survey
+from shardmix.stages.scan.entity_runs import EntityRuns
+from shardmix.stages.scan.index import ScanIndex
 from shardmix.storage import packs
 
 
-class Stockroom:
-    def __init__(self, survey: Survey) -> None:
-        self._config = config = survey.config
+class RowSupply:
+    def __init__(self, scans: ScanIndex) -> None:
+        self._config = config = scans.config
         self._splits = config.all_splits
         self.spans: list[Span] = []
         # (generation, split, group) → stratum → (span, label, rows)
         self._offers: dict[tuple[int, int, str], dict[str, list[tuple[int, int, int]]]] = defaultdict(dict)
-        self._entities = EntityRuns(survey) if config.keep_together else None
-        for unit in survey.units:
+        self._entities = EntityRuns(scans) if config.keep_together else None
+        for unit in scans.units:
             if unit.key:
-                self._add_scanned(unit, survey)
+                self._add_scanned(unit, scans)
                 continue
             for split, rule in enumerate(unit.rules.splits):
                 if rule.rows and rule.rows[0] < rule.rows[1]:
@@ -39,8 +39,8 @@ class Stockroom:
         offers = self._offers[source.generation, split, source.group]
         offers.setdefault(stratum, []).append((len(self.spans), label, rows))
 
-    def _add_scanned(self, unit: Unit, survey: Survey) -> None:
-        record = survey.records[unit.key]
+    def _add_scanned(self, unit: ScanUnit, scans: ScanIndex) -> None:
+        record = scans.records[unit.key]
         alike = [rows for *_, rows in record["labels"]] == [unit.stop - unit.start]
         labels = {}
         for label, (split, stratum, rows) in enumerate(record["labels"], 1):
@@ -48,10 +48,10 @@ class Stockroom:
             self._offer(unit.source, split, stratum, *labels[split])
         if self._entities:
             self._entities.add(unit, len(self.spans), labels)
-        stored = None if alike else packs.locate(survey.folder, record, "labels", LABEL)
+        stored = None if alike else packs.locate(scans.folder, record, "labels", LABEL)
         self.spans.append(Span(unit.source, unit.start, unit.stop, "" if alike else unit.key, stored))
 
-    def stock(self, generation: int, name: str) -> Stock:
+    def stock(self, generation: int, name: str) -> Supply:
         """What the sources of one generation bring to a split, in the order of the files."""
         split = list(self._splits).index(name)
         shuffled = self._config.file_order == "shuffled" and self._config.shuffle_of(self._splits[name]) == "ranges"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from shardmix.columns import types
 from shardmix.columns.taking import take
-from shardmix.formats import Room
+from shardmix.formats import HasRoom
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import edges_of
 from shardmix.units import MB
@@ -22,7 +22,7 @@ _CHUNK = MB  # ordered rows in chunks this small fit into the holes that the uno
 
 
 @dataclass
-class Part:
+class MemoryPart:
     """Rows of a table, and the slots that they fill."""
 
     table: pa.Table
@@ -45,7 +45,7 @@ def join(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables([*done, pa.concat_tables(small).combine_chunks()] if small else done)
 
 
-class Ordered:
+class Reordered:
     """Rows `order` of some columns, to be fetched run by run.
 
     Scalars and simple lists are put in order at once, column by column, where there is room: a column that was just
@@ -54,7 +54,7 @@ class Ordered:
     """
 
     def __init__(
-        self, columns: list[pa.ChunkedArray], order: Ints, output: pa.Schema, room: Room, run_rows: int | None = None
+        self, columns: list[pa.ChunkedArray], order: Ints, output: pa.Schema, room: HasRoom, run_rows: int | None = None
     ) -> None:
         self._order, self._names = order.astype(np.uint32, copy=False), [str(index) for index in range(len(columns))]
         self._others: dict[str, pa.ChunkedArray] = {}

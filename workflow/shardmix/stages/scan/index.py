@@ -12,7 +12,7 @@ from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
 from shardmix.model import cache_keys
 from shardmix.model.layout import Layout, Weights
-from shardmix.model.scan_rules import CACHE, HASH_RANGE, Rules, SplitRule, Unit, in_two_splits
+from shardmix.model.scan_rules import CACHE, HASH_RANGE, ScanRules, ScanUnit, SplitRule, in_two_splits
 from shardmix.model.sources import Source
 from shardmix.plan.cuts import Interval, rows_in
 from shardmix.stages.catalog.discovery.patterns import alternatives, expand
@@ -50,7 +50,7 @@ class _FileRule:
         return bool(self._exact & (names | folders)) or any(fnmatchcase(n, glob) for n in names for glob in self._globs)
 
 
-class Survey:
+class ScanIndex:
     def __init__(
         self, config: Config, layout: Layout, sources: list[Source], workspace: Workspace, whole: bool = True
     ) -> None:
@@ -86,7 +86,7 @@ class Survey:
             u.columns and u.source.footer.revision for u in self.units
         )
 
-    def missing(self) -> list[Unit]:
+    def missing(self) -> list[ScanUnit]:
         """The units that still need a scan."""
         scanned = [unit for unit in self.units if unit.key]
         self.records = packs.records(self.folder) if scanned else {}
@@ -112,7 +112,7 @@ class Survey:
             for unit in self.measured
         ]
 
-    def _template(self, group: str) -> tuple[Rules, list[str]]:
+    def _template(self, group: str) -> tuple[ScanRules, list[str]]:
         config, rules, before = self.config, [], Fraction(0)
         for name, split in self._splits.items():
             rule = SplitRule(name, where=split.where, rows=None if split.fraction or split.where else (0, 0))
@@ -123,7 +123,7 @@ class Survey:
             rules.append(replace(rule, stratified=stratified, resampled=config.resamples and not split.natural))
         conditions = {"where": config.where, "group_where": config.groups[group].where}
         key = (config.split_key or config.keep_together) if config.splits or config.folds else None
-        template = Rules(
+        template = ScanRules(
             (0, 0),
             {setting: text for setting, text in conditions.items() if text},
             self.layout.derive[group],
@@ -140,7 +140,7 @@ class Survey:
         template = replace(template, derive=template.derived_for(*template.looks_at()))
         return template, [name for name in self.layout.inputs.names if name in used]
 
-    def _units(self, source: Source) -> list[Unit]:
+    def _units(self, source: Source) -> list[ScanUnit]:
         template, columns = self._templates[source.group]
         rows = source.footer.rows
         splits = []
@@ -154,16 +154,16 @@ class Survey:
             for (_, stop, first), (start, _, second) in pairwise(ranges):
                 if start < stop:
                     raise in_two_splits(source, start, first, second)
-            return [Unit("", source, *rules.rows, rules, columns)]
+            return [ScanUnit("", source, *rules.rows, rules, columns)]
         # Rows outside the load_range show whether it cuts through an entity.
         start, stop = (0, rows) if rules.entity_key else rules.rows
         cuts = [start]
         for edge in source.footer.edges:
             if cuts[-1] + _UNIT_ROWS <= edge < stop:
                 cuts.append(edge)
-        return [self._keyed(Unit("", source, a, b, rules, columns)) for a, b in pairwise([*cuts, stop]) if a < b]
+        return [self._keyed(ScanUnit("", source, a, b, rules, columns)) for a, b in pairwise([*cuts, stop]) if a < b]
 
-    def _keyed(self, unit: Unit) -> Unit:
+    def _keyed(self, unit: ScanUnit) -> ScanUnit:
         return replace(unit, key=cache_keys.scan(unit, self.layout))
 
     def flow(self, sources: list[Source]) -> dict[str, dict[str, int]]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmix.columns.sizes import portions
-from shardmix.model.jobs import Dealing, Reading
+from shardmix.columns.sizes import runs_by_size
+from shardmix.model.jobs import LapShuffle, ReadSpec
 from shardmix.model.sources import Span
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
@@ -51,7 +51,7 @@ class Routes:
 
 
 @dataclass(frozen=True)
-class Hits:
+class Assignment:
     """File rows that the plan uses: `takes[i]` receives `rows[starts[i]:stops[i]]`."""
 
     rows: Ints
@@ -64,8 +64,8 @@ class Hits:
         result: Ints = self.stops - self.starts
         return result
 
-    def of_takes(self, first: int, stop: int) -> "Hits":
-        return Hits(self.rows, self.takes[first:stop], self.starts[first:stop], self.stops[first:stop])
+    def of_takes(self, first: int, stop: int) -> "Assignment":
+        return Assignment(self.rows, self.takes[first:stop], self.starts[first:stop], self.stops[first:stop])
 
 
 class _Cursor:
@@ -74,7 +74,7 @@ class _Cursor:
     def __init__(self, span: Span, takes: Pieces, seed: int) -> None:
         self.span = span
         self._seed = seed
-        kinds, which = np.unique(takes[["label", "size", "a", "b"]], return_inverse=True)
+        kinds, which = np.unique(takes[["label", "label_rows", "subset_start", "subset_stop"]], return_inverse=True)
         self._kinds = [(kind, takes[which == index]) for index, kind in enumerate(kinds.tolist())]
         self._plain = span.labels is None and all(b - a == size for (_, size, a, b), _ in self._kinds)
         self._move_to(span.start)
@@ -83,7 +83,7 @@ class _Cursor:
         self._position = row
         self._seen = [[row - self.span.start] * 2 for _ in self._kinds]  # rows of the label, and of its subset
 
-    def hits(self, start: int, stop: int) -> Iterator[Hits]:
+    def hits(self, start: int, stop: int) -> Iterator[Assignment]:
         """Match file rows [start, stop) to the takes that use them."""
         start, stop = max(start, self.span.start), min(stop, self.span.stop)
         if start >= stop:
@@ -93,11 +93,11 @@ class _Cursor:
         while self._position < start:
             self._step(min(start, self._position + _WINDOW))
         for (rows, first), (_, takes) in zip(self._step(stop), self._kinds, strict=True):
-            met = takes[(takes["hi"] > first) & (takes["lo"] < first + len(rows))]
+            met = takes[(takes["stop"] > first) & (takes["start"] < first + len(rows))]
             if len(met) and len(rows):
-                low, high = np.maximum(met["lo"] - first, 0), np.minimum(met["hi"] - first, len(rows))
-                met["at"] += low + first - met["lo"]
-                yield Hits(rows, met, low, high)
+                low, high = np.maximum(met["start"] - first, 0), np.minimum(met["stop"] - first, len(rows))
+                met["position"] += low + first - met["start"]
+                yield Assignment(rows, met, low, high)
 
     def _step(self, stop: int) -> list[tuple[Ints, int]]:
         span, start, found = self.span, self._position, []
@@ -116,16 +116,16 @@ class _Cursor:
 
 
 class Router:
-    def __init__(self, reading: Reading, laps: Sequence[Dealing] = ()) -> None:
+    def __init__(self, reading: ReadSpec, laps: Sequence[LapShuffle] = ()) -> None:
         self._laps = laps
         self._cursors: dict[tuple[str, str], list[_Cursor]] = {}
-        takes = reading.takes[reading.takes["span"].argsort(kind="stable")]
+        takes = reading.pieces[reading.pieces["span"].argsort(kind="stable")]
         numbers, starts = np.unique(takes["span"], return_index=True)
         for number, own in zip(numbers.tolist(), np.split(takes, starts[1:]), strict=False):
             span = reading.spans[number]
             self._cursors.setdefault(span.source.identity, []).append(_Cursor(span, own, reading.seed))
 
-    def _hits(self, identity: tuple[str, str], start: int, stop: int) -> Iterator[Hits]:
+    def _hits(self, identity: tuple[str, str], start: int, stop: int) -> Iterator[Assignment]:
         for cursor in self._cursors.get(identity, ()):
             for first in range(start, stop, _WINDOW):
                 yield from cursor.hits(first, min(stop, first + _WINDOW))
@@ -139,12 +139,12 @@ class Router:
             shards.update(np.unique(hits.takes["shard"]).tolist())
         return (first, last, shards) if first < last else None
 
-    def batches(self, identity: tuple[str, str], start: int, stop: int) -> list[list[Hits]]:
+    def batches(self, identity: tuple[str, str], start: int, stop: int) -> list[list[Assignment]]:
         """The uses of these rows, in one or more batches whose routes are few enough to hold."""
-        batches: list[list[Hits]] = [[]]
+        batches: list[list[Assignment]] = [[]]
         routes = 0
         for hits in self._hits(identity, start, stop):
-            for first, last in portions(hits.counts, _MOST_ROUTES):
+            for first, last in runs_by_size(hits.counts, _MOST_ROUTES):
                 some = hits.of_takes(first, last)
                 count = int(some.counts.sum())
                 if routes and routes + count > _MOST_ROUTES:
@@ -154,14 +154,14 @@ class Router:
                 routes += count
         return batches
 
-    def route(self, batch: list[Hits], start: int) -> Routes:
+    def route(self, batch: list[Assignment], start: int) -> Routes:
         """The routes of a batch, for a table that begins at file row `start`."""
         parts = []
         for hits in batch:
             local, takes = (hits.rows - start).astype(np.uint32), hits.takes
             dealt = takes["lap"] >= 0
             for take, begin, end in zip(takes[dealt], hits.starts[dealt], hits.stops[dealt], strict=True):
-                parts.append(_deal(local[begin:end], int(take["at"]), self._laps[take["lap"]]))
+                parts.append(_deal(local[begin:end], int(take["position"]), self._laps[take["lap"]]))
             if not dealt.all():
                 parts.append(_expand(local, takes[~dealt], hits.starts[~dealt], hits.stops[~dealt]))
         return Routes.joined(parts)
@@ -172,11 +172,13 @@ def _expand(rows: Ints, takes: Pieces, low: Ints, high: Ints) -> Routes:
     before = edges_of(counts)[:-1]
     steps = np.arange(counts.sum(), dtype=np.uint32)
     # The sums wrap around in 32 bits, and so come out right although an offset may be negative.
-    chosen, slots = (np.repeat((first - before).astype(np.uint32), counts) + steps for first in (low, takes["at"]))
+    chosen, slots = (
+        np.repeat((first - before).astype(np.uint32), counts) + steps for first in (low, takes["position"])
+    )
     return Routes(rows[chosen], np.repeat(takes["shard"].astype(np.uint32), counts), slots)
 
 
-def _deal(rows: Ints, at: int, lap: Dealing) -> Routes:
+def _deal(rows: Ints, at: int, lap: LapShuffle) -> Routes:
     positions = keyed.permuted(np.arange(at, at + len(rows)), lap.size, lap.salt) + lap.start
     shards = _part_of(positions, lap.cuts)
     slots = positions + (lap.slots - lap.cuts[:-1])[shards]

@@ -9,29 +9,29 @@ from numpy.typing import NDArray
 from shardmix import units
 from shardmix.errors import InputError
 from shardmix.memory import budget
-from shardmix.model.scan_rules import RUN, Unit
+from shardmix.model.scan_rules import RUN, ScanUnit
 from shardmix.plan.streams import Pieces, joined, whole_pieces
-from shardmix.stages.scan.survey import Survey
+from shardmix.stages.scan.index import ScanIndex
 from shardmix.storage import packs
 
 _PLANNING_BYTES = 400  # for each run, over all the copies that planning makes
 
 
 class EntityRuns:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._runs: dict[str, list[tuple[Unit, NDArray[Any]]]] = defaultdict(list)
+    def __init__(self, scans: ScanIndex) -> None:
+        self._scans = scans
+        self._runs: dict[str, list[tuple[ScanUnit, NDArray[Any]]]] = defaultdict(list)
         self._pieces: dict[tuple[int, int, str], list[Pieces]] = defaultdict(list)
-        count = sum(survey.records[unit.key]["arrays"].get("runs", [0] * 3)[2] for unit in survey.units)
-        if (needed := budget.limit_for(count * _PLANNING_BYTES)) > survey.config.execution.memory:
+        count = sum(scans.records[unit.key]["arrays"].get("runs", [0] * 3)[2] for unit in scans.units)
+        if (needed := budget.limit_for(count * _PLANNING_BYTES)) > scans.config.execution.memory:
             raise InputError(
                 f"keep_together: the sources have {count:,} runs of equal keys, and planning them needs "
                 f"execution.memory: {units.setting(needed)}. Sorting the files by the key makes for fewer runs."
             )
 
-    def add(self, unit: Unit, span: int, labels: dict[int, tuple[int, int]]) -> None:
+    def add(self, unit: ScanUnit, span: int, labels: dict[int, tuple[int, int]]) -> None:
         """`labels` gives the label and the number of rows of each split in this unit."""
-        stored = packs.locate(self._survey.folder, self._survey.records[unit.key], "runs", RUN)
+        stored = packs.locate(self._scans.folder, self._scans.records[unit.key], "runs", RUN)
         if stored is None:
             return
         found = packs.load(stored)
@@ -42,15 +42,15 @@ class EntityRuns:
         for split, (label, size) in labels.items():
             own = runs[runs["split"] == split]
             pieces = whole_pieces(span, label, np.full(len(own), size))
-            pieces["entity"], pieces["hi"] = own["entity"], own["rows"].cumsum()
-            pieces["lo"] = pieces["hi"] - own["rows"]
+            pieces["entity"], pieces["stop"] = own["entity"], own["rows"].cumsum()
+            pieces["start"] = pieces["stop"] - own["rows"]
             self._pieces[unit.source.generation, split, unit.source.group].append(pieces)
 
     def pieces(self, generation: int, split: int, group: str) -> Pieces:
         return joined(self._pieces[generation, split, group])
 
     def check(self) -> None:
-        config = self._survey.config
+        config = self._scans.config
         local = np.array([*(config.shuffle_of(split) != "global" for split in config.all_splits.values()), False])
         for group, found in self._runs.items():
             keys, splits = (np.concatenate([runs[name] for _, runs in found]) for name in ("entity", "split"))
@@ -69,11 +69,11 @@ class EntityRuns:
 
     def name_of(self, group: str, key: int) -> str:
         """The entity's value and its first places, for a message."""
-        from shardmix.stages.scan.judge import value_at
+        from shardmix.stages.scan.decisions import value_at
 
         places = [(unit, int(row)) for unit, runs in self._runs[group] for row in runs["row"][runs["entity"] == key]]
-        name = str(self._survey.config.keep_together)
-        value = value_at(places[0][0], self._survey.layout, places[0][1], name)
+        name = str(self._scans.config.keep_together)
+        value = value_at(places[0][0], self._scans.layout, places[0][1], name)
         shown = [places[0], *places[1:][-1:]]
         return f"{name} = {value} ({' and '.join(f'{unit.source.path}, row {row:,}' for unit, row in shown)})"
 

@@ -13,12 +13,12 @@ from polars.io.plugins import register_io_source
 from shardmix.columns import types
 from shardmix.columns.convert import conform
 from shardmix.columns.statistics import Statistics
-from shardmix.model.jobs import Encoding
+from shardmix.model.jobs import ParquetOptions
 from shardmix.model.layout import Layout
 from shardmix.stages.mix.ordering import RowGroups
 
 
-def encode(path: Path, groups: RowGroups, layout: Layout, encoding: Encoding) -> dict[str, list[Any]]:
+def encode(path: Path, groups: RowGroups, layout: Layout, encoding: ParquetOptions) -> dict[str, list[Any]]:
     """Write the file, and give the statistics of its numeric columns."""
     statistics = Statistics(layout.output, encoding.list_stats)
     if all(map(types.is_plain, layout.output)):
@@ -47,7 +47,9 @@ def _has_one_form(field: pa.Field) -> bool:
     return not field.nullable and not strings and all(map(_has_one_form, types.children(field.type)))
 
 
-def _with_polars(path: Path, groups: RowGroups, schema: pa.Schema, encoding: Encoding, statistics: Statistics) -> None:
+def _with_polars(
+    path: Path, groups: RowGroups, schema: pa.Schema, encoding: ParquetOptions, statistics: Statistics
+) -> None:
     failures: list[BaseException] = []
     # polars sizes pages by a column's buffers. A trip through Arrow makes those depend on the values alone.
     varying = [str(index) for index, field in enumerate(schema) if not _has_one_form(field)]
@@ -86,7 +88,9 @@ def _is_text(data: bytes) -> bool:
     return data.decode(errors="ignore").encode() == data
 
 
-def _with_pyarrow(path: Path, groups: RowGroups, layout: Layout, encoding: Encoding, statistics: Statistics) -> None:
+def _with_pyarrow(
+    path: Path, groups: RowGroups, layout: Layout, encoding: ParquetOptions, statistics: Statistics
+) -> None:
     transit = types.in_transit(layout.output)
     flat = [field.name for field in layout.output if not types.children(field.type)]
     repeating = [name for name in flat if not pa.types.is_floating(layout.output.field(name).type)]

@@ -8,30 +8,30 @@ from pathlib import Path
 import numpy as np
 
 from shardmix.memory import budget
-from shardmix.model.jobs import Dealing, DealWork, Deck, GatherWork, Job, MixWork, Reading
+from shardmix.model.jobs import DealWork, GatherWork, Job, LapShuffle, MixWork, ReadSpec, ShuffleTable
 from shardmix.model.layout import Layout
 from shardmix.model.pile_notes import ChunkName, PileNote
 from shardmix.model.sources import Source
 from shardmix.plan import packing, streams
 from shardmix.plan.streams import Pieces
 from shardmix.stages.schedule import per_file
-from shardmix.stages.schedule.blueprint import Blueprint, Placed
 from shardmix.stages.schedule.costs import Chunks, Costs
-from shardmix.stages.schedule.site import Sizing
+from shardmix.stages.schedule.dataset_plan import DatasetPlan, PlannedSection
+from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.schedule.sizes import FILE_COST
 from shardmix.storage import disk
 from shardmix.units import MB
 
-Iteration = tuple[Placed, int]
+Iteration = tuple[PlannedSection, int]
 _WORKING = 100 * MB  # portions, routes and spilling
 
 
 @dataclass
-class Batches:
+class MixJobs:
     """Mix and deal jobs can start at once. Gather jobs wait for all deal jobs."""
 
-    plan: Blueprint
-    sizing: Sizing
+    plan: DatasetPlan
+    sizing: JobSizing
     missing: Collection[int]
     unhashed: dict[tuple[str, str], Source]  # each is left to the first job that reads it
     piles: Path
@@ -52,7 +52,7 @@ class Batches:
                 kinds.setdefault((placed.generation, placed.two_pass), []).extend(own)
         for (_, two_pass), iterations in kinds.items():
             (self._two_passes if two_pass else self._one_pass)(iterations)
-        takes = (len(job.work.reading.takes) for job in self.mix + self.deal)
+        takes = (len(job.work.reading.pieces) for job in self.mix + self.deal)
         self.costs.refuse_large_plan(max(takes, default=0), self.sizing)
         spare = budget.usable(self.sizing.limit) - max((self.costs.held[i] for i in self.missing), default=0)
         self.sizing.give_threads(self.mix + self.deal, spare / 2)
@@ -61,13 +61,13 @@ class Batches:
 
     def _scratch_for_oversized(self) -> int:
         """Each running job has at most one such shard on scratch, with a slot for each row."""
-        at_once = len(self.mix + self.gather) if self.sizing.site.cluster else self.sizing.slots
+        at_once = len(self.mix + self.gather) if self.sizing.site.cluster else self.sizing.parallel_jobs
         sizes = np.sort((self.costs.memory + 4 * self.costs.rows)[self.oversized])
         return int(sizes[::-1][:at_once].sum())
 
     @property
     def by_rule(self) -> dict[str, list[Job]]:
-        return {jobs[0].kind: jobs for jobs in (self.mix, self.deal, self.gather) if jobs}
+        return {jobs[0].rule: jobs for jobs in (self.mix, self.deal, self.gather) if jobs}
 
     def _runs(self, iterations: list[Iteration], costs: Sequence[float], overlap: float) -> list[list[Iteration]]:
         if step := self.sizing.iterations_per_job:
@@ -75,10 +75,10 @@ class Batches:
         runs = packing.runs(costs, self.sizing.batches(sum(costs), len(costs), overlap))
         return [iterations[run.start : run.stop] for run in runs]
 
-    def _reading(self, layout: Layout, takes: Pieces, chunks: Chunks) -> Reading:
+    def _reading(self, layout: Layout, takes: Pieces, chunks: Chunks) -> ReadSpec:
         spans = {number: self.plan.spans[number] for number in np.unique(takes["span"]).tolist()}
         own = [self.unhashed.pop(identity) for identity, _ in chunks if identity in self.unhashed]
-        return Reading(layout, self.plan.config.seed, spans, takes, own)
+        return ReadSpec(layout, self.plan.config.seed, spans, takes, own)
 
     def _one_pass(self, iterations: list[Iteration]) -> None:
         # Iterations at the same fraction of their splits read the same files, so they become neighbours.
@@ -111,11 +111,11 @@ class Batches:
             needs = budget.limit_for(1.1 * self.costs.held[own].max() + _WORKING)
             self.gather.append(Job("gather", work, int(self.costs.writing[own].sum()), needs, len(batch)))
 
-    def _deal(self, sections: list[Placed], indices: list[int], folder: Path) -> list[Path]:
+    def _deal(self, sections: list[PlannedSection], indices: list[int], folder: Path) -> list[Path]:
         """Add a deal job for each pile, and give the piles. The job of one that an earlier run left only checks it."""
         deck, takes = _deck(sections, len(self.plan.keys))
         whole = takes[np.unique(takes["span"], return_index=True)[1]]
-        whole["lo"], whole["hi"] = 0, whole["b"] - whole["a"]
+        whole["start"], whole["stop"] = 0, whole["subset_stop"] - whole["subset_start"]
         chunks = self.costs.chunks_of(whole)
         sizes = dict(zip(chunks, self.costs.chunk_bytes(chunks), strict=True))
         total = sum(sizes.values())
@@ -157,23 +157,23 @@ class Batches:
 
 
 def _takes(iterations: list[Iteration]) -> Pieces:
-    parts = [placed.section.takes_of(index - placed.first) for placed, index in iterations]
+    parts = [placed.section.pieces_of(index - placed.first) for placed, index in iterations]
     takes = streams.joined(parts)
     takes["shard"] = np.repeat([index for _, index in iterations], [len(part) for part in parts])
     return takes
 
 
-def _deck(sections: list[Placed], shards: int) -> tuple[Deck, Pieces]:
+def _deck(sections: list[PlannedSection], shards: int) -> tuple[ShuffleTable, Pieces]:
     """The laps of several sections, and their takes with the plan's numbers for shards and laps."""
-    laps: list[Dealing] = []
+    laps: list[LapShuffle] = []
     parts = []
     for placed in sections:
-        section, takes = placed.section, placed.section.takes.copy()
+        section, takes = placed.section, placed.section.pieces.copy()
         takes["lap" if section.laps else "shard"] += len(laps) if section.laps else placed.first
         parts.append(takes)
         rows = list(zip(section.cuts, section.slots, strict=True))  # shared by the laps of a stream
-        laps += [Dealing(lap.start, lap.size, lap.salt, *rows[lap.stream], placed.first) for lap in section.laps]
-    return Deck(laps, shards), streams.joined(parts)
+        laps += [LapShuffle(lap.start, lap.size, lap.salt, *rows[lap.stream], placed.first) for lap in section.laps]
+    return ShuffleTable(laps, shards), streams.joined(parts)
 
 
 def _as_runs(indices: list[int]) -> list[tuple[int, int]]:

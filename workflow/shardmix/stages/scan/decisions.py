@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmix import formats
 from shardmix.errors import InputError
 from shardmix.model.layout import Layout
-from shardmix.model.scan_rules import HASH_RANGE, Rules, Unit, in_two_splits
+from shardmix.model.scan_rules import HASH_RANGE, ScanRules, ScanUnit, in_two_splits
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.stages import rows
@@ -17,7 +17,7 @@ from shardmix.stages.scan import keys
 
 
 @dataclass
-class Verdict:
+class Decisions:
     """All arrays cover the rows that meet the conditions, whose places in the table are `selected`."""
 
     frame: pl.DataFrame
@@ -28,7 +28,7 @@ class Verdict:
     cells: tuple[Ints, Ints, Ints] | None = None  # split, class and bin, before resampling
 
 
-def judge(table: pa.Table, source: Source, start: int, rules: Rules) -> Verdict:
+def decide(table: pa.Table, source: Source, start: int, rules: ScanRules) -> Decisions:
     """Judge the rows of `source` from `start` on."""
     texts, names = rules.looks_at()
     frame = rows.frame_of(table, source, {}, [*texts, *rules.derive.values()], names)
@@ -42,52 +42,56 @@ def judge(table: pa.Table, source: Source, start: int, rules: Rules) -> Verdict:
         frame, selected, inside = frame.filter(met), selected[met], inside[met]
         flow[setting] = int(inside.sum())
     frame = rows.with_derived(frame, source, rules.derive, inside)
-    verdict = Verdict(frame, selected, np.full(len(selected), -1), flow)
-    _assign_splits(verdict, source, start, len(table), rules, inside)
-    flow["splits"] = int((verdict.splits >= 0).sum())
+    decisions = Decisions(frame, selected, np.full(len(selected), -1), flow)
+    _assign_splits(decisions, source, start, len(table), rules, inside)
+    flow["splits"] = int((decisions.splits >= 0).sum())
     if rules.weights:
-        classes, bins = rows.cells(frame, rules.weights, source, verdict.splits >= 0)
-        verdict.cells = verdict.splits.copy(), classes, bins
+        classes, bins = rows.cells(frame, rules.weights, source, decisions.splits >= 0)
+        decisions.cells = decisions.splits.copy(), classes, bins
         if rules.seed is not None:
             hashes = keys.hash_rows(source.identity, start, start + len(table), rules.seed, "resample")[selected]
             lost = keys.unit_interval(hashes) / HASH_RANGE >= rows.row_weights(classes, bins, rules.weights)
-            verdict.splits[lost & np.array([*(s.resampled for s in rules.splits), False])[verdict.splits]] = -1
-            flow["resample"] = int((verdict.splits >= 0).sum())
-    return verdict
+            decisions.splits[lost & np.array([*(s.resampled for s in rules.splits), False])[decisions.splits]] = -1
+            flow["resample"] = int((decisions.splits >= 0).sum())
+    return decisions
 
 
-def key_hashes(verdict: Verdict, name: str, source: Source, start: int) -> Hashes:
-    column = verdict.frame[name]
+def key_hashes(decisions: Decisions, name: str, source: Source, start: int) -> Hashes:
+    column = decisions.frame[name]
     blank = (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
     if blank.any():
         raise InputError(
             f"The key '{name}' is null or NaN in row "
-            f"{start + int(verdict.selected[blank.arg_max() or 0]):,} of {source.path}. "
+            f"{start + int(decisions.selected[blank.arg_max() or 0]):,} of {source.path}. "
             f"Drop such rows with where: {name} IS NOT NULL, or choose another key."
         )
     return keys.hash_keys(column.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
-def _assign_splits(verdict: Verdict, source: Source, start: int, count: int, rules: Rules, inside: np.ndarray) -> None:
-    numbers = verdict.selected + start
+def _assign_splits(
+    decisions: Decisions, source: Source, start: int, count: int, rules: ScanRules, inside: np.ndarray
+) -> None:
+    numbers = decisions.selected + start
     hashes = None
     if rules.split_key:
-        hashes = verdict.split_keys = key_hashes(verdict, rules.split_key, source, start)
+        hashes = decisions.split_keys = key_hashes(decisions, rules.split_key, source, start)
     elif any(split.hashes for split in rules.splits):
-        hashes = keys.hash_rows(source.identity, start, start + count, "split")[verdict.selected]
+        hashes = keys.hash_rows(source.identity, start, start + count, "split")[decisions.selected]
     places = numbers if hashes is None else keys.unit_interval(hashes).astype(np.int64)
     for index, split in enumerate(rules.splits):
         if split.where:
-            taken = rows.meets(verdict.frame, split.where, source, inside) & inside
+            taken = rows.meets(decisions.frame, split.where, source, inside) & inside
         else:
             values, (low, high) = (places, split.hashes) if split.hashes else (numbers, split.rows or (0, 0))
             taken = (values >= low) & (values < high) & inside
-        if len(twice := np.flatnonzero(taken & (verdict.splits >= 0))):
-            raise in_two_splits(source, int(numbers[twice[0]]), rules.splits[verdict.splits[twice[0]]].name, split.name)
-        verdict.splits[taken] = index
+        if len(twice := np.flatnonzero(taken & (decisions.splits >= 0))):
+            raise in_two_splits(
+                source, int(numbers[twice[0]]), rules.splits[decisions.splits[twice[0]]].name, split.name
+            )
+        decisions.splits[taken] = index
 
 
-def value_at(unit: Unit, layout: Layout, row: int, name: str) -> str:
+def value_at(unit: ScanUnit, layout: Layout, row: int, name: str) -> str:
     """One value, for a message."""
     portion = next(rows.read(unit.source, rows.schema_of(layout, unit.columns), row, row + 1, formats.no_room))
     return repr(rows.frame_of(portion.table, unit.source, unit.rules.derive, [], [name])[name][0])
