@@ -108,6 +108,11 @@ def test_each_type(kind):
     assert assert_unchanged(pa.field("x", kind), 0, shuffle="global")
 
 
+def test_a_map_to_lists_that_may_be_null_and_whose_items_may_not():
+    pair = pa.list_(pa.field("item", pa.bool_(), nullable=False), 2)
+    assert assert_unchanged(pa.field("x", pa.map_(pa.string(), pair)), 0)
+
+
 PLAIN = [pa.bool_(), pa.int8(), pa.uint64(), pa.float32(), *TEXTS, pa.binary(), pa.timestamp("ms", "UTC"), pa.date32()]
 
 

@@ -6,6 +6,7 @@ import xxhash
 from pyarrow import types as is_
 
 from shardmix.columns import types
+from shardmix.columns.convert import unnest
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes
 
@@ -58,9 +59,9 @@ def _words(array: pa.Array, kind: pa.DataType) -> Hashes:
         absent, names = pa.nulls(len(array)), {field.name for field in array.type}
         words = _chain([_words(array.field(f.name) if f.name in names else absent, f.type) for f in kind])
     elif is_.is_map(kind):
-        pairs = array.cast(pa.list_(array.type.field(0)))
-        halves = zip(pairs.flatten().flatten(), types.children(kind), strict=True)
-        words = _sequences(pairs.value_lengths(), _chain([_words(half, field.type) for half, field in halves]))
+        offsets, pairs = unnest(array)
+        halves = [_words(pairs.field(index), field.type) for index, field in enumerate(types.children(kind))]
+        words = _sequences(pa.array(np.diff(offsets)), _chain(halves))
     elif types.is_list(kind):
         words = _sequences(array.value_lengths(), _words(array.flatten(), kind.value_type))
     else:
