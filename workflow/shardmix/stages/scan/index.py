@@ -1,9 +1,7 @@
 """Which rows the sources offer to each split: from their footers alone, or from scans where the config needs them."""
 
-import os
 from collections import Counter
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
@@ -15,7 +13,7 @@ from shardmix.model.layout import Layout, Weights
 from shardmix.model.scan_rules import CACHE, HASH_RANGE, ScanRules, ScanUnit, SplitRule, in_two_splits
 from shardmix.model.sources import Source
 from shardmix.plan.cuts import Interval, rows_in
-from shardmix.stages.catalog.discovery.patterns import alternatives, expand
+from shardmix.stages.catalog.discovery.file_rule import FileRule
 from shardmix.stages.scan import reweight
 from shardmix.storage import packs
 from shardmix.storage.packs import Record
@@ -31,25 +29,6 @@ def interval_of(config: Config, group: str, split: str | None = None) -> Interva
     return low + first * (high - low), low + last * (high - low)
 
 
-class _FileRule:
-    """A split's `files`: globs for a source's whole path, for its name in the group, or for its base name."""
-
-    def __init__(self, patterns: list[str]) -> None:
-        spelled = [
-            each
-            for text in patterns
-            for form in {text, text if "://" in text else expand(text)}
-            for each in alternatives(form)
-        ]
-        self._exact = set(spelled)
-        self._globs = [each for text in spelled if set(text) & set("*?[") for each in {text, text.replace("**/", "")}]
-
-    def matches(self, source: Source) -> bool:
-        names = {source.path, source.name, os.path.basename(source.path)}
-        folders = {source.path[:index] for index, letter in enumerate(source.path) if letter == "/"}
-        return bool(self._exact & (names | folders)) or any(fnmatchcase(n, glob) for n in names for glob in self._globs)
-
-
 class ScanIndex:
     def __init__(
         self, config: Config, layout: Layout, sources: list[Source], workspace: Workspace, whole: bool = True
@@ -58,7 +37,7 @@ class ScanIndex:
         self.config, self.layout = config, layout
         self.folder = workspace.cache(CACHE)
         self._splits = config.all_splits
-        self._files = {name: _FileRule(split.files) for name, split in self._splits.items() if split.files}
+        self._files = {name: FileRule(split.files) for name, split in self._splits.items() if split.files}
         self._intervals = {(g, s): interval_of(config, g, s) for g in config.groups for s in (None, *self._splits)}
         self._templates = {group: self._template(group) for group in config.groups}
         self.units = [unit for source in sources for unit in self._units(source)]
