@@ -2,17 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from shardmix.errors import InputError
 from shardmix.model.layout import Layout, Weights
 from shardmix.model.sources import Source
 from shardmix.storage.packs import StoredArray
 
-CACHE = "scans"
-LABEL = np.dtype("<u2")
-RUN = np.dtype([("entity", "<u8"), ("row", "<i8"), ("rows", "<i8"), ("split", "<i2")])
-KEY = np.dtype([("key", "<u8"), ("row", "<i8"), ("split", "<i2")])
 HASH_RANGE = 1 << 53
 MAX_STRATA = 10_000
 

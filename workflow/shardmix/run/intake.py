@@ -23,6 +23,7 @@ from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.site import JobSizing
+from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
 
 
@@ -57,7 +58,7 @@ class Intake:
             self.ledger.reload()
             self.ledger.assign(sources)
         if others := [source for source in sources if formats.needs_ingest(source)]:
-            folder = self._workspace.cache(ingest.CACHE)
+            folder = self._workspace.cache(packs.CONVERTED)
             if jobs := per_file.ingest_jobs(others, folder, self._sizing):
                 yield Stage(jobs)
             self.converted = list(map(ingest.key_of, others))
@@ -104,7 +105,7 @@ class Intake:
         """The types of the input columns if there were only these sources. Nothing where they would be refused."""
         copies = [copy.copy(source) for source in sources]
         texts = [source for source in copies if formats.needs_ingest(source)]
-        ingest.from_cache(texts, self._workspace.cache(ingest.CACHE), Catalog(), [])
+        ingest.from_cache(texts, self._workspace.cache(packs.CONVERTED), Catalog(), [])
         try:
             return build_layout(self._config, copies).inputs
         except InputError:

@@ -17,7 +17,8 @@ import pyarrow as pa
 from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.jobs import Stage
-from shardmix.model.scan_rules import LABEL, RUN, ScanUnit
+from shardmix.model.scan_results import LABEL, RUN
+from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
 from shardmix.run.arrivals import REBUILD
@@ -26,7 +27,6 @@ from shardmix.stages.scan import keys
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.site import JobSizing
-from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
 
 _KEY = "scanned_types"  # in the manifest
@@ -126,20 +126,20 @@ class _Scan:
     """The stored result of scanning one unit."""
 
     def __init__(self, scans: ScanIndex, unit: ScanUnit) -> None:
-        self.unit, self._folder, self._record = unit, scans.folder, scans.records[unit.key]
+        self.unit, self._scans, self._record = unit, scans, scans.records[unit.key]
 
     def _array(self, name: str, dtype: np.dtype[np.generic]) -> np.ndarray:
-        stored = packs.locate(self._folder, self._record, name, dtype)
-        return packs.load(stored) if stored else np.zeros(0, dtype)
+        stored = self._record.array(name, dtype)
+        return stored.load() if stored else np.zeros(0, dtype)
 
     def splits(self) -> np.ndarray:
         """The number of each row's split, or -1."""
-        splits = np.array([-1, *(split for split, _, _ in self._record["labels"])], np.int16)
+        splits = np.array([-1, *(split for split, _, _ in self._record.result.labels)], np.int16)
         return np.take(splits, self._array("labels", LABEL))
 
     def planned_from(self) -> tuple[object, ...]:
         """All else that a plan takes from the scan: strata, entities and histograms."""
-        return self._record["labels"], self._record["cells"], self._array("runs", RUN).tobytes()
+        return self._record.result.labels, self._scans.histogram(self.unit), self._array("runs", RUN).tobytes()
 
 
 def _described(changed: dict[str, pa.DataType], inputs: pa.Schema) -> str:

@@ -1,4 +1,8 @@
-"""Cached results of per-file jobs. A pack holds many files' results, so the cache grows with the jobs."""
+"""The caches of the jobs that work file by file: checksums, converted text and scans.
+
+One file for each result would make millions of files. So a job puts many results into one pack, which is a JSON file
+of records by key, and a few binary files that hold the records' arrays end to end.
+"""
 
 import contextlib
 import hashlib
@@ -6,33 +10,75 @@ import os
 import secrets
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from shardmix.storage import disk
+from shardmix.storage import disk, records
 
-Record = dict[str, Any]
-_FILES = "#files"  # the entry of a pack that has the sizes and checksums of its files
-_SEAL_SECONDS = 5  # what a crash can cost, beyond the file in hand
+Result = TypeVar("Result")
+
+# The names of the caches, each a folder of packs in the workspace.
+DIGESTS, CONVERTED, SCANS = "digests", "converted", "scans"
+
+_FILES = "#files"  # the key under which a pack lists its binary files
+_ARRAYS = "arrays"  # the key under which a record lists its arrays
+_SEAL_SECONDS = 5  # A crash loses at most this much work, beyond the source in hand.
+
+
+class ArrayPlace(NamedTuple):
+    """Where an array lies among a pack's files."""
+
+    file: str
+    offset: int  # in bytes
+    length: int  # in items
+
+
+@dataclass(frozen=True)
+class _FileCheck:
+    bytes: int
+    xxh128: str
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Where a small array lies within a file."""
+    """An array in a pack, which any job can read a part of."""
 
     path: str
     offset: int
     count: int
-    dtype: Any
+    dtype: np.dtype[Any]
+
+    def load(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Items [start, stop), or as many of them as there are."""
+        count = (self.count if stop is None else min(stop, self.count)) - start
+        return np.fromfile(self.path, self.dtype, count, offset=self.offset + start * self.dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class Cached(Generic[Result]):
+    """One result in a cache, with the arrays and files that belong to it."""
+
+    result: Result
+    folder: Path
+    arrays: dict[str, ArrayPlace]
+
+    def array(self, name: str, dtype: DTypeLike) -> StoredArray | None:
+        if (place := self.arrays.get(name)) is None:
+            return None
+        return StoredArray(str(self.folder / place.file), place.offset, place.length, np.dtype(dtype))
+
+    def file(self, name: str) -> Path | None:
+        """The file that was attached under this name."""
+        return self.folder / self.arrays[name].file if name in self.arrays else None
 
 
 class PackWriter:
-    """Collects records and their arrays. A pack counts once its JSON file is there."""
+    """Collects results and their arrays. A pack counts once it is sealed, which writes its JSON file."""
 
     def __init__(self, folder: Path, synced: bool = True) -> None:
         self._folder, self._synced = folder, synced
@@ -42,99 +88,104 @@ class PackWriter:
     def _begin(self) -> None:
         self._name = secrets.token_hex(12)
         self._started = time.monotonic()
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, Any] = {}
         self._files: dict[str, BinaryIO] = {}
         self._attached: list[Path] = []
-        self._arrays: dict[str, list[Any]] = {}
+        self._arrays: dict[str, ArrayPlace] = {}
 
     def path(self, suffix: str) -> Path:
-        """A file that belongs to the pack."""
+        """A name for a file that belongs to the pack."""
         return self._folder / f"{self._name}.{suffix}"
 
     def extend(self, name: str, values: NDArray[Any]) -> None:
-        """Add to an array of the record that `add` will finish."""
+        """Add to an array of the result that `add` will finish."""
         if name not in self._files:
             self._files[name] = self.path(name).open("wb")
         file = self._files[name]
-        self._arrays.setdefault(name, [Path(file.name).name, file.tell(), 0])[2] += len(values)
+        place = self._arrays.get(name) or ArrayPlace(Path(file.name).name, file.tell(), 0)
+        self._arrays[name] = place._replace(length=place.length + len(values))
         file.write(values.tobytes())
 
     def attach(self, name: str, path: Path) -> None:
-        """Make a whole file, named by `path`, part of the record that `add` will finish."""
+        """Make a whole file, which was named by the method `path`, part of the result that `add` will finish."""
         disk.sync(path)
         self._attached.append(path)
-        self._arrays[name] = [path.name, 0, 0]
+        self._arrays[name] = ArrayPlace(path.name, 0, 0)
 
-    def add(self, key: str, record: Record) -> None:
-        self._records[key] = record | {"arrays": self._arrays}
+    def add(self, key: str, result: object) -> None:
+        """Store a record under its key, with the arrays and files that were given since the last one."""
+        self._records[key] = records.to_json(result) | {_ARRAYS: records.to_json(self._arrays)}
         self._arrays = {}
         if time.monotonic() - self._started > _SEAL_SECONDS:
             self.seal()
 
     def seal(self) -> None:
+        """Finish this pack, and begin the next."""
         for file in self._files.values():
             file.close()
             disk.sync(Path(file.name))
         if self._records:
             paths = [*(Path(file.name) for file in self._files.values()), *self._attached]
-            files = {path.name: {"bytes": path.stat().st_size, "xxh128": _checksum(path)} for path in paths}
-            disk.write_checked(self.path("json"), self._records | {_FILES: files}, synced=self._synced)
+            checks = {path.name: _FileCheck(path.stat().st_size, _checksum(path)) for path in paths}
+            disk.write_checked(self.path("json"), self._records | {_FILES: records.to_json(checks)}, self._synced)
         self._begin()
+
+
+def read(folder: Path, kind: type[Result]) -> dict[str, Cached[Result]]:
+    """The results in a cache, by key. One that is damaged or no longer fits `kind` is left out, and so made again."""
+    found = {}
+    for path in sorted(folder.glob("*.json")):
+        for key, cached in _sound_results(path):
+            if (result := records.parsed(kind, cached.result)) is not None:
+                found[key] = replace(cached, result=result)
+    return found
+
+
+def unused(folder: Path, keys: Collection[str]) -> list[Path]:
+    """The files of the packs that hold none of these keys, and of packs that were never sealed."""
+    used = {path.stem for path in folder.glob("*.json") if any(key in keys for key, _ in _sound_results(path))}
+    return [path for path in folder.glob("*") if path.name.partition(".")[0] not in used]
+
+
+def _sound_results(pack: Path) -> Iterator[tuple[str, Cached[Any]]]:
+    """A pack's results as JSON, apart from those that need a lost or damaged file."""
+    stored = disk.read_checked(pack)
+    checks = records.parsed(dict[str, _FileCheck], stored.pop(_FILES, {})) or {}
+    listed = {key: record.pop(_ARRAYS, None) for key, record in stored.items() if isinstance(record, dict)}
+    places = records.parsed(dict[str, dict[str, ArrayPlace]], listed) or {}
+    needs = {key: {place.file for place in arrays.values()} for key, arrays in places.items()}
+    intact = _intact_files(pack, set().union(*needs.values()), checks)
+    for key, arrays in places.items():
+        if needs[key] <= intact:
+            yield key, Cached(stored[key], pack.parent, arrays)
+
+
+def _intact_files(pack: Path, names: set[str], checks: dict[str, _FileCheck]) -> set[str]:
+    """Those of a pack's files that are as they were written.
+
+    Only a file that was changed or copied after the pack's JSON file is read. The first packs of format version 1
+    have no `checks`, so there such a file is given up.
+    """
+    intact, has_read = set(), False
+    for name in names:
+        with contextlib.suppress(FileNotFoundError):
+            status, sealed = (pack.parent / name).stat(), pack.stat().st_mtime_ns
+            if name not in checks:
+                is_intact = status.st_mtime_ns <= sealed
+            elif status.st_size != checks[name].bytes:
+                is_intact = False
+            elif status.st_ctime_ns > sealed:
+                is_intact, has_read = _checksum(pack.parent / name) == checks[name].xxh128, True
+            else:
+                is_intact = True
+            if is_intact:
+                intact.add(name)
+    if has_read and intact == names:
+        with contextlib.suppress(OSError):
+            os.utime(pack)  # The next run need not read them again.
+    return intact
 
 
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-
-
-def _intact_files(pack: Path, names: set[str], stated: dict[str, Record]) -> set[str]:
-    """Those of a pack's files that are as they were written, when their sizes and checksums were `stated`.
-
-    Only a file that was changed or copied after the pack's JSON file is read. The first packs of format version 1
-    state nothing, so there such a file is given up.
-    """
-    intact, hashed = set(), False
-    for name in names:
-        with contextlib.suppress(FileNotFoundError):
-            status, sealed = (pack.parent / name).stat(), pack.stat().st_mtime_ns
-            if name not in stated:
-                good = status.st_mtime_ns <= sealed
-            elif (good := status.st_size == stated[name]["bytes"]) and status.st_ctime_ns > sealed:
-                good, hashed = _checksum(pack.parent / name) == stated[name]["xxh128"], True
-            intact |= {name} if good else set()
-    if hashed and intact == names:
-        with contextlib.suppress(OSError):
-            os.utime(pack)  # the next run need not read them again
-    return intact
-
-
-def _packs(folder: Path) -> Iterator[tuple[Path, dict[str, Record]]]:
-    """Each pack with its records. A record that needs a lost or damaged file is left out, and so is made again."""
-    for path in sorted(folder.glob("*.json")):
-        pack = disk.read_checked(path)
-        stated = pack.pop(_FILES, {})
-        needs = {key: {name for name, _, _ in record["arrays"].values()} for key, record in pack.items()}
-        intact = _intact_files(path, set().union(*needs.values()), stated)
-        yield path, {key: record for key, record in pack.items() if needs[key] <= intact}
-
-
-def records(folder: Path) -> dict[str, Record]:
-    return {key: record for _, pack in _packs(folder) for key, record in pack.items()}
-
-
-def unused(folder: Path, keys: Collection[str]) -> list[Path]:
-    """The files of the packs that hold none of these keys, and of packs that were never finished."""
-    used = {path.stem for path, pack in _packs(folder) if any(key in keys for key in pack)}
-    return [path for path in folder.glob("*") if path.name.partition(".")[0] not in used]
-
-
-def locate(folder: Path, record: Record, name: str, dtype: Any) -> StoredArray | None:
-    if name not in record["arrays"]:
-        return None
-    file, offset, count = record["arrays"][name]
-    return StoredArray(str(folder / file), offset, count, np.dtype(dtype))
-
-
-def load(array: StoredArray, start: int = 0, stop: int | None = None) -> NDArray[Any]:
-    count = (array.count if stop is None else min(stop, array.count)) - start
-    return np.fromfile(array.path, array.dtype, count, offset=array.offset + start * array.dtype.itemsize)

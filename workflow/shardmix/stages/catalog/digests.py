@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,19 @@ from shardmix.model.versions import MANIFEST
 from shardmix.storage import disk, fingerprints, packs, retries
 from shardmix.storage.workspace import Workspace
 
-CACHE = "digests"
 LEDGER = "ledger.json"
+
+
+@dataclass(frozen=True)
+class Checksum:
+    """What the cache holds under a fingerprint."""
+
+    xxh128: str
+
+
+def taken_checksums(workspace: Workspace) -> dict[str, str]:
+    """The checksums that jobs have taken, by the sources' fingerprints."""
+    return {key: cached.result.xxh128 for key, cached in packs.read(workspace.cache(packs.DIGESTS), Checksum).items()}
 
 
 def checksum(source: Source) -> str:
@@ -39,7 +51,7 @@ class Digests:
     def __init__(self, sources: Sequence[Source], workspace: Workspace) -> None:
         self._waiting = {source.identity: source for source in sources}
         # Syncing would wait for the job's other writes, and a checksum that a reboot loses is only taken again.
-        self._writer = packs.PackWriter(workspace.cache(CACHE), synced=False)
+        self._writer = packs.PackWriter(workspace.cache(packs.DIGESTS), synced=False)
         self._background = ThreadPoolExecutor(1)
         self._started: list[Future[None]] = []
 
@@ -49,7 +61,7 @@ class Digests:
 
     def _take(self, sources: list[Source]) -> None:
         for source in sources:
-            self._writer.add(source.fingerprint, {"xxh128": checksum(source)})
+            self._writer.add(source.fingerprint, Checksum(checksum(source)))
 
     def finish(self, advance: Callable[[], object] = lambda: None) -> None:
         """Take the checksums that nobody has started, and wait for all."""
@@ -89,7 +101,7 @@ class ContentLedger:
 
     def reload(self) -> None:
         self._checksums = {e["fingerprint"]: e["xxh128"] for es in self._known.values() for e in es if e["xxh128"]}
-        self._checksums |= {key: r["xxh128"] for key, r in packs.records(self._workspace.cache(CACHE)).items()}
+        self._checksums |= taken_checksums(self._workspace)
 
     def checksum(self, source: Source) -> str | None:
         return self._checksums.get(source.fingerprint)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from shardmix import formats
 from shardmix.errors import BadFileError, first_line
@@ -12,9 +13,8 @@ from shardmix.model.sources import Source
 from shardmix.stages.catalog.discovery.discover import Skipped
 from shardmix.stages.catalog.footers import Catalog, briefly
 from shardmix.storage import fingerprints, packs, retries
-from shardmix.storage.packs import Record
 
-CACHE = "converted"
+Record = dict[str, Any]
 
 
 @dataclass
@@ -41,7 +41,7 @@ def examine(source: Source, target: Path | None) -> Record:
 
 def ingest(work: IngestWork, context: JobContext) -> None:
     writer = packs.PackWriter(work.folder)
-    done = packs.records(work.folder) if len(work.sources) > 1 else {}
+    done = packs.read(work.folder, Record) if len(work.sources) > 1 else {}
     for number, source in enumerate(work.sources):
         if key_of(source) not in done:
             target = writer.path(f"{number}.parquet")
@@ -76,10 +76,10 @@ def settle(sources: Sequence[Source], records: Sequence[Record], warnings: list[
 
 
 def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog, warnings: list[str]) -> list[Skipped]:
-    cached = packs.records(folder)
-    records = [cached[key_of(source)] for source in sources]
-    tables = [(s, record["arrays"]["table"][0]) for s, record in zip(sources, records, strict=True) if record["arrays"]]
-    if bad := catalog.describe([attach(source, folder / name) for source, name in tables])[1]:
+    cached = packs.read(folder, Record)
+    records = [cached[key_of(source)].result for source in sources]
+    tables = [attach(source, path) for source in sources if (path := cached[key_of(source)].file("table"))]
+    if bad := catalog.describe(tables)[1]:
         for file in bad:
             Path(file.path).unlink()
         raise BadFileError(f"The converted file {bad[0].path} {bad[0].reason}. It was removed: run again.")

@@ -11,7 +11,6 @@ from shardmix.model.sources import Span
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import Pieces, edges_of
-from shardmix.storage import packs
 
 _WINDOW = 1 << 19
 _MOST_ROUTES = 1 << 19  # in one batch. Rows that are repeated many times have far more routes than that.
@@ -101,7 +100,7 @@ class _Cursor:
 
     def _step(self, stop: int) -> list[tuple[Ints, int]]:
         span, start, found = self.span, self._position, []
-        labels = packs.load(span.labels, start - span.start, stop - span.start) if span.labels else None
+        labels = span.labels.load(start - span.start, stop - span.start) if span.labels else None
         for ((label, size, a, b), _), seen in zip(self._kinds, self._seen, strict=True):
             rows: Ints = np.arange(start, stop) if labels is None else np.flatnonzero(labels == label) + start
             ranks = seen[0], seen[0] + len(rows)

@@ -13,12 +13,12 @@ from shardmix.errors import ShardmixError
 from shardmix.memory import budget
 from shardmix.model.jobs import JobContext, ParquetOptions, Shard
 from shardmix.model.layout import Layout
-from shardmix.model.scan_rules import CACHE as SCANS
 from shardmix.stages.mix import ordering, paging, windows
 from shardmix.stages.mix.parquet_writer import encode
 from shardmix.stages.mix.piles import PilePart
 from shardmix.stages.mix.spill_buffer import SpillBuffer
 from shardmix.storage import disk
+from shardmix.storage.packs import SCANS
 
 _UNSYNCED = 2  # how many shards the disk may lag behind
 

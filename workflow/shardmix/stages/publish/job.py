@@ -15,7 +15,7 @@ from shardmix.model.versions import MANIFEST, Json, PublishedVersion
 from shardmix.report import card, findings, page
 from shardmix.stages.catalog import digests
 from shardmix.stages.publish import cleanup, kept, store
-from shardmix.storage import disk, fingerprints, locks, packs
+from shardmix.storage import disk, fingerprints, locks
 from shardmix.storage.workspace import Workspace
 
 _FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
@@ -27,10 +27,10 @@ def publish(draft: PublishWork, context: JobContext) -> None:
     if previous:
         _reuse(previous, draft, workspace)
     statistics = _verify(manifest, workspace, previous)
-    checksums = packs.records(workspace.cache(digests.CACHE))
+    checksums = digests.taken_checksums(workspace)
     for source in manifest["sources"]:
         fingerprints.check_unchanged(source["path"], source["fingerprint"])
-        source["xxh128"] = source["xxh128"] or checksums.get(source["fingerprint"], {}).get("xxh128")
+        source["xxh128"] = source["xxh128"] or checksums.get(source["fingerprint"])
     measured = findings.drifts(manifest, statistics)
     manifest["warnings"] += findings.warnings(manifest, measured)
     name = _version_id(manifest, draft.settings)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from shardmix import units
 from shardmix.errors import InputError
 from shardmix.memory import budget
-from shardmix.model.scan_rules import RUN, ScanUnit
+from shardmix.model.scan_results import RUN
+from shardmix.model.scan_rules import ScanUnit
 from shardmix.plan.streams import Pieces, joined, whole_pieces
 from shardmix.stages.scan.index import ScanIndex
-from shardmix.storage import packs
 
 _PLANNING_BYTES = 400  # for each run, over all the copies that planning makes
 
@@ -22,7 +22,7 @@ class EntityRuns:
         self._scans = scans
         self._runs: dict[str, list[tuple[ScanUnit, NDArray[Any]]]] = defaultdict(list)
         self._pieces: dict[tuple[int, int, str], list[Pieces]] = defaultdict(list)
-        count = sum(scans.records[unit.key]["arrays"].get("runs", [0] * 3)[2] for unit in scans.units)
+        count = sum(stored.count for unit in scans.units if (stored := scans.records[unit.key].array("runs", RUN)))
         if (needed := budget.limit_for(count * _PLANNING_BYTES)) > scans.config.execution.memory:
             raise InputError(
                 f"keep_together: the sources have {count:,} runs of equal keys, and planning them needs "
@@ -31,10 +31,10 @@ class EntityRuns:
 
     def add(self, unit: ScanUnit, span: int, labels: dict[int, tuple[int, int]]) -> None:
         """`labels` gives the label and the number of rows of each split in this unit."""
-        stored = packs.locate(self._scans.folder, self._scans.records[unit.key], "runs", RUN)
+        stored = self._scans.records[unit.key].array("runs", RUN)
         if stored is None:
             return
-        found = packs.load(stored)
+        found = stored.load()
         firsts = np.flatnonzero(_changes(found["entity"]) | _changes(found["split"]))  # a scan's windows cut runs
         runs = found[firsts]
         runs["rows"] = np.add.reduceat(found["rows"], firsts)

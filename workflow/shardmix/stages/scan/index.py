@@ -10,13 +10,14 @@ from shardmix.config.model import ALL_ROWS, Config
 from shardmix.errors import InputError
 from shardmix.model import cache_keys
 from shardmix.model.layout import Layout, Weights
-from shardmix.model.scan_rules import CACHE, HASH_RANGE, ScanRules, ScanUnit, SplitRule, in_two_splits
+from shardmix.model.scan_results import CELL, Cell, ScanResult
+from shardmix.model.scan_rules import HASH_RANGE, ScanRules, ScanUnit, SplitRule, in_two_splits
 from shardmix.model.sources import Source
 from shardmix.plan.cuts import Interval, rows_in
 from shardmix.stages.catalog.discovery.file_rule import FileRule
 from shardmix.stages.scan import reweight
 from shardmix.storage import packs
-from shardmix.storage.packs import Record
+from shardmix.storage.packs import SCANS
 from shardmix.storage.workspace import Workspace
 
 _UNIT_ROWS = 2_000_000  # a longer file is scanned in several units, cut between chunks
@@ -35,14 +36,14 @@ class ScanIndex:
     ) -> None:
         """`whole` is False where `sources` are only some of the config's."""
         self.config, self.layout = config, layout
-        self.folder = workspace.cache(CACHE)
+        self.folder = workspace.cache(SCANS)
         self._splits = config.all_splits
         self._files = {name: FileRule(split.files) for name, split in self._splits.items() if split.files}
         self._intervals = {(g, s): interval_of(config, g, s) for g in config.groups for s in (None, *self._splits)}
         self._templates = {group: self._template(group) for group in config.groups}
         self.units = [unit for source in sources for unit in self._units(source)]
         self.measured = self.units  # those that the histograms come from, before any resampling
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, packs.Cached[ScanResult]] = {}
         for name, rule in self._files.items():
             if whole and not any(map(rule.matches, sources)):
                 raise InputError(f"splits.{name}.files matches none of the sources, such as {sources[0].path}.")
@@ -68,7 +69,7 @@ class ScanIndex:
     def missing(self) -> list[ScanUnit]:
         """The units that still need a scan."""
         scanned = [unit for unit in self.units if unit.key]
-        self.records = packs.records(self.folder) if scanned else {}
+        self.records = packs.read(self.folder, ScanResult) if scanned else {}
         return [unit for unit in scanned if unit.key not in self.records]
 
     def cells(self, generation: int | None = None) -> dict[str, Counter[tuple[int, ...]]]:
@@ -76,8 +77,14 @@ class ScanIndex:
         counts: dict[str, Counter[tuple[int, ...]]] = {group: Counter() for group in self.config.groups}
         for unit in self.measured:
             if generation in (None, unit.source.generation):
-                counts[unit.source.group].update({tuple(c[:3]): c[3] for c in self.records[unit.key]["cells"]})
+                counts[unit.source.group].update({cell[:3]: cell.rows for cell in self.histogram(unit)})
         return counts
+
+    def histogram(self, unit: ScanUnit) -> list[Cell]:
+        """The filled cells of `reweight` among a scanned unit's rows."""
+        cached = self.records[unit.key]
+        stored = cached.array("histogram", CELL)
+        return list(map(Cell._make, stored.load().tolist())) if stored else cached.result.cells
 
     @cached_property
     def weights(self) -> Weights | None:
@@ -153,5 +160,5 @@ class ScanIndex:
         for unit in self.units:
             in_splits = sum(rule.rows[1] - rule.rows[0] for rule in unit.rules.splits if rule.rows)
             plain = {"load_range": unit.stop - unit.start, "splits": in_splits}
-            flows[unit.source.group].update(self.records[unit.key]["flow"] if unit.key else plain)
+            flows[unit.source.group].update(self.records[unit.key].result.flow if unit.key else plain)
         return {group: dict(flow) for group, flow in flows.items()}

@@ -7,17 +7,18 @@ import numpy as np
 import polars as pl
 
 from shardmix.model.jobs import JobContext
-from shardmix.model.scan_rules import CACHE, KEY, LABEL, MAX_STRATA, RUN, ScanUnit, ScanWork, too_many_strata
+from shardmix.model.scan_results import CELL, KEY, LABEL, RUN, LabelCount, ScanResult
+from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, ScanWork, too_many_strata
 from shardmix.plan.keyed import Ints
 from shardmix.stages import rows
 from shardmix.stages.scan.decisions import Decisions, decide, key_hashes
-from shardmix.storage.packs import PackWriter, Record
+from shardmix.storage.packs import SCANS, PackWriter
 
 _JUDGING = 120 * rows.WINDOW  # the arrays that are computed for a window of rows
 
 
 def scan(work: ScanWork, context: JobContext) -> None:
-    writer = PackWriter(context.workspace.cache(CACHE))
+    writer = PackWriter(context.workspace.cache(SCANS))
     for unit in work.units:
         tally = _Tally(unit, writer)
         schema = rows.schema_of(work.layout, unit.columns)
@@ -26,7 +27,7 @@ def scan(work: ScanWork, context: JobContext) -> None:
         ):
             tally.add(decide(portion.table, unit.source, portion.start, unit.rules), portion.start, len(portion.table))
             del portion
-        writer.add(unit.key, tally.record())
+        writer.add(unit.key, tally.finish())
         context.advance()
     writer.seal()
 
@@ -93,9 +94,10 @@ class _Tally:
         runs["rows"] = np.diff(firsts, append=len(keys))
         return runs
 
-    def record(self) -> Record:
-        return {
-            "labels": [[*meaning, self._counts[label]] for meaning, label in self._labels.items()],
-            "flow": dict(self._flow),
-            "cells": [[*cell, count] for cell, count in sorted(self._cells.items())],
-        }
+    def finish(self) -> ScanResult:
+        """Write the histogram, and give the unit's record."""
+        if self._cells:
+            cells = [(*cell, count) for cell, count in sorted(self._cells.items())]
+            self._writer.extend("histogram", np.array(cells, CELL))
+        labels = [LabelCount(*meaning, self._counts[label]) for meaning, label in self._labels.items()]
+        return ScanResult(labels, dict(self._flow))

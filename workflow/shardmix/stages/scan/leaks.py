@@ -6,18 +6,18 @@ import numpy as np
 
 from shardmix.errors import InputError
 from shardmix.model.jobs import JobContext
-from shardmix.model.scan_rules import CACHE, KeyWork
+from shardmix.model.scan_results import ScanResult
+from shardmix.model.scan_rules import KeyWork
 from shardmix.stages.rows import WINDOW
 from shardmix.stages.scan.decisions import value_at
-from shardmix.storage import packs
-from shardmix.storage.packs import PackWriter, StoredArray
+from shardmix.storage.packs import SCANS, PackWriter, StoredArray
 
 
 def check_keys(work: KeyWork, context: JobContext) -> None:
     for share in range(work.shares):
         _check_share(work, share)
-    writer = PackWriter(context.workspace.cache(CACHE))
-    writer.add(work.key, {})
+    writer = PackWriter(context.workspace.cache(SCANS))
+    writer.add(work.key, ScanResult())
     writer.seal()
     context.advance()
 
@@ -49,5 +49,5 @@ def _check_share(work: KeyWork, share: int) -> None:
 
 def _share(array: StoredArray, share: int, shares: int) -> Iterator[np.ndarray]:
     for start in range(0, array.count, WINDOW):
-        part = packs.load(array, start, start + WINDOW)
+        part = array.load(start, start + WINDOW)
         yield part[part["key"] % np.uint64(shares) == share]

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from shardmix.model.scan_rules import LABEL, MAX_STRATA, ScanUnit, too_many_strata
+from shardmix.model.scan_results import LABEL
+from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, too_many_strata
 from shardmix.model.sources import Source, Span
 from shardmix.plan import keyed
 from shardmix.plan.section import Supply
 from shardmix.plan.streams import Pieces, whole_pieces
 from shardmix.stages.scan.entity_runs import EntityRuns
 from shardmix.stages.scan.index import ScanIndex
-from shardmix.storage import packs
 
 
 class RowSupply:
@@ -41,14 +41,14 @@ class RowSupply:
 
     def _add_scanned(self, unit: ScanUnit, scans: ScanIndex) -> None:
         record = scans.records[unit.key]
-        alike = [rows for *_, rows in record["labels"]] == [unit.stop - unit.start]
+        alike = [rows for *_, rows in record.result.labels] == [unit.stop - unit.start]
         labels = {}
-        for label, (split, stratum, rows) in enumerate(record["labels"], 1):
+        for label, (split, stratum, rows) in enumerate(record.result.labels, 1):
             labels[split] = (0 if alike else label), rows
             self._offer(unit.source, split, stratum, *labels[split])
         if self._entities:
             self._entities.add(unit, len(self.spans), labels)
-        stored = None if alike else packs.locate(scans.folder, record, "labels", LABEL)
+        stored = None if alike else record.array("labels", LABEL)
         self.spans.append(Span(unit.source, unit.start, unit.stop, "" if alike else unit.key, stored))
 
     def stock(self, generation: int, name: str) -> Supply:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from shardmix.memory import budget
 from shardmix.model.jobs import Job
-from shardmix.model.scan_rules import KEY, KeyWork, ScanUnit, ScanWork
+from shardmix.model.scan_results import KEY
+from shardmix.model.scan_rules import KeyWork, ScanUnit, ScanWork
 from shardmix.model.sources import Source
 from shardmix.plan import packing
 from shardmix.stages.catalog import ingest
@@ -50,7 +51,7 @@ def digest_jobs(sources: Sequence[Source], sizing: JobSizing) -> list[Job]:
 
 def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: JobSizing) -> list[Job]:
     """Jobs for the sources that are not in the cache at `folder`. Copies of one file are converted once."""
-    cached = packs.records(folder)
+    cached = packs.read(folder, ingest.Record)
     missing = list({key: source for source in sources if (key := ingest.key_of(source)) not in cached}.values())
     costs = [source.size * (1 if source.format == "image" else 8) for source in missing]
     return pack("ingest", missing, costs, lambda some: ingest.IngestWork(folder, some), 300 * MB, sizing)
@@ -75,7 +76,7 @@ def key_jobs(scans: ScanIndex, sizing: JobSizing) -> list[Job]:
     """Jobs that look for keys that are in two splits, unless these scans have passed that check."""
     if not (name := keys_checked(scans)) or name in scans.records:
         return []
-    located = ((unit, packs.locate(scans.folder, scans.records[unit.key], "keys", KEY)) for unit in scans.measured)
+    located = ((unit, scans.records[unit.key].array("keys", KEY)) for unit in scans.measured)
     arrays = [(unit, array) for unit, array in located if array]
     size = KEY.itemsize * sum(array.count for _, array in arrays)
     shares = 1 + 5 * size // budget.usable(sizing.limit)

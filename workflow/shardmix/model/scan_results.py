@@ -1,0 +1,43 @@
+"""What a scan leaves in the cache for each of its units: a small record, and some arrays beside it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmix.storage import records
+
+# The array "labels" has one for each row: 0 if no split uses the row, and else 1 + its place in `ScanResult.labels`.
+LABEL = np.dtype("<u2")
+# The array "runs" has the runs of rows with one `keep_together` key, each with the key's hash and its first row.
+RUN = np.dtype([("entity", "<u8"), ("row", "<i8"), ("rows", "<i8"), ("split", "<i2")])
+# The array "keys" has the hash of each `split_key` in each of its splits, with a row that has it.
+KEY = np.dtype([("key", "<u8"), ("row", "<i8"), ("split", "<i2")])
+# The array "histogram" has the filled cells of `reweight`, with the fields of `Cell`.
+CELL = np.dtype([("split", "<i4"), ("class_number", "<i4"), ("bin", "<i8"), ("rows", "<i8")])
+
+
+class LabelCount(NamedTuple):
+    """What a label means, and how many rows have it."""
+
+    split: int
+    stratum: str
+    rows: int
+
+
+class Cell(NamedTuple):
+    """The rows of one split that fall into one class and bin of `reweight`. A negative class or bin means none."""
+
+    split: int
+    class_number: int
+    bin: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    """A passed check of the split keys is stored as an empty one."""
+
+    labels: list[LabelCount] = field(default_factory=list)
+    flow: dict[str, int] = field(default_factory=dict)  # the rows that are left after each step of the selection
+    cells: list[Cell] = field(default_factory=list, metadata=records.OPTIONAL)  # where format 1 first had the histogram
