@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmix.columns import types
+from shardmix.columns.summary import ColumnSummary
 
 _BLOCK = 1 << 16
 
@@ -51,16 +52,14 @@ class Moments:
                 wide -= mean
                 self.merge(Moments(len(block), 0, 0, 0, low.item(), high.item(), mean, float(wide @ wide)))
 
-    def as_list(self) -> list[Any]:
-        """For JSON, which has no infinity: sums that overflowed become null."""
-        sums = [value if np.isfinite(value) else None for value in (self.mean, self.squares)]
-        return [self.count, self.nulls, self.nans, self.infinities, self.min, self.max, *sums]
+    def summary(self) -> ColumnSummary:
+        mean, squares = (value if np.isfinite(value) else None for value in (self.mean, self.squares))
+        return ColumnSummary(self.count, self.nulls, self.nans, self.infinities, self.min, self.max, mean, squares)
 
     @classmethod
-    def from_list(cls, values: list[Any]) -> "Moments":
-        moments = cls(*values[:6])
-        moments.mean, moments.squares = (float("nan") if value is None else value for value in values[6:])
-        return moments
+    def of(cls, stored: ColumnSummary) -> "Moments":
+        mean, squares = (float("nan") if value is None else value for value in (stored.mean, stored.squares))
+        return cls(stored.finite, stored.nulls, stored.nans, stored.infinities, stored.min, stored.max, mean, squares)
 
 
 class Statistics:

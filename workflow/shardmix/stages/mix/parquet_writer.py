@@ -25,7 +25,7 @@ def encode(path: Path, groups: RowGroups, layout: Layout, encoding: ParquetOptio
         _with_polars(path, groups, layout.output, encoding, statistics)
     else:
         _with_pyarrow(path, groups, layout, encoding, statistics)
-    return {layout.output[index].name: moments.as_list() for index, moments in statistics.columns.items()}
+    return {layout.output[index].name: list(moments.summary()) for index, moments in statistics.columns.items()}
 
 
 def _for_polars(field: pa.Field) -> pa.Field:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from shardmix import __version__
 from shardmix.columns.statistics import Moments
+from shardmix.columns.summary import ColumnSummary
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
@@ -97,7 +98,7 @@ def _verify(manifest: Json, workspace: Workspace, previous: PublishedVersion | N
             shard.update(bytes=receipt["bytes"], sha256=receipt["sha256"])
             libraries.update(receipt["libraries"])
             for column, values in receipt["statistics"].items():
-                own.setdefault(column, []).append(Moments.from_list(values))
+                own.setdefault(column, []).append(Moments.of(ColumnSummary(*values)))
     return statistics
 
 

@@ -36,4 +36,4 @@ def _statistics(path: Path, lists: bool) -> Json:
             for index in statistics.columns:
                 values = table[names[index]].combine_chunks()
                 statistics.add(index, values.storage if types.is_extension(values.type) else values)
-    return {names[index]: moments.as_list() for index, moments in statistics.columns.items()}
+    return {names[index]: list(moments.summary()) for index, moments in statistics.columns.items()}

@@ -1,0 +1,161 @@
+"""`manifest.json`: all that is known about a published version.
+
+These records are the stored format, which every later release must be able to read. So a field is never renamed or
+removed, and a new one needs a default. The manual says which of them are public.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardmix.storage.records import OPTIONAL, stored_as
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+# A source's group and name. They decide the split of its rows, so a published file keeps them for good.
+Identity = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    """What all the files in a manifest have in common."""
+
+    group: str
+    name: str
+    path: str
+
+    @property
+    def identity(self) -> Identity:
+        return self.group, self.name
+
+
+@dataclass(frozen=True)
+class SkippedFile(ListedFile):
+    """A file that cannot be read."""
+
+    reason: str  # follows the path in a sentence, as in "is empty"
+
+
+@dataclass(frozen=True)
+class KnownFile(ListedFile):
+    """A file that is published, or was, with what it can be recognised by when it has moved."""
+
+    bytes: int
+    xxh128: str | None
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class SourceEntry(KnownFile):
+    rows: int
+    generation: int
+    content_id: str = field(metadata=stored_as("token"))
+    # The values of its Hive folders, where those are not the ones in its name.
+    partitions: dict[str, str | None] | None = field(default=None, metadata=OPTIONAL, hash=False)
+
+
+@dataclass(frozen=True)
+class ColumnEntry:
+    name: str
+    type: str  # as pyarrow prints it
+    nullable: bool
+
+
+@dataclass
+class ShardEntry:
+    path: str  # within the version
+    rows: int
+    groups: dict[str, int]  # the rows of each group
+    generation: int
+    key: str  # under which the store holds it
+    bytes: int
+    sha256: str
+    # Under `update: append`, it is kept although the sources and settings would now give other rows or values.
+    outdated: bool = field(default=False, metadata=OPTIONAL)
+
+
+@dataclass(frozen=True)
+class GroupCounts:
+    """The rows of one group in one split."""
+
+    available: int  # offered by the sources
+    rows: int  # written, with repeats
+    repeats: int
+    unused: int
+
+
+@dataclass
+class SplitEntry:
+    rows: int
+    shuffle: str
+    groups: dict[str, GroupCounts]
+    shards: list[ShardEntry]
+    # Under `keep_together`, the size of the entity that a row is in, on average.
+    entity_rows: float | None = field(default=None, metadata=OPTIONAL)
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The values that a generation was planned with, so that it can be planned again."""
+
+    algorithm: int = 1  # the value of ALGORITHM when it was published
+    # By split, the rows of a shard. Where there is none, it is the mean of the first generation's shards.
+    shard_rows: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClosedGenerations:
+    """The first generations of a split, which the sources and settings no longer give.
+
+    A corrected reader or expression can cause this. It is then unknown which rows were waiting, so those stay out and
+    planning starts afresh with the next generation.
+    """
+
+    generations: int
+    shards: int
+    available: dict[str, int]  # rows by group
+    unused: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ClassWeights:
+    """One class of `reweight`. The lists are flat, and the last column of the bins varies fastest."""
+
+    histogram: list[int]
+    weights: list[float]
+    empty_bins: int
+
+
+@dataclass(frozen=True)
+class ReweightEntry:
+    bins: dict[str, list[float]]  # the edges of each column
+    classes: dict[str, ClassWeights]
+    zero_weight: dict[str, int]  # the rows whose weight is 0, by the reason for that
+
+
+@dataclass(kw_only=True)
+class Manifest:
+    version: str
+    created: str
+    format_version: int
+    config: dict[str, Any]  # all settings with their defaults, as the release that wrote it knew them
+    schema: list[ColumnEntry]
+    cut_flow: dict[str, dict[str, int]]  # for each group, the rows that are left after each step
+    splits: dict[str, SplitEntry]
+    reweight: ReweightEntry | None = field(default=None, metadata=OPTIONAL)
+    sources: list[SourceEntry]
+    skipped: list[SkippedFile]
+    warnings: list[str]
+    libraries: dict[str, str]
+    files: list[str]  # those of the version that are no shards
+
+    # The first manifests of format version 1 lack the fields below.
+    generations: list[Generation] = field(default_factory=list)
+    closed: dict[str, ClosedGenerations] = field(default_factory=dict, metadata=OPTIONAL)  # by split
+    departed: list[KnownFile] = field(default_factory=list)  # files that have left, and whose names stay reserved
+    scanned_types: str | None = None  # the Arrow schema under which rows were selected and split, in base64
+
+    @property
+    def shards(self) -> list[ShardEntry]:
+        """The shards of all splits, in order."""
+        return [shard for split in self.splits.values() for shard in split.shards]
