@@ -17,7 +17,7 @@ import kit
 import shardmix
 from array_kit import mixed, read_rows, source_at, warnings_of
 from shardmix.errors import BadFileError, ShardmixError
-from shardmix.storage import fingerprints
+from shardmix.storage import files
 
 
 def write(path, **members):
@@ -174,7 +174,7 @@ def test_a_young_linked_file_has_not_settled():
 def test_a_file_without_links_has_a_plain_fingerprint_and_checksum():
     write("d/a.h5", x=[1], y=h5py.SoftLink("x"), unused=h5py.ExternalLink("absent.h5", "x"))
     (entry,) = mixed(dataset=["x", "y"]).manifest["sources"]
-    assert entry["fingerprint"] == fingerprints.status("d/a.h5").fingerprint
+    assert entry["fingerprint"] == files.status("d/a.h5").fingerprint
     assert entry["xxh128"] == xxhash.xxh3_128_hexdigest(Path("d/a.h5").read_bytes())
     assert source_at("d", dataset="x").footer.revision == 0
 

@@ -15,8 +15,8 @@ import kit
 from shardmix import formats
 from shardmix.config import loading
 from shardmix.errors import InputError
-from shardmix.formats import text_files
 from shardmix.model.sources import Source
+from shardmix.storage import files
 from text_kit import converted, mixed, save
 
 ASCII_ROWS = b"1,plain words\n" * 100_000
@@ -135,7 +135,7 @@ def test_a_fault_of_the_disk_is_not_blamed_on_the_file(pack, monkeypatch):
             return super().readinto(memoryview(buffer)[:16])
 
     save("a.csv", pack(b"id,word\n" + ASCII_ROWS[:14_000]))
-    monkeypatch.setattr(text_files, "open", lambda path, _: io.BufferedReader(Failing(path)), raising=False)
+    monkeypatch.setattr(files, "open", lambda path: io.BufferedReader(Failing(path)))
     source = Source("a", "a.csv", "a.csv", 1, 0, "", "csv")
     with pytest.raises(OSError, match="Input/output") as caught:
         formats.ingester(source).ingest(source, None)

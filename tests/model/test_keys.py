@@ -12,7 +12,7 @@ import kit
 from shardmix.config import loading
 from shardmix.config.model import Config
 from shardmix.config.shaping import shaping
-from shardmix.storage import disk, fingerprints
+from shardmix.storage import disk, files
 
 SPLITS = {"train": {"fraction": 0.7}, "val": {"fraction": 0.3, "natural": True, "shards": {"count": 1}}}
 CASES = {
@@ -37,10 +37,8 @@ GOLDEN = {
 
 @pytest.fixture(autouse=True)
 def _fingerprints_without_times(monkeypatch):
-    real = fingerprints.status
-    monkeypatch.setattr(
-        fingerprints, "status", lambda path: real(path)._replace(fingerprint=path.partition("/data/")[2])
-    )
+    real = files.status
+    monkeypatch.setattr(files, "status", lambda path: real(path)._replace(fingerprint=path.partition("/data/")[2]))
 
 
 def keys_of(settings):

@@ -15,11 +15,13 @@ from shardmix.columns.widen import ConflictError, widen
 from shardmix.errors import InputError
 from shardmix.formats import arrays, npy, numpy_values
 from shardmix.model.sources import Source
-from shardmix.storage import retries
+from shardmix.storage import files, retries
+
+_BUFFER_BYTES = 512  # enough for most headers; values are read straight into their array
 
 
 def header_of(source: Source) -> npy.Header:
-    with open(source.path, "rb", buffering=512) as file:
+    with files.open(source.path, _BUFFER_BYTES) as file:
         header = npy.read_header(file, source.size)
     arrays.axis_of(source, header.shape)
     return header
@@ -61,7 +63,7 @@ def _check_lossless(dtypes: set[np.dtype[Any]]) -> None:
 
 
 def _copy(source: Source, header: npy.Header, axis: int, start: int, target: NDArray[Any]) -> None:
-    with open(source.path, "rb", buffering=0) as file:
+    with files.open(source.path, _BUFFER_BYTES) as file:
         if axis == 0 and not header.fortran and header.dtype == target.dtype and target.size:
             npy.fill(file, header.offset + start * target[:1].nbytes, target)
         else:

@@ -17,6 +17,7 @@ from shardmix.formats.csv_dialect import Dialect, sniff
 from shardmix.formats.csv_marks import Marks, Reading
 from shardmix.formats.csv_records import Records
 from shardmix.model.sources import Source
+from shardmix.storage import files
 
 _THOUSANDS = "shardmix.thousands"  # the stored file's note of the mark that groups digits, by column
 
@@ -149,7 +150,7 @@ def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> No
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
     assert source.converted
-    with open(source.converted.path, "rb") as file:
+    with files.open(source.converted.path) as file:
         thousands = json.loads(pq.read_metadata(file).metadata[_THOUSANDS.encode()])
 
     def parsed(name: str, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

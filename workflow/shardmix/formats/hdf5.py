@@ -13,7 +13,7 @@ from shardmix.errors import BadFileError, require
 from shardmix.formats import arrays, hdf5_links, numpy_values
 from shardmix.formats.hdf5_links import Entry, Walk
 from shardmix.model.sources import Source
-from shardmix.storage import fingerprints
+from shardmix.storage import files, fingerprints
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def _array(source: Source, entry: Entry, linked: bool) -> arrays.Array:
         values: NDArray[Any] = opened[(slice(None),) * axis + (slice(start, stop),)]
         if kept_open is None:
             # Once no more files can be opened, HDF5 gives fill values in silence. Opening another one then fails.
-            open(source.path, "rb").close()
+            files.open(source.path).close()
         return np.moveaxis(values.astype(dtype) if dtype.kind == "O" else values, axis, 0)
 
     return arrays.Array(shape, dtype, rows, int(entry.backing.stored), linked=linked)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats import arrays
 from shardmix.model.sources import Source
-from shardmix.storage import retries
+from shardmix.storage import files, retries
 
 _MAX_DEPTH = 16  # links in a row, as in HDF5 itself
 _MAX_REVISITS = 10_000  # groups that link to each other can spell exponentially many names
@@ -124,7 +124,7 @@ class Walk:
 
     def _open(self, path: str) -> Any:
         if path not in self._files:
-            self._files[path] = self._closing.enter_context(self._h5py.File(path, "r", locking=False))
+            self._files[path] = self._closing.enter_context(self._h5py.File(files.local_path(path), "r", locking=False))
         return self._files[path]
 
     def _note(self, path: str) -> None:
@@ -193,7 +193,7 @@ class Walk:
             yield None
             return
         self._note(linked)
-        with _blaming(name, linked), self._h5py.File(linked, "r", locking=False) as file:
+        with _blaming(name, linked), self._h5py.File(files.local_path(linked), "r", locking=False) as file:
             target = self._follow(file, path.encode(), name, 0)
             part = target[0][target[1]] if target else None
             yield part if isinstance(part, self._h5py.Dataset) else None

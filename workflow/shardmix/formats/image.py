@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats import HasRoom
 from shardmix.model.sources import Footer, Source
-from shardmix.storage import file_names
+from shardmix.storage import file_names, files
 
 _FEATURES = {"image": {"_type": "Image"}, "label": {"dtype": "string", "_type": "Value"}}
 SCHEMA = pa.schema(
@@ -20,10 +20,15 @@ SCHEMA = pa.schema(
 )
 
 
+def _content(source: Source) -> bytes:
+    with files.open(source.path) as file:
+        return file.read()
+
+
 def ingest(source: Source, target: Path | None) -> dict[str, Any]:
     """Only check that the image decodes. Nothing is stored."""
     images = require("PIL.Image", "images")
-    content = Path(source.path).read_bytes()  # Pillow would take a fault of the disk for damage
+    content = _content(source)  # Pillow would take a fault of the disk for damage
     try:
         with images.open(io.BytesIO(content)) as image:
             image.draft(None, (64, 64))  # a JPEG is then decoded in full, but into little memory
@@ -42,7 +47,7 @@ def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> No
 
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
-    content = Path(source.path).read_bytes() if "image" in columns else None
+    content = _content(source) if "image" in columns else None
     name, label = map(file_names.as_text, (source.name, source.options["label"]))
     row = {"image": [{"bytes": content, "path": name}], "label": [label]}
     yield [pa.table(row, SCHEMA).select(columns)]

@@ -15,6 +15,7 @@ from shardmix.errors import BadFileError
 from shardmix.formats import HasRoom, arrays, placeholder
 from shardmix.formats.parquet_footer import JOINED
 from shardmix.model.sources import Footer, Source
+from shardmix.storage import files
 
 _MAGIC = b"ARROW1"
 _MOST_CATEGORIES = 1 << 16
@@ -22,7 +23,7 @@ _MOST_CATEGORIES = 1 << 16
 
 class _File:
     def __init__(self, source: Source, fields: list[int] | None = None) -> None:
-        with open(source.path, "rb") as file:
+        with files.open(files.local_path(source.path)) as file:
             start = file.read(64)
             if reason := placeholder(start):
                 raise BadFileError(reason)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, arrays
 from shardmix.model.sources import Source
+from shardmix.storage import files
 
 _MAX_HEADER_BYTES = 1 << 20  # NumPy's default is too small for a few hundred fields
 
@@ -136,7 +137,7 @@ def _members(source: Source, archive: zipfile.ZipFile) -> arrays.Contents:
 
 @contextmanager
 def _opened(source: Source) -> Iterator[arrays.Contents]:
-    with open(source.path, "rb") as file:
+    with files.open(source.path) as file:
         if source.format == "npy":
             header = read_header(file, source.size)
             array = _array(source, file, header, source.size, seekable=True)

@@ -11,7 +11,7 @@ from shardmix.columns import types
 from shardmix.formats import HasRoom, parquet_int96
 from shardmix.formats.parquet_footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
 from shardmix.model.sources import Source, overlapping
-from shardmix.storage import file_names
+from shardmix.storage import file_names, files
 from shardmix.units import MB
 
 __all__ = ["describe", "read"]
@@ -90,7 +90,9 @@ def _with_polars(
         batches.setdefault(before // _COLUMN_BYTES, []).append(positions[name])
     step = -(-(stop - start) // (1 + kept // _SLICE_BYTES))
     slices: list[list[pa.ChunkedArray]] = [[] for _ in range(start, stop, step)]
-    scan = pl.scan_parquet(source.path, glob=False, hive_partitioning=False).slice(start, stop - start)
+    scan = pl.scan_parquet(files.local_path(source.path), glob=False, hive_partitioning=False).slice(
+        start, stop - start
+    )
     try:
         for batch in batches.values():
             for column in scan.select(pl.nth(batch)).collect().to_arrow(compat_level=pl.CompatLevel.newest()).columns:

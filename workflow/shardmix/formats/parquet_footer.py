@@ -1,6 +1,5 @@
 """What a Parquet footer says about rows, sizes and categories."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from shardmix.columns.sizes import STRING_OVERHEAD
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, parquet_int96, placeholder
 from shardmix.model.sources import Footer, Source
-from shardmix.storage import retries, s3
+from shardmix.storage import files, retries
 from shardmix.units import MB
 
 JOINED = "is several files joined end to end, as by `cat`, and only one of them can be read: keep them apart"
@@ -27,12 +26,8 @@ _MOST_CATEGORIES = 1 << 16
 _SMALLEST_FILE = 32  # bytes
 
 
-def _open_bytes(source: Source) -> Any:
-    return s3.open_object(source.path) if source.remote else pa.OSFile(os.fsencode(source.path))
-
-
 def open_file(source: Source, metadata: Any = None, int96_unit: str = "us") -> pq.ParquetFile:
-    file = _open_bytes(source)
+    file = files.open_native(source.path)
     metadata = metadata or pq.read_metadata(file)
     return pq.ParquetFile(
         file, metadata=metadata, buffer_size=MB if source.remote else 1 << 18, pre_buffer=False,
@@ -125,7 +120,7 @@ def _is_joined(source: Source, metadata: Any) -> bool:
     if unexplained < _SMALLEST_FILE:
         return False
     start = max(0, unexplained - MB)
-    with _open_bytes(source) as file:
+    with files.open_native(source.path) as file:
         seams = [match.start() for match in re.finditer(b"PAR1PAR1", file.read_at(unexplained - start + 4, start))]
         return any(_ends_as_parquet(file, start + seam + 4) for seam in seams[-8:])
 
@@ -205,7 +200,7 @@ def _all_dictionary_pages(file: pq.ParquetFile, group: int, name: str) -> bool:
 
 def _diagnose(source: Source, error: Exception) -> str:
     try:
-        with s3.open_object(source.path) if source.remote else open(source.path, "rb") as file:
+        with files.open(source.path) as file:
             start = file.read(64)
     except OSError as problem:
         raise BadFileError(f"cannot be opened: {problem.strerror}") from None

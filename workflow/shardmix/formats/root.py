@@ -12,7 +12,7 @@ from shardmix.formats import HasRoom, arrays
 from shardmix.formats.root_ntuple import NTuple
 from shardmix.formats.root_tree import Tree
 from shardmix.model.sources import Footer, Source
-from shardmix.storage import retries
+from shardmix.storage import files, retries
 
 _TREES = ("TTree", "TNtuple", "TNtupleD")
 _NTUPLE = "ROOT::RNTuple"
@@ -29,7 +29,7 @@ def _opened(source: Source) -> Iterator[Any]:
     uproot = require("uproot", "root")
     require("awkward", "root")
     try:
-        with open(source.path, "rb") as stream, uproot.open(stream, array_cache=None) as file:
+        with files.open(source.path) as stream, uproot.open(stream, array_cache=None) as file:
             yield file
     except Exception as error:  # on damaged bytes, uproot and its decompressors raise errors of any class
         if isinstance(error, ShardmixError | MemoryError) or retries.is_storage_fault(error):

@@ -20,7 +20,7 @@ from shardmix.columns import types
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import CHUNK_BYTES, HasRoom, parquet, placeholder
 from shardmix.model.sources import Footer, Source
-from shardmix.storage import text_encoding
+from shardmix.storage import files, text_encoding
 
 BLOCK = 1 << 20  # characters that are parsed at once
 MAX_RECORD = 32_000_000  # characters of a record whose end is not the end of its line
@@ -38,7 +38,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 @contextmanager
 def _unpacked(path: str) -> Iterator[IO[bytes]]:
     """The file's bytes without compression. Damage that shows while they are read makes a bad file."""
-    with open(path, "rb") as file:
+    with files.open(path) as file:
         start = file.peek(7)
         unpack = next((unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, start)), None)
         try:

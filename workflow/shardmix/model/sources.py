@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from shardmix.storage import file_names, fingerprints
+from shardmix.storage import file_names, files, fingerprints
 from shardmix.storage.packs import StoredArray
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Source:
 
     @property
     def remote(self) -> bool:
-        return self.path.startswith("s3://")
+        return files.is_remote(self.path)
 
     @property
     def identity(self) -> tuple[str, str]:

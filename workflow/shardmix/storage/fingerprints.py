@@ -1,31 +1,17 @@
-"""Access to source files, wherever they are. Nothing here writes."""
+"""Noticing that a source file changed between the plan and the job that reads it.
+
+A fingerprint is the text in a file's `FileStatus` that changes when the file does. Where a source takes values from
+other files, as an HDF5 file may, their fingerprints are appended to its own.
+"""
 
 import json
-import os
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from shardmix.errors import ShardmixError
-from shardmix.storage import retries, s3
+from shardmix.storage import files
 
 # In a fingerprint, this is followed by a JSON object of the files that the source links to, with their fingerprints.
 _LINKS = " links:"
-
-
-class Status(NamedTuple):
-    size: int
-    modified: float
-    fingerprint: str
-    inode: object  # equal for two names of one file
-
-
-def status(path: str) -> Status:
-    if path.startswith(s3.SCHEME):
-        size, modified, etag = s3.head(path)
-        return Status(size, modified, f"{size}:etag:{etag}", path)
-    info = retries.call(path, lambda: os.stat(path))
-    fingerprint = f"{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}:{info.st_ino}"
-    return Status(info.st_size, info.st_mtime, fingerprint, (info.st_dev, info.st_ino))
 
 
 def with_links(fingerprint: str, linked: Mapping[str, str]) -> str:
@@ -34,15 +20,17 @@ def with_links(fingerprint: str, linked: Mapping[str, str]) -> str:
 
 
 def own_fingerprint(fingerprint: str) -> str:
+    """The part of a fingerprint that is about the file itself."""
     return fingerprint.partition(_LINKS)[0]
 
 
 def linked_fingerprints(fingerprint: str) -> dict[str, str]:
+    """The fingerprints that `with_links` added, by the paths of the linked files."""
     return dict(json.loads(fingerprint.partition(_LINKS)[2] or "{}"))
 
 
 def check_unchanged(path: str, fingerprint: str) -> None:
-    """Check a file, and the files that its fingerprint links to."""
+    """Raise SourceChangedError if the file, or one that its fingerprint links to, has changed or is gone."""
     _check_file(path, own_fingerprint(fingerprint))
     for linked_path, linked_fingerprint in linked_fingerprints(fingerprint).items():
         _check_file(linked_path, linked_fingerprint)
@@ -50,7 +38,7 @@ def check_unchanged(path: str, fingerprint: str) -> None:
 
 def _check_file(path: str, fingerprint: str) -> None:
     try:
-        same = status(path).fingerprint == fingerprint
+        same = files.status(path).fingerprint == fingerprint
     except FileNotFoundError:
         same = False
     if not same:

@@ -1,14 +1,40 @@
-"""Objects at `s3://`. Credentials come from the usual AWS settings in each process, and are never stored."""
+"""The file system of `s3://` paths, and the listing of a bucket, both through pyarrow.
+
+Credentials come from the usual AWS settings in each process, and are never stored.
+"""
 
 import errno
+import io
 import os
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardmix.storage import retries
+from shardmix.storage.file_system import FileStatus, FileSystem
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 SCHEME = "s3://"
 REQUEST_ATTEMPTS = 3  # The library repeats a single request. `retries` then repeats the whole step, more slowly.
+
+
+class S3FileSystem(FileSystem):
+    def open(self, path: str, buffer_size: int) -> io.BufferedReader:
+        return io.BufferedReader(open_object(path), buffer_size)
+
+    def open_native(self, path: str) -> "pa.NativeFile":
+        return open_object(path)
+
+    def status(self, path: str) -> FileStatus:
+        from datetime import datetime
+
+        with retries.call(path, lambda: open_object(path)) as file:
+            size = file.size()
+            headers = {key: value.decode() for key, value in file.metadata().items()}
+        modified = datetime.fromisoformat(headers["Last-Modified"]).timestamp()
+        etag = headers["ETag"].strip('"')
+        return FileStatus(size, modified, f"{size}:etag:{etag}", inode=path)
 
 
 @cache
@@ -23,24 +49,16 @@ def _filesystem(endpoint: str | None) -> Any:
 
 
 def filesystem() -> Any:
+    """pyarrow's client for the endpoint that the environment names."""
     return _filesystem(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"))
 
 
 def open_object(url: str) -> Any:
-    """The caller retries, since any later read may fail just as this may."""
+    """Open an object as pyarrow's file. The caller retries, since any later read may fail just as this may."""
     try:
         return filesystem().open_input_file(url.removeprefix(SCHEME))
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, "No such object", url) from None
-
-
-def head(url: str) -> tuple[int, float, str]:
-    """Size, time of modification and ETag."""
-    from datetime import datetime
-
-    with retries.call(url, lambda: open_object(url)) as file:
-        found = {key: value.decode() for key, value in file.metadata().items()}
-        return file.size(), datetime.fromisoformat(found["Last-Modified"]).timestamp(), found["ETag"].strip('"')
 
 
 def below(url: str) -> list[str]:

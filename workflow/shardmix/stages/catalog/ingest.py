@@ -12,7 +12,7 @@ from shardmix.model.jobs import JobContext
 from shardmix.model.sources import Source
 from shardmix.stages.catalog.discovery.discover import Skipped
 from shardmix.stages.catalog.footers import Catalog, briefly
-from shardmix.storage import fingerprints, packs, retries
+from shardmix.storage import files, packs, retries
 
 Record = dict[str, Any]
 
@@ -58,7 +58,7 @@ def ingest(work: IngestWork, context: JobContext) -> None:
 
 def attach(source: Source, path: Path) -> Source:
     """Make the stored rows at `path` the source's. Their footer is still to be read."""
-    status = fingerprints.status(str(path))
+    status = files.status(str(path))
     source.converted = Source("", path.name, str(path), status.size, status.modified, status.fingerprint)
     return source.converted
 

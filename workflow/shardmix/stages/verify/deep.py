@@ -32,7 +32,7 @@ from shardmix.stages.schedule.site import JobSizing, Site
 from shardmix.stages.verify import checksums, findings
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
 from shardmix.stages.verify.work import Allowance, HashWork, ShardRows, SourceRows
-from shardmix.storage import disk, fingerprints
+from shardmix.storage import disk, files
 from shardmix.storage.workspace import Workspace
 
 Ranges = dict[tuple[str, str], list[tuple[int, int, int]]]  # by split and source path
@@ -105,7 +105,7 @@ class DeepCheck:
         for entry in (entry for entry in self._version.manifest["sources"] if entry["rows"]):
             path = moved.get((entry["group"], entry["name"], entry["token"]), entry["path"])
             try:
-                source = discover.source(self._config, entry["group"], entry["name"], path, fingerprints.status(path))
+                source = discover.source(self._config, entry["group"], entry["name"], path, files.status(path))
             except OSError as error:
                 problems.append(f"{path}: {error.strerror}")
                 continue

@@ -15,7 +15,8 @@ from shardmix.stages.catalog.discovery.identity import KnownFile, assign_names
 from shardmix.stages.catalog.discovery.left_out import LeftOut
 from shardmix.stages.catalog.discovery.patterns import Pattern, natural, too_many
 from shardmix.stages.catalog.discovery.s3_patterns import S3Pattern
-from shardmix.storage import fingerprints, s3
+from shardmix.storage import files, s3
+from shardmix.storage.file_system import FileStatus
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def _sources_of(
     return list(sources.values())
 
 
-def source(config: Config, group: str, name: str, path: str, status: fingerprints.Status) -> Source:
+def source(config: Config, group: str, name: str, path: str, status: FileStatus) -> Source:
     settings = config.groups[group]
     kind = settings.format or formats.by_extension(path) or "parquet"
     if kind != "parquet" and path.startswith(s3.SCHEME):
@@ -108,14 +109,14 @@ def _refuse_unused_options(group: str, options: dict[str, object], sources: list
         raise InputError(f"read.{unused[0]} of group '{group}' does not apply to {sources[0].format} files. Remove it.")
 
 
-def _statuses(paths: list[str]) -> list[fingerprints.Status | OSError]:
+def _statuses(paths: list[str]) -> list[FileStatus | OSError]:
     if paths[0].startswith(s3.SCHEME):
         with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(fingerprints.status, paths))
-    found: list[fingerprints.Status | OSError] = []
+            return list(pool.map(files.status, paths))
+    found: list[FileStatus | OSError] = []
     for path in paths:
         try:
-            found.append(fingerprints.status(path))
+            found.append(files.status(path))
         except OSError as error:
             found.append(error)
     return found

@@ -7,7 +7,7 @@ from functools import partial
 
 from shardmix.errors import InputError
 from shardmix.model.sources import Source
-from shardmix.storage import fingerprints, retries
+from shardmix.storage import files, fingerprints, retries
 
 
 @dataclass
@@ -24,7 +24,7 @@ class _Reach:
 def with_linked_files(source: Source) -> Source:
     """Add the files that a source links to to its fingerprint, so that a change of theirs is a change of the source."""
     if source.format == "hdf5":
-        statuses = {path: fingerprints.status(path) for path in _reach(source).files}
+        statuses = {path: files.status(path) for path in _reach(source).files}
         linked = {path: status.fingerprint for path, status in statuses.items()}
         source.fingerprint = fingerprints.with_links(source.fingerprint, linked)
         source.modified = max([source.modified, *(status.modified for status in statuses.values())])
