@@ -11,7 +11,7 @@ from pathlib import Path
 
 import datasets_on_disk as data
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
-from shardmix.formats.parquet import describe
+from shardmix.formats.parquet.reader import describe
 from shardmix.model.sources import Source
 
 MODES = ("ranges", "global")

@@ -21,7 +21,7 @@ import kit
 @pytest.fixture(autouse=True)
 def _small_steps(monkeypatch):
     Path("d").mkdir()
-    monkeypatch.setattr("shardmix.formats.arrays.CHUNK_BYTES", 200)
+    monkeypatch.setattr("shardmix.formats.chunks.CHUNK_BYTES", 200)
 
 
 def in_order(files="d", **group):

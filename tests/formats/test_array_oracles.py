@@ -25,9 +25,9 @@ fewer = settings(max_examples=int(os.environ.get("EXAMPLES", 60)) // 3)
 
 @pytest.fixture(autouse=True)
 def _small_steps(monkeypatch):
-    monkeypatch.setattr("shardmix.formats.arrays.CHUNK_BYTES", 200)
-    monkeypatch.setattr("shardmix.formats.npy.CHUNK_BYTES", 200)
-    monkeypatch.setattr("shardmix.formats.root_ntuple.CHUNK_BYTES", 200)
+    monkeypatch.setattr("shardmix.formats.chunks.CHUNK_BYTES", 200)
+    monkeypatch.setattr("shardmix.formats.arrays.npy.CHUNK_BYTES", 200)
+    monkeypatch.setattr("shardmix.formats.root.ntuple.CHUNK_BYTES", 200)
 
 
 def dtypes(codes):

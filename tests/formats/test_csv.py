@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import kit
 import shardmix
 from shardmix.errors import InputError
-from shardmix.formats import csv_records
+from shardmix.formats.text import csv_records
 from text_kit import converted, mixed, save
 
 CELLS = st.text("ab1 ,;\t\"'#\n\r\\é😊\ufeff", max_size=6)

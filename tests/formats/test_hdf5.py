@@ -82,7 +82,7 @@ def test_cycles_end_and_all_that_is_left_out_is_named():
 
 
 def test_endlessly_many_paths_are_refused(monkeypatch):
-    monkeypatch.setattr("shardmix.formats.hdf5_links._MAX_REVISITS", 100)
+    monkeypatch.setattr("shardmix.formats.arrays.hdf5_links._MAX_REVISITS", 100)
     links = {f"g{level}__{name}": h5py.SoftLink(f"/g{level + 1}") for level in range(40) for name in "ab"}
     write("d/a.h5", g40__x=[1], **links)
     assert "choose arrays with read.dataset" in kit.refusal({"a": "d"})
@@ -241,7 +241,7 @@ def test_more_parts_than_open_files_never_give_fill_values(monkeypatch):
         with pytest.raises(OSError, match="Too many open files") as caught:
             read_rows(source)
         del caught
-        monkeypatch.setattr("shardmix.formats.arrays.CHUNK_BYTES", 40)
+        monkeypatch.setattr("shardmix.formats.chunks.CHUNK_BYTES", 40)
         assert read_rows(source)["x"].to_pylist() == list(range(1, 61))
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)

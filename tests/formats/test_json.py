@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import kit
 import shardmix
 from shardmix.errors import InputError
-from shardmix.formats import json_records
+from shardmix.formats.text import json_records
 from text_kit import converted, mixed, save
 
 WORDS = st.text('a"\\{}[],\n\u2028é😊', max_size=5)

@@ -13,7 +13,7 @@ from shardmix.columns import types
 from shardmix.columns.convert import as_tensors, unstack
 from shardmix.columns.widen import ConflictError, widen
 from shardmix.errors import InputError
-from shardmix.formats import arrays, npy, numpy_values
+from shardmix.formats.arrays import base, npy, numpy_values
 from shardmix.model.sources import Source
 from shardmix.storage import files, retries
 
@@ -23,7 +23,7 @@ _BUFFER_BYTES = 512  # enough for most headers; values are read straight into th
 def header_of(source: Source) -> npy.Header:
     with files.open(source.path, _BUFFER_BYTES) as file:
         header = npy.read_header(file, source.size)
-    arrays.axis_of(source, header.shape)
+    base.axis_of(source, header.shape)
     return header
 
 

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from shardmix.model.sources import Footer, Source
-from shardmix.units import MB
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # A reader calls this before it decodes that many bytes at once. On False it must read in small steps.
 HasRoom = Callable[[int], bool]
-CHUNK_BYTES = 16 * MB
 
 
 class Format(NamedTuple):
@@ -26,16 +24,16 @@ class Format(NamedTuple):
 
 _DELIMITED = "separator quote decimal encoding header skip_rows null_values dtypes"
 FORMATS = {
-    "parquet": Format("parquet", "parquet parq pq"),
+    "parquet": Format("parquet.reader", "parquet parq pq"),
     "arrow": Format("ipc", "arrow arrows feather ipc"),
-    "npy": Format("npy", "npy", "axis"),
-    "npz": Format("npy", "npz", "axis dataset"),
-    "hdf5": Format("hdf5", "h5 hdf5 hdf he5", "axis dataset"),
-    "root": Format("root", "root", "tree"),
-    "csv": Format("delimited", "csv", _DELIMITED, ingested=True, revision=1),
-    "tsv": Format("delimited", "tsv tab", _DELIMITED, ingested=True, revision=1),
-    "ecsv": Format("delimited", "ecsv", _DELIMITED, ingested=True, revision=1),
-    "jsonl": Format("jsonl", "jsonl ndjson json", "encoding dtypes", ingested=True, revision=1),
+    "npy": Format("arrays.npy", "npy", "axis"),
+    "npz": Format("arrays.npy", "npz", "axis dataset"),
+    "hdf5": Format("arrays.hdf5", "h5 hdf5 hdf he5", "axis dataset"),
+    "root": Format("root.reader", "root", "tree"),
+    "csv": Format("text.delimited", "csv", _DELIMITED, ingested=True, revision=1),
+    "tsv": Format("text.delimited", "tsv tab", _DELIMITED, ingested=True, revision=1),
+    "ecsv": Format("text.delimited", "ecsv", _DELIMITED, ingested=True, revision=1),
+    "jsonl": Format("text.jsonl", "jsonl ndjson json", "encoding dtypes", ingested=True, revision=1),
     "image": Format("image", "jpg jpeg png gif bmp webp tif tiff ppm", ingested=True),
 }
 _BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions.split()}
@@ -92,10 +90,3 @@ def needs_ingest(source: Source) -> bool:
 
 def no_room(_: int) -> bool:
     return False
-
-
-def placeholder(start: bytes) -> str | None:
-    """Why a file that starts so holds no data of any format."""
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer: fetch the data with `git lfs pull`"
-    return None if start else "is empty"

@@ -12,8 +12,7 @@ from pyarrow import types as is_
 from shardmix.columns import types
 from shardmix.columns.convert import convert, dictionaries
 from shardmix.errors import BadFileError
-from shardmix.formats import HasRoom, arrays, placeholder
-from shardmix.formats.parquet_footer import JOINED
+from shardmix.formats import HasRoom, chunks, messages
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import files
 
@@ -25,7 +24,7 @@ class _File:
     def __init__(self, source: Source, fields: list[int] | None = None) -> None:
         with files.open(files.local_path(source.path)) as file:
             start = file.read(64)
-            if reason := placeholder(start):
+            if reason := messages.why_no_data(start):
                 raise BadFileError(reason)
             if start.startswith(b"FEA1"):
                 raise BadFileError("is Feather of version 1, which is not Arrow: write it again as version 2")
@@ -87,7 +86,7 @@ def describe(source: Source) -> Footer:
                 listed = values[: 2 * _MOST_CATEGORIES].to_pylist()
                 categories.setdefault(path, {}).update(dict.fromkeys(each for each in listed if each is not None))
     if file.is_joined():
-        raise BadFileError(JOINED)
+        raise BadFileError(messages.JOINED)
     stored = [size * source.size // max(1, sum(memory)) for size in memory]
     known = {path: list(values) if len(values) <= _MOST_CATEGORIES else None for path, values in categories.items()}
     cut = f"{source.path} lacks the end mark of a stream, so rows may be missing after the first {sum(lengths):,}."
@@ -136,9 +135,9 @@ def read(source: Source, columns: Sequence[str], start: int, stop: int, room: Ha
     edges = source.footer.edges
     file = _File(source, sorted(map(source.footer.schema.names.index, columns)))
     runs = {index: _decoded(field) for index, field in enumerate(file.schema) if "run_end_encoded<" in str(field.type)}
-    chunks = source.footer.chunks_with(start, stop)
-    for offset, batch in zip(edges[chunks.start : chunks.stop], file.batches(chunks.start), strict=False):
-        for low, high in arrays.steps(source, max(start, offset), min(stop, offset + len(batch)), room):
+    wanted = source.footer.chunks_with(start, stop)
+    for offset, batch in zip(edges[wanted.start : wanted.stop], file.batches(wanted.start), strict=False):
+        for low, high in chunks.steps(source, max(start, offset), min(stop, offset + len(batch)), room):
             rows = batch[low - offset : high - offset]
             for index, field in runs.items():
                 rows = rows.set_column(index, field, convert(rows.column(index), field.type))

@@ -58,7 +58,7 @@ def _reach(source: Source) -> _Reach:
 
 
 def _explore(source: Source, reach: _Reach) -> None:
-    from shardmix.formats import hdf5_links  # this loads NumPy and pyarrow, which most discoveries do without
+    from shardmix.formats.arrays import hdf5_links  # this loads NumPy and pyarrow, which most discoveries do without
 
     with hdf5_links.walk(source) as walk:
         try:

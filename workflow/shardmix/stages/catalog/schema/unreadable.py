@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from shardmix.errors import InputError, listing
-from shardmix.formats.root_columns import why_unreadable
+from shardmix.formats.root.columns import why_unreadable
 from shardmix.model.sources import Source
 
 

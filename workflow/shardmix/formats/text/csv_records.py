@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats.csv_dialect import QUOTE_ADVICE, Dialect, joined_rows, reads_as_comment
-from shardmix.formats.text_files import BLOCK, MAX_RECORD
+from shardmix.formats.text.csv_dialect import QUOTE_ADVICE, Dialect, joined_rows, reads_as_comment
+from shardmix.formats.text.text_files import BLOCK, MAX_RECORD
 from shardmix.model.sources import Source
 
 

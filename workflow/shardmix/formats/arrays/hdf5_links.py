@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardmix.errors import BadFileError, first_line, require
-from shardmix.formats import arrays
+from shardmix.formats.arrays import base
 from shardmix.model.sources import Source
 from shardmix.storage import files, retries
 
@@ -56,7 +56,7 @@ class Walk:
     def __init__(self, source: Source, closing: ExitStack) -> None:
         self._h5py = require("h5py", "hdf5")
         self._source, self._closing = source, closing
-        self._wanted = arrays.wanted_paths(source)
+        self._wanted = base.wanted_paths(source)
         self._files: dict[str, Any] = {}
         self._seen_groups: set[object] = set()
         self._revisits = 0
@@ -80,7 +80,7 @@ class Walk:
         self._seen_groups.add(group.id)
         for key in sorted(group.id):
             name = prefix + text(key)
-            if not any(arrays.is_within(name, path) or arrays.is_within(path, name) for path in self._wanted):
+            if not any(base.is_within(name, path) or base.is_within(path, name) for path in self._wanted):
                 continue
             if (target := self._follow(group, key, name, 0)) is None:
                 self.dangling.append(name)

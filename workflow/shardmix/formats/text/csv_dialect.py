@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from shardmix.errors import BadFileError, InputError
-from shardmix.formats.ecsv import EcsvHeader
+from shardmix.formats.text.ecsv import EcsvHeader
 from shardmix.model.sources import Source
 
 if TYPE_CHECKING:

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, require
-from shardmix.formats import arrays, hdf5_links, numpy_values
-from shardmix.formats.hdf5_links import Entry, Walk
+from shardmix.formats import messages
+from shardmix.formats.arrays import base, hdf5_links, numpy_values
+from shardmix.formats.arrays.hdf5_links import Entry, Walk
 from shardmix.model.sources import Source
 from shardmix.storage import files, fingerprints
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[arrays.Contents]:
+def _opened(source: Source) -> Iterator[base.Contents]:
     with hdf5_links.walk(source) as walk:
         walk.run()
         if list(walk.linked_files) != list(fingerprints.linked_fingerprints(source.fingerprint)):
@@ -27,13 +28,13 @@ def _opened(source: Source) -> Iterator[arrays.Contents]:
         yield _contents(source, walk)
 
 
-def _contents(source: Source, walk: Walk) -> arrays.Contents:
+def _contents(source: Source, walk: Walk) -> base.Contents:
     entries = {entry.name: entry for entry in walk.entries}
     stored_names: dict[str, None] = {}  # one name for each object in this very file
     walk.file.visit(lambda name: stored_names.setdefault(hdf5_links.text(name)))
-    if not all(any(arrays.is_within(name, path) for name in entries) for path in arrays.wanted_paths(source)):
-        arrays.chosen(source, list(entries | stored_names))  # refuses with all that the file has
-    names = arrays.chosen(source, list(entries))
+    if not all(any(base.is_within(name, path) for name in entries) for path in base.wanted_paths(source)):
+        base.chosen(source, list(entries | stored_names))  # refuses with all that the file has
+    names = base.chosen(source, list(entries))
     _refuse_pandas_stores(source, [entries[name] for name in names])
     shapes = {name: _dataset(entries[name]).shape for name in names}
     rowless = [name for name, shape in shapes.items() if not shape]
@@ -42,24 +43,24 @@ def _contents(source: Source, walk: Walk) -> arrays.Contents:
     found = {name: array for name, array in found.items() if name not in misfits}
     labels, had_clash = _labels([name for name in names if name in found], found)
     warnings = [
-        *arrays.left_out(source, "datasets without rows", rowless),
-        *arrays.left_out(source, "links that lead nowhere", walk.dangling),
-        *arrays.left_out(source, "links to arrays of another length", misfits),
+        *messages.left_out(source, "datasets without rows", rowless),
+        *messages.left_out(source, "links that lead nowhere", walk.dangling),
+        *messages.left_out(source, "links to arrays of another length", misfits),
         *(warning for name, array in found.items() for warning in _losses(source, entries[name], array)),
     ]
     # An earlier release let one of two clashing arrays replace the other, and did not watch linked files.
     revision = int(had_clash or bool(walk.linked_files))
-    return arrays.Contents({labels[name]: array for name, array in found.items()}, warnings, revision)
+    return base.Contents({labels[name]: array for name, array in found.items()}, warnings, revision)
 
 
 def _dataset(entry: Entry) -> Any:
     return entry.group[entry.key]
 
 
-def _array(source: Source, entry: Entry, linked: bool) -> arrays.Array:
+def _array(source: Source, entry: Entry, linked: bool) -> base.Array:
     dataset = _dataset(entry)
     shape, dtype = dataset.shape, dataset.dtype
-    axis = arrays.axis_of(source, shape)
+    axis = base.axis_of(source, shape)
     _load_filters(entry, dataset)
     # An open dataset keeps its cache of chunks, but a virtual one also keeps every file that it has read from.
     kept_open = None if dataset.is_virtual else dataset
@@ -74,7 +75,7 @@ def _array(source: Source, entry: Entry, linked: bool) -> arrays.Array:
             files.open(source.path).close()
         return np.moveaxis(values.astype(dtype) if dtype.kind == "O" else values, axis, 0)
 
-    return arrays.Array(shape, dtype, rows, int(entry.backing.stored), linked=linked)
+    return base.Array(shape, dtype, rows, int(entry.backing.stored), linked=linked)
 
 
 def _load_filters(entry: Entry, dataset: Any) -> None:
@@ -96,7 +97,7 @@ def _load_filters(entry: Entry, dataset: Any) -> None:
 
 def _refuse_pandas_stores(source: Source, entries: Sequence[Entry]) -> None:
     """pandas keeps its columns in unnamed blocks. Those are read only where `read.dataset` names them one by one."""
-    named = arrays.wanted_paths(source)
+    named = base.wanted_paths(source)
     groups = {entry.name.rpartition("/")[0]: entry.group for entry in entries if entry.name not in named}
     for folder, group in groups.items():
         if "pandas_type" in group.attrs:
@@ -106,16 +107,16 @@ def _refuse_pandas_stores(source: Source, entries: Sequence[Entry]) -> None:
             )
 
 
-def _linked_misfits(source: Source, found: dict[str, arrays.Array]) -> list[str]:
+def _linked_misfits(source: Source, found: dict[str, base.Array]) -> list[str]:
     """Links to arrays that are not as long as the file's own, such as a shared table of constants."""
-    lengths = {name: array.shape[arrays.axis_of(source, array.shape)] for name, array in found.items()}
-    named = arrays.wanted_paths(source)
+    lengths = {name: array.shape[base.axis_of(source, array.shape)] for name, array in found.items()}
+    named = base.wanted_paths(source)
     optional = [name for name, array in found.items() if array.linked and name not in named]
     expected = {length for name, length in lengths.items() if name not in optional}
     return [name for name in optional if expected and lengths[name] not in expected]
 
 
-def _labels(names: Sequence[str], found: dict[str, arrays.Array]) -> tuple[dict[str, str], bool]:
+def _labels(names: Sequence[str], found: dict[str, base.Array]) -> tuple[dict[str, str], bool]:
     """What each array is called in the table, and whether some had to keep their slashes to stay apart.
 
     Arrays go by the last part of their names where those all differ, and else by the whole, with `_` for `/`.
@@ -138,7 +139,7 @@ def _labels(names: Sequence[str], found: dict[str, arrays.Array]) -> tuple[dict[
     return labels, max(among_own.values(), default=0) > 1
 
 
-def _losses(source: Source, entry: Entry, array: arrays.Array) -> Iterator[str]:
+def _losses(source: Source, entry: Entry, array: base.Array) -> Iterator[str]:
     if entry.backing.has_gaps:
         yield f"{source.path} maps no source to parts of the virtual dataset '{entry.name}', which hold its fill value."
     if packing := [name for name in ("scale_factor", "add_offset") if name in _dataset(entry).attrs]:
@@ -149,5 +150,5 @@ def _losses(source: Source, entry: Entry, array: arrays.Array) -> Iterator[str]:
             yield f"{source.path} has an enum in '{entry.name}', which is read as bare numbers: {meanings}."
 
 
-describe = partial(arrays.describe, _opened)
-read = partial(arrays.read, _opened)
+describe = partial(base.describe, _opened)
+read = partial(base.read, _opened)

@@ -15,12 +15,13 @@ from shardmix.columns import types
 from shardmix.columns.convert import dictionaries
 from shardmix.columns.sizes import STRING_OVERHEAD
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats import CHUNK_BYTES, parquet_int96, placeholder
+from shardmix.formats import messages
+from shardmix.formats.chunks import CHUNK_BYTES
+from shardmix.formats.parquet import int96
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import files, retries
 from shardmix.units import MB
 
-JOINED = "is several files joined end to end, as by `cat`, and only one of them can be read: keep them apart"
 _SAMPLED_GROUPS = 8
 _MOST_CATEGORIES = 1 << 16
 _SMALLEST_FILE = 32  # bytes
@@ -73,7 +74,7 @@ def describe(source: Source) -> Footer:
         with open_file(source) as file:
             footer = _describe(file)
             if _is_joined(source, file.metadata):
-                raise BadFileError(JOINED)
+                raise BadFileError(messages.JOINED)
             return _with_int96(source, file.metadata, footer)
     except (OSError, pa.ArrowException) as error:
         if retries.is_storage_fault(error):
@@ -159,7 +160,7 @@ def _with_int96(source: Source, metadata: Any, footer: Footer) -> Footer:
     if by_spark or not (columns := int96_leaves(metadata, footer.schema)):  # Spark's times are microseconds
         return footer
     opened = partial(open_file, source, metadata)
-    extents = {name: parquet_int96.extent(opened, leaves) for name, leaves in columns.items()}
+    extents = {name: int96.extent(opened, leaves) for name, leaves in columns.items()}
     if by_arrow and not any(extent.has_far_years for extent in extents.values()):
         with opened("ns") as file:
             return replace(footer, schema=file.schema_arrow)
@@ -204,7 +205,7 @@ def _diagnose(source: Source, error: Exception) -> str:
             start = file.read(64)
     except OSError as problem:
         raise BadFileError(f"cannot be opened: {problem.strerror}") from None
-    if reason := placeholder(start):
+    if reason := messages.why_no_data(start):
         return reason
     if not start.startswith(b"PAR"):
         return "is not a Parquet file"

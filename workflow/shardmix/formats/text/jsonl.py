@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
-from shardmix.formats import HasRoom, json_records, json_types, text_files
-from shardmix.formats.json_types import NoTypeError
+from shardmix.formats import HasRoom
+from shardmix.formats.text import json_records, json_types, text_files
+from shardmix.formats.text.json_types import NoTypeError
 from shardmix.model.sources import Source
 
 # Stored for objects without keys, so that they stay objects if another file gives them keys.

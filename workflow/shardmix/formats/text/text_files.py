@@ -18,7 +18,9 @@ import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats import CHUNK_BYTES, HasRoom, parquet, placeholder
+from shardmix.formats import HasRoom, messages
+from shardmix.formats.chunks import CHUNK_BYTES
+from shardmix.formats.parquet import reader as parquet
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import files, text_encoding
 
@@ -64,7 +66,7 @@ class TextFile:
     @classmethod
     def of(cls, source: Source) -> "TextFile":
         with _unpacked(source.path) as file:
-            if reason := placeholder(file.read(64)):
+            if reason := messages.why_no_data(file.read(64)):
                 raise BadFileError(reason)
         if "encoding" in source.options:
             return cls(source, text_encoding.Encoding(source.options["encoding"]))

@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.errors import require
-from shardmix.formats import HasRoom, arrays, root_columns
+from shardmix.formats import HasRoom, chunks, messages
+from shardmix.formats.root import columns as root_columns
 from shardmix.model.sources import Footer, Source
 
 _IS_REFERENCED = 1 << 4  # a flag in the fBits of a TObject
@@ -48,10 +49,10 @@ class Tree:
 
         schema = pa.schema(fields.values())
         warnings = root_columns.unreadable_warnings(self._source, schema, self._rows)
-        warnings += arrays.left_out(self._source, f"branches with entries beyond its tree's {self._rows:,}", longer)
+        warnings += messages.left_out(self._source, f"branches with entries beyond its tree's {self._rows:,}", longer)
         if misread:
             warnings.append(
-                f"{self._source.path} has ROOT's own flags in {arrays.quoted(misread)}, which uproot misreads for "
+                f"{self._source.path} has ROOT's own flags in {messages.quoted(misread)}, which uproot misreads for "
                 "referenced objects. Leave them out with columns or exclude_columns."
             )
         memory = [int(branch.uncompressed_bytes) for branch in self._branches.values()]
@@ -60,7 +61,7 @@ class Tree:
         leaf_names = [each.name for each in self._found if each.is_leaf]
         revision = int(len(set(leaf_names)) < len(leaf_names))
         return replace(
-            arrays.even_footer(schema, self._rows, memory, disk), revision=revision, warnings=tuple(warnings)
+            chunks.even_footer(schema, self._rows, memory, disk), revision=revision, warnings=tuple(warnings)
         )
 
     def _field(self, name: str, branch: Any) -> pa.Field:
@@ -93,7 +94,7 @@ class Tree:
         return values
 
     def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
-        for low, high in arrays.steps(self._source, start, stop, room):
+        for low, high in chunks.steps(self._source, start, stop, room):
             yield [pa.table({name: self._column(name, low, high) for name in columns})]
 
     def _column(self, name: str, start: int, stop: int) -> pa.Array:

@@ -9,7 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.errors import require
-from shardmix.formats import CHUNK_BYTES, HasRoom, root_columns
+from shardmix.formats import HasRoom
+from shardmix.formats.chunks import CHUNK_BYTES
+from shardmix.formats.root import columns as root_columns
 from shardmix.model.sources import Footer, Source
 
 _MOST_PASSES = 16  # how often a cluster is decoded when there is no room to hold it

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from shardmix.errors import BadFileError
-from shardmix.formats.text_files import BLOCK, MAX_RECORD, TextFile
+from shardmix.formats.text.text_files import BLOCK, MAX_RECORD, TextFile
 
 Record = dict[str, Any]
 _DECODER = json.JSONDecoder(strict=False)

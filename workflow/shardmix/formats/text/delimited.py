@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import HasRoom, csv_types, ecsv, text_files
-from shardmix.formats.csv_dialect import Dialect, sniff
-from shardmix.formats.csv_marks import Marks, Reading
-from shardmix.formats.csv_records import Records
+from shardmix.formats import HasRoom
+from shardmix.formats.text import csv_types, ecsv, text_files
+from shardmix.formats.text.csv_dialect import Dialect, sniff
+from shardmix.formats.text.csv_marks import Marks, Reading
+from shardmix.formats.text.csv_records import Records
 from shardmix.model.sources import Source
 from shardmix.storage import files
 

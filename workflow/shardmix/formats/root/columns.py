@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardmix.columns import types
 from shardmix.errors import BadFileError, InputError, first_line, require
-from shardmix.formats import arrays
+from shardmix.formats import messages
 from shardmix.model.sources import Source
 from shardmix.storage import retries
 
@@ -52,9 +52,9 @@ def why_unreadable(field: pa.Field) -> str | None:
 def unreadable_warnings(source: Source, schema: pa.Schema, rows: int) -> list[str]:
     names = [field.name for field in schema if why_unreadable(field) is not None]
     if rows and len(names) == len(schema):
-        raise BadFileError(f"has no branch that can be read. It has: {arrays.quoted(names) or 'none'}")
+        raise BadFileError(f"has no branch that can be read. It has: {messages.quoted(names) or 'none'}")
     what = "branches that cannot be read into Parquet"
-    return [f"{source.path} has {what}, which are left out: {arrays.quoted(names, len(names))}."] if names else []
+    return [f"{source.path} has {what}, which are left out: {messages.quoted(names, len(names))}."] if names else []
 
 
 def column(source: Source, name: str, rows: int, values: Callable[[], Any]) -> pa.Array:

@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import CHUNK_BYTES, HasRoom, numpy_values
+from shardmix.formats import HasRoom, chunks, messages
+from shardmix.formats.arrays import numpy_values
 from shardmix.model.sources import Footer, Source
 
 _SAMPLE_ROWS = 16  # read to estimate the size of values that vary in length
@@ -113,20 +114,7 @@ def _footer(source: Source, arrays: Mapping[str, Array]) -> Footer:
         nominal = int(np.prod(array.shape)) * array.dtype.itemsize * share
         memory.append(int(max(nominal, sample[column].nbytes * rows / max(1, len(sample)))))
         disk.append(memory[-1] if array.dtype.hasobject else int(array.stored * share))
-    return even_footer(sample.schema, rows, memory, disk, all(array.seekable for array in arrays.values()))
-
-
-def even_footer(schema: pa.Schema, rows: int, memory: list[int], disk: list[int], seekable: bool = True) -> Footer:
-    """For a file that can be read from any row on, or else only from its start."""
-    step = max(1, CHUNK_BYTES * rows // max(1, sum(memory)) if seekable else rows)
-    chunks = [min(step, rows - start) for start in range(0, rows, step)]
-    return Footer(schema, chunks, chunks, memory, disk)
-
-
-def steps(source: Source, start: int, stop: int, room: HasRoom) -> Iterator[tuple[int, int]]:
-    size = CHUNK_BYTES if room(3 * CHUNK_BYTES) else CHUNK_BYTES // 4
-    step = max(1, size * source.footer.rows // max(1, sum(source.footer.memory)))
-    return ((first, min(first + step, stop)) for first in range(start, stop, step))
+    return chunks.even_footer(sample.schema, rows, memory, disk, all(array.seekable for array in arrays.values()))
 
 
 def read(
@@ -136,7 +124,7 @@ def read(
         with opener(source) as contents:
             origins = _columns(contents.arrays)
             wanted = {name: origins[name] for name in columns}
-            for low, high in steps(source, start, stop, room):
+            for low, high in chunks.steps(source, start, stop, room):
                 yield [_table(contents.arrays, wanted, low, high)]
     except BadFileError as error:  # it is too late to pass over the file, and the caller names it for an OSError
         raise OSError(f"it {error}") from None
@@ -157,17 +145,8 @@ def chosen(source: Source, names: Sequence[str]) -> list[str]:
     for path in wanted_paths(source):
         within = [name for name in names if is_within(name, path)]
         if path and not within:
-            raise BadFileError(f"has no array '{path}', which read.dataset names. It has: {quoted(names) or 'none'}")
+            raise BadFileError(
+                f"has no array '{path}', which read.dataset names. It has: {messages.quoted(names) or 'none'}"
+            )
         found += within
     return found
-
-
-def quoted(names: Sequence[str], most: int = 50) -> str:
-    """Names for a message."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"'{name}'" for name in names[:most]) + rest
-
-
-def left_out(source: Source, what: str, names: Sequence[str]) -> list[str]:
-    """The warning about these parts of a file, if there are any."""
-    return [f"{source.path} has {what}, which are left out: {quoted(names)}."] if names else []

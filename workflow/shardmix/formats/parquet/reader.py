@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.columns import types
-from shardmix.formats import HasRoom, parquet_int96
-from shardmix.formats.parquet_footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
+from shardmix.formats import HasRoom
+from shardmix.formats.parquet import int96
+from shardmix.formats.parquet.footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
 from shardmix.model.sources import Source, overlapping
 from shardmix.storage import file_names, files
 from shardmix.units import MB
@@ -26,7 +27,7 @@ class _File:
     metadata: Any
     edges: list[int]
     leaves: dict[str, list[Any]]
-    int96: set[str]
+    int96_columns: set[str]
     plain: set[str]  # the columns that polars may read
 
 
@@ -40,13 +41,13 @@ def _inspect(source: Source) -> _File:
         metadata, schema = file.metadata, file.schema_arrow
     edges = list(accumulate((metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)), initial=0))
     leaves = dict(zip(schema.names, leaf_layout(schema), strict=True))
-    int96 = set(int96_leaves(metadata, schema))
-    plain = {field.name for field in schema if types.is_plain(field)} - int96
+    int96_columns = set(int96_leaves(metadata, schema))
+    plain = {field.name for field in schema if types.is_plain(field)} - int96_columns
     has_text_path = file_names.as_text(source.path) == source.path  # polars opens no other
     usable = metadata.num_rows == edges[-1] and not source.remote and has_text_path
     _inspected.clear()
     known = _inspected[source.path, source.fingerprint] = _File(
-        metadata, edges, leaves, int96, plain if usable else set()
+        metadata, edges, leaves, int96_columns, plain if usable else set()
     )
     return known
 
@@ -110,7 +111,7 @@ def _with_pyarrow(
     source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int
 ) -> Iterator[pa.Table]:
     indices = [leaf[0] for name in columns for leaf in file.leaves[name]]
-    in_nanoseconds = any("timestamp[ns" in str(source.footer.schema.field(name).type) for name in file.int96)
+    in_nanoseconds = any("timestamp[ns" in str(source.footer.schema.field(name).type) for name in file.int96_columns)
     with open_file(source, file.metadata, "ns" if in_nanoseconds else "us") as opened:
         for group in groups:
             position, step = file.edges[group], 4096 if _is_flat(file, columns) else 16
@@ -118,7 +119,7 @@ def _with_pyarrow(
                 low, high = max(start - position, 0), min(stop - position, len(batch))
                 position += len(batch)
                 if low < high:
-                    yield parquet_int96.mend(pa.Table.from_batches([batch[low:high]]), file.int96)
+                    yield int96.mend(pa.Table.from_batches([batch[low:high]]), file.int96_columns)
                 if position >= stop:
                     return
                 # Footers can understate sizes by far, so the step follows the rows that really came.

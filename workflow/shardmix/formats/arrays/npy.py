@@ -15,7 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats import CHUNK_BYTES, arrays
+from shardmix.formats import messages
+from shardmix.formats.arrays import base
+from shardmix.formats.chunks import CHUNK_BYTES
 from shardmix.model.sources import Source
 from shardmix.storage import files
 
@@ -101,19 +103,19 @@ def take(file: IO[bytes], header: Header, axis: int, start: int, stop: int) -> N
     return result.T if header.fortran else result
 
 
-def _array(source: Source, file: IO[bytes], header: Header, stored: int, seekable: bool) -> arrays.Array:
-    axis = arrays.axis_of(source, header.shape)
+def _array(source: Source, file: IO[bytes], header: Header, stored: int, seekable: bool) -> base.Array:
+    axis = base.axis_of(source, header.shape)
 
     def rows(start: int, stop: int) -> NDArray[Any]:
         return np.moveaxis(take(file, header, axis, start, stop), axis, 0)
 
-    return arrays.Array(header.shape, header.dtype, rows, stored, seekable)
+    return base.Array(header.shape, header.dtype, rows, stored, seekable)
 
 
-def _members(source: Source, archive: zipfile.ZipFile) -> arrays.Contents:
+def _members(source: Source, archive: zipfile.ZipFile) -> base.Contents:
     members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
     found, scalars = {}, []
-    for name in dict.fromkeys(arrays.chosen(source, list(members))):
+    for name in dict.fromkeys(base.chosen(source, list(members))):
         info = members[name]
         try:
             file = archive.open(info)
@@ -130,18 +132,18 @@ def _members(source: Source, archive: zipfile.ZipFile) -> arrays.Contents:
     others = [
         name
         for name in archive.namelist()
-        if not name.endswith((".npy", "/")) and any(arrays.is_within(name, p) for p in arrays.wanted_paths(source))
+        if not name.endswith((".npy", "/")) and any(base.is_within(name, p) for p in base.wanted_paths(source))
     ]
-    return arrays.Contents(found, arrays.left_out(source, "members without rows", scalars + others))
+    return base.Contents(found, messages.left_out(source, "members without rows", scalars + others))
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[arrays.Contents]:
+def _opened(source: Source) -> Iterator[base.Contents]:
     with files.open(source.path) as file:
         if source.format == "npy":
             header = read_header(file, source.size)
             array = _array(source, file, header, source.size, seekable=True)
-            yield arrays.Contents({"data": array}, surplus_warnings(source, header))
+            yield base.Contents({"data": array}, surplus_warnings(source, header))
             return
         try:
             with zipfile.ZipFile(file) as archive:
@@ -150,5 +152,5 @@ def _opened(source: Source) -> Iterator[arrays.Contents]:
             raise OSError(first_line(error)) from None
 
 
-describe = partial(arrays.describe, _opened)
-read = partial(arrays.read, _opened)
+describe = partial(base.describe, _opened)
+read = partial(base.read, _opened)

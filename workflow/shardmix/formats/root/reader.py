@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, require
-from shardmix.formats import HasRoom, arrays
-from shardmix.formats.root_ntuple import NTuple
-from shardmix.formats.root_tree import Tree
+from shardmix.formats import HasRoom, messages
+from shardmix.formats.root.ntuple import NTuple
+from shardmix.formats.root.tree import Tree
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import files, retries
 
@@ -49,10 +49,12 @@ def _choose(source: Source, file: Any) -> tuple[_Rows, list[str]]:
         name = source.options["tree"].lstrip("/")
         kinds |= file.classnames(cycle=True)
         if kinds.get(name) not in (*_TREES, _NTUPLE):
-            raise BadFileError(f"has no tree '{name}', which read.tree names. It has: {arrays.quoted(trees + ntuples)}")
+            raise BadFileError(
+                f"has no tree '{name}', which read.tree names. It has: {messages.quoted(trees + ntuples)}"
+            )
     elif len(trees or ntuples) == 1:
         name = (trees or ntuples)[0]
-        warnings = arrays.left_out(source, f"RNTuples beside the TTree '{name}'", ntuples if trees else [])
+        warnings = messages.left_out(source, f"RNTuples beside the TTree '{name}'", ntuples if trees else [])
     else:
         raise InputError(f"{source.path} has the trees {', '.join(trees + ntuples)}. Name one of them with read.tree.")
     return (NTuple if kinds[name] == _NTUPLE else Tree)(source, file[name]), warnings
