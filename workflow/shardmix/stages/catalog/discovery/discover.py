@@ -11,9 +11,10 @@ from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
 from shardmix.model.sources import Source, hive_values
 from shardmix.stages.catalog.discovery import links
+from shardmix.stages.catalog.discovery.braces import too_many
 from shardmix.stages.catalog.discovery.identity import KnownFile, assign_names
 from shardmix.stages.catalog.discovery.left_out import LeftOut
-from shardmix.stages.catalog.discovery.patterns import Pattern, natural, too_many
+from shardmix.stages.catalog.discovery.patterns import Pattern, natural
 from shardmix.stages.catalog.discovery.s3_patterns import S3Pattern
 from shardmix.storage import files, s3
 from shardmix.storage.file_system import FileStatus

@@ -1,22 +1,20 @@
 """From one pattern to the files that it names."""
 
-import fnmatch
 import glob
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from shardmix import formats
-from shardmix.config.model import MAX_FILES
 from shardmix.errors import InputError
+from shardmix.stages.catalog.discovery import wildcards
+from shardmix.stages.catalog.discovery.braces import alternatives
 from shardmix.stages.catalog.discovery.indexes import Indexes
 from shardmix.stages.catalog.discovery.left_out import LeftOut, Reason
 from shardmix.stages.catalog.discovery.walking import HIDDEN_PARTITION, Candidate, Claim, Walker
 from shardmix.storage.folders import DiskFolders, Entry, Folders, is_folder
 
-_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})", re.ASCII)
 
 
@@ -53,36 +51,6 @@ def expand(text: str) -> str:
     return path if glob.glob(path) else os.path.abspath(literal + _VARIABLE.sub(value, path[len(literal) :]))
 
 
-def alternatives(pattern: str) -> list[str]:
-    """Expand {a,b} and {0000..0199}."""
-    found = list(islice(_alternatives(pattern), MAX_FILES + 1))
-    if len(found) > MAX_FILES:
-        raise too_many(pattern)
-    return found
-
-
-def too_many(what: str) -> InputError:
-    return InputError(f"'{what}' names more than {MAX_FILES:,} files, which is the limit.")
-
-
-def _alternatives(pattern: str) -> Iterator[str]:
-    match = _BRACES.search(pattern)
-    if match is None:
-        yield pattern
-        return
-    choices: Iterator[str]
-    if match[3] is None:
-        low, high = sorted((int(match[1]), int(match[2])))
-        if high - low >= MAX_FILES:
-            raise too_many(pattern)
-        width = max(len(end) if end.startswith("0") else 0 for end in (match[1], match[2]))
-        choices = (str(number).zfill(width) for number in range(low, high + 1))
-    else:
-        choices = iter(match[3].split(","))
-    for choice in choices:
-        yield from _alternatives(pattern[: match.start()] + choice + pattern[match.end() :])
-
-
 @dataclass(frozen=True)
 class Pattern:
     """A fixed folder, and the alternatives for what lies below it."""
@@ -102,7 +70,9 @@ class Pattern:
 
     def missing(self, found: list[str]) -> list[str]:
         """The files that braces spell out and that do not exist."""
-        paths = {os.path.join(self.prefix, rest) for rest in self.rests if not glob.has_magic(rest)} - set(found)
+        paths = {os.path.join(self.prefix, rest) for rest in self.rests if not wildcards.has_wildcard(rest)} - set(
+            found
+        )
         return [path for path in sorted(paths) if not _is_visible(path)]
 
     def files(self, kind: str | None = None, left_out: LeftOut | None = None) -> Iterator[str]:
@@ -141,8 +111,8 @@ class Pattern:
         parts = [*([] if below == "." else below.split("/")), "versions"]
         for rest in self.rests:
             steps = [] if rest == "." else rest.split("/")
-            steps = steps[: steps.index("**")] if "**" in steps else steps
-            if all(fnmatch.fnmatchcase(part, step) for part, step in zip(parts, steps, strict=False)):
+            steps = steps[: steps.index(wildcards.ANY_DEPTH)] if wildcards.ANY_DEPTH in steps else steps
+            if all(wildcards.name_matcher(step)(part) for part, step in zip(parts, steps, strict=False)):
                 return True
         return False
 

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from shardmix import formats
 from shardmix.errors import InputError
+from shardmix.stages.catalog.discovery import wildcards
+from shardmix.stages.catalog.discovery.braces import alternatives
 from shardmix.stages.catalog.discovery.left_out import Reason
-from shardmix.stages.catalog.discovery.patterns import Pattern, alternatives
+from shardmix.stages.catalog.discovery.patterns import Pattern
 from shardmix.stages.catalog.discovery.walking import (
     UNKNOWN_FORMAT,
     Candidate,
@@ -21,14 +22,6 @@ from shardmix.storage import s3
 from shardmix.storage.folders import Folders, S3Folders
 
 _NOT_PARQUET = Reason("of formats that are not read from S3", "To read them, copy them to a disk.")
-
-
-def _matches(parts: list[str], steps: list[str]) -> bool:
-    if not steps or not parts:
-        return not steps and not parts
-    if steps[0] == "**":
-        return _matches(parts, steps[1:]) or _matches(parts[1:], steps) or len(steps) == 1
-    return (parts[0] == steps[0] or fnmatchcase(parts[0], steps[0])) and _matches(parts[1:], steps[1:])
 
 
 @dataclass(frozen=True)
@@ -50,10 +43,10 @@ class S3Pattern(Pattern):
 
     def _candidates(self, keys: list[str], kind: str | None) -> Iterator[Candidate]:
         exact = set(self.rests)
-        globs = {rest: rest.split("/") for rest in self.rests if re.search(r"[*?\[]", rest)}
+        globs = {rest: wildcards.path_matcher(rest) for rest in self.rests if wildcards.has_wildcard(rest)}
         for key in keys:
             path, parts = f"{self.prefix}/{key}", key.split("/")
-            rest = next((rest for rest, steps in globs.items() if _matches(parts, steps)), None)
+            rest = next((rest for rest, matches in globs.items() if matches(key)), None)
             clutter = [depth for depth, part in enumerate(parts, 1) if is_clutter(part)]
             if key in exact:
                 yield Candidate(path, Claim.NAMED)
@@ -67,7 +60,7 @@ class S3Pattern(Pattern):
                 yield Candidate(path, _NOT_PARQUET if formats.by_extension(key) else UNKNOWN_FORMAT)
 
     def missing(self, found: list[str]) -> list[str]:
-        spelled = {f"{self.prefix}/{rest}" for rest in self.rests if not re.search(r"[*?\[]", rest)}
+        spelled = {f"{self.prefix}/{rest}" for rest in self.rests if not wildcards.has_wildcard(rest)}
         return sorted(spelled - set(found))
 
     def reaches(self, folder: str) -> bool:

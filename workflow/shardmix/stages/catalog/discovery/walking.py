@@ -1,7 +1,5 @@
 """Finding the files that a glob matches or a folder holds, and saying which of them are data."""
 
-import fnmatch
-import glob
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,6 +7,7 @@ from enum import Enum, auto
 from typing import TypeVar
 
 from shardmix import formats
+from shardmix.stages.catalog.discovery import wildcards
 from shardmix.stages.catalog.discovery.left_out import Reason
 from shardmix.storage import folders, retries
 from shardmix.storage.folders import DiskFolders, Entry
@@ -99,11 +98,11 @@ class Walker:
 
     def _matches(self, rest: str) -> list[tuple[str, bool | None]]:
         """Each match, and whether it is a folder, where that is known already."""
-        if not glob.has_magic(rest):
+        if not wildcards.has_wildcard(rest):
             return []
         asked = rest.startswith("_") or "/_" in rest
         # Brackets are taken as part of the name if any file has them so.
-        literal = dict(self._glob("", rest.replace("[", "[[]").split("/"), asked)) if "[" in rest else {}
+        literal = dict(self._glob("", wildcards.with_plain_brackets(rest).split("/"), asked)) if "[" in rest else {}
         found = literal or dict(self._glob("", rest.split("/"), asked))
         return [(match, found[match]) for match in sorted(found) if match]
 
@@ -118,19 +117,19 @@ class Walker:
             return
         step, further = steps[0], steps[1:]
         folder = os.path.join(self._prefix, below) if below else self._prefix
-        if not glob.has_magic(step):
+        if not wildcards.has_wildcard(step):
             if (asked or not is_clutter(step)) and self._visible(os.path.join(folder, step), folders.exists):
                 yield from self._glob(os.path.join(below, step), further, asked, None)
             return
-        if step == "**":
+        if step == wildcards.ANY_DEPTH:
             yield from self._glob(os.path.join(below, ""), further, asked, is_folder)
         entries = self._visible(folder, lambda path: self._disk.entries(os.path.normpath(path))) or {}
-        for name in fnmatch.filter(entries, step):
+        for name in filter(wildcards.name_matcher(step), entries):
             path, inner = os.path.join(below, name), entries[name] is Entry.FOLDER
             if is_clutter(name) and not asked:
                 self._passed += hidden_partition(os.path.join(folder, name))
             elif step.startswith(".") or not name.startswith("."):
-                yield from self._glob(path, steps if step == "**" and inner else further, asked, inner)
+                yield from self._glob(path, steps if step == wildcards.ANY_DEPTH and inner else further, asked, inner)
 
     def _visible(self, path: str, look: Callable[[str], Result]) -> Result | None:
         """A glob passes over what it may not open, such as lost+found, and the run names it."""
