@@ -11,7 +11,7 @@ from pathlib import Path
 
 import datasets_on_disk as data
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
-from shardmix.formats.parquet.reader import describe
+from shardmix.formats.parquet.footer import read_footer
 from shardmix.model.sources import Source
 
 MODES = ("ranges", "global")
@@ -45,7 +45,7 @@ def decoding(_: int) -> None:
     runs = {(mode, count): shardmix(data.standard(), count, shuffle=mode) for mode in MODES for count in (14, 140)}
     decoded = {name: sum(job.get("decoded", 0) for job in run.jobs) for name, run in runs.items()}
     needed = sum(
-        sum(describe(Source("", "", str(path), 0, 0, "")).memory) for path in data.standard().glob("*.parquet")
+        sum(read_footer(Source("", "", str(path), 0, 0, "")).memory) for path in data.standard().glob("*.parquet")
     )
     rows: list[list[object]] = [
         [*name, f"{decoded[name] / needed:.2f}", f"{run.seconds:.1f}"] for name, run in runs.items()

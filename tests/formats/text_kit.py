@@ -40,12 +40,12 @@ class Converted:
 def converted(name, content, **read):
     """Take one file through its reader alone, which is much quicker than a run. A bad file raises InputError."""
     source = Source("a", name, save(name, content), len(content), 0, "", formats.by_extension(name), read)
-    record = ingest.examine(source, Path("stored.parquet"))
-    if "bad" in record:
-        raise InputError(record["bad"])
+    outcome = ingest.examine(source, Path("stored.parquet"))
+    if isinstance(outcome, ingest.BadFile):
+        raise InputError(outcome.bad)
     Catalog().describe([ingest.attach(source, Path("stored.parquet"))])
-    formats.ingester(source).settle([source], [record])
+    ingest.assign_footers([source], [outcome], [])
     schema, rows = source.footer.schema, source.footer.rows
     parts = formats.reader(source).read(source, schema.names, 0, rows, formats.no_room) if rows else []
     tables = [conform(table, schema) for tables in parts for table in tables]
-    return Converted(pa.concat_tables([schema.empty_table(), *tables]), record["warnings"])
+    return Converted(pa.concat_tables([schema.empty_table(), *tables]), outcome.warnings)

@@ -136,12 +136,8 @@ def _catalog(sources: list[Source], comm: Any, notes: list[str]) -> None:
     for source, footer in zip(direct, footers, strict=True):
         source.footer = footer  # type: ignore[assignment]
     others = [source for source in sources if formats.needs_ingest(source)]
-    # An image has one row whatever it holds, so only the rank that gets it looks inside.
-    _refuse(
-        ingest.settle(
-            others, _shared(comm, others, lambda s: {} if s.format == "image" else ingest.examine(s, None)), notes
-        )
-    )
+    outcomes = _shared(comm, others, lambda source: ingest.examine(source, None))
+    _refuse(ingest.assign_footers(others, outcomes, notes))
 
 
 def _share(sources: list[Source], lengths: list[int], rank: int, world_size: int, balance: str) -> Share:
@@ -173,7 +169,9 @@ def _read(layout: Layout, share: Share) -> pa.Table:
 def _tables(source: Source, schema: pa.Schema, start: int, stop: int) -> Iterator[pa.Table]:
     with tempfile.TemporaryDirectory() if formats.needs_ingest(source) else nullcontext() as folder:
         if folder:
-            if reason := ingest.examine(source, stored := Path(folder, "rows.parquet")).get("bad"):
-                _refuse([Skipped(source.group, source.name, source.path, reason)])
+            stored = Path(folder, "rows.parquet")
+            outcome = ingest.examine(source, stored)
+            if isinstance(outcome, ingest.BadFile):
+                _refuse([Skipped(source.group, source.name, source.path, outcome.bad)])
             Catalog().describe([ingest.attach(source, stored)] if stored.exists() else [])
         yield from (portion.table for portion in rows.read(source, schema, start, stop, lambda _: True))

@@ -3,17 +3,30 @@
 import re
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from shardmix.config.formats import FORMATS
 from shardmix.config.values import Count, CountOrAuto, Dtype, Exact, Interval, Share, Size, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 from shardmix.plan.quotas import MAX_SHARDS
+from shardmix.storage.files import REMOTE, is_remote
 
 MIN_MEMORY = 300_000_000
 Shuffle = Literal["ranges", "global", "none"]
 _LEVELS = {"zstd": (1, 22), "gzip": (0, 9), "brotli": (0, 11)}
+
+if TYPE_CHECKING:
+    FormatName = str  # A type checker cannot follow a Literal that is computed.
+else:
+    FormatName = Literal[tuple(FORMATS)]
+
+
+def _one_of(names: list[str]) -> str:
+    """The description of a setting that takes one of these names."""
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} or {last}."
 
 
 def refuse(condition: object, message: str) -> None:
@@ -94,10 +107,7 @@ class Group(ConfigSection):
     """New columns for this group. They override global ones, and every group must end up with the same names."""
     load_range: Interval | None = None
     """Replaces the global `load_range`."""
-    format: Literal["parquet", "arrow", "npy", "npz", "hdf5", "root", "csv", "tsv", "ecsv", "jsonl", "image"] | None = (
-        None
-    )
-    """`parquet`, `arrow`, `npy`, `npz`, `hdf5`, `root`, `csv`, `tsv`, `ecsv`, `jsonl` or `image`."""
+    format: FormatName | None = Field(None, description=_one_of(list(FORMATS)))
     read: Read = Read.model_construct()
     """The format's options."""
 
@@ -108,7 +118,8 @@ class Group(ConfigSection):
                 re.match(r"\w+://([^/]*[@:]|.*\?\w+=)", text),
                 "an address must hold no credentials or options: use the AWS settings",
             )
-            refuse(re.match(r"(?!s3:)\w+://", text), "files must be on a disk or at s3://")
+            schemes = " or ".join(f"{scheme}://" for scheme in REMOTE)
+            refuse(re.match(r"\w+://", text) and not is_remote(text), f"files must be on a disk or at {schemes}")
         return self
 
 

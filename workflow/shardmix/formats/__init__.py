@@ -1,72 +1,29 @@
-"""One small reader per format, behind one interface."""
+"""The readers, which turn the files of each input format into Arrow tables.
+
+`protocol.py` says what a reader must do, and `config/formats.py` lists them. This module finds the format of a file
+name and the reader of a source. It imports no reader before that is asked for.
+"""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+from functools import cache
+from typing import Any
 
-from shardmix.model.sources import Footer, Source
+from shardmix.config.formats import FORMATS
+from shardmix.formats.protocol import HasRoom, Ingester, Reader, no_room
+from shardmix.model.sources import Source
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+__all__ = ["FORMATS", "HasRoom", "by_extension", "ingester", "is_json", "needs_ingest", "no_room", "reader"]
 
-# A reader calls this before it decodes that many bytes at once. On False it must read in small steps.
-HasRoom = Callable[[int], bool]
-
-
-class Format(NamedTuple):
-    module: str
-    extensions: str
-    options: str = ""  # the keys of `read` that it takes
-    ingested: bool = False
-    revision: int = 0  # of an ingested format: raise it when the same file would give other rows
-
-
-_DELIMITED = "separator quote decimal encoding header skip_rows null_values dtypes"
-FORMATS = {
-    "parquet": Format("parquet.reader", "parquet parq pq"),
-    "arrow": Format("ipc", "arrow arrows feather ipc"),
-    "npy": Format("arrays.npy", "npy", "axis"),
-    "npz": Format("arrays.npy", "npz", "axis dataset"),
-    "hdf5": Format("arrays.hdf5", "h5 hdf5 hdf he5", "axis dataset"),
-    "root": Format("root.reader", "root", "tree"),
-    "csv": Format("text.delimited", "csv", _DELIMITED, ingested=True, revision=1),
-    "tsv": Format("text.delimited", "tsv tab", _DELIMITED, ingested=True, revision=1),
-    "ecsv": Format("text.delimited", "ecsv", _DELIMITED, ingested=True, revision=1),
-    "jsonl": Format("text.jsonl", "jsonl ndjson json", "encoding dtypes", ingested=True, revision=1),
-    "image": Format("image", "jpg jpeg png gif bmp webp tif tiff ppm", ingested=True),
-}
-_BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions.split()}
-
+_BY_EXTENSION = {extension: name for name, entry in FORMATS.items() for extension in entry.extensions}
 _COMPRESSED = ("gz", "bz2", "xz", "zst", "zstd")
 
 
-class Reader(Protocol):
-    def describe(self, source: Source) -> Footer:
-        """Look at the file's metadata. An ingested format has `Ingester` instead."""
-
-    def read(
-        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
-    ) -> "Iterator[list[pa.Table]]":
-        """Consecutive tables that together are rows [start, stop) of these columns.
-
-        Those that were decoded together come in one list, which the caller empties to free them.
-        """
-
-
-class Ingester(Protocol):
-    def ingest(self, source: Source, target: Path | None) -> dict[str, Any]:
-        """Go through the whole file, store its rows at `target` if need be, and summarise it as JSON."""
-
-    def settle(self, sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:
-        """Give all sources of this format their footers."""
-
-
 def by_extension(name: str) -> str | None:
+    """The format that a file's name suggests, such as "csv" for `a.CSV.gz`, or None."""
     stem, dot, extension = name.lower().rpartition(".")
     if extension in _COMPRESSED:
         inner = by_extension(stem)
-        return inner if inner and "encoding" in FORMATS[inner].options else None
+        return inner if inner and FORMATS[inner].compressible else None
     return _BY_EXTENSION.get(extension) if dot else None
 
 
@@ -76,17 +33,26 @@ def is_json(name: str) -> bool:
     return is_json(stem) if extension in _COMPRESSED else name.lower().endswith(".json")
 
 
-def reader(source: Source) -> Reader:
-    return cast(Reader, importlib.import_module(f"{__name__}.{FORMATS[source.format].module}"))
-
-
-def ingester(source: Source) -> Ingester:
-    return cast(Ingester, reader(source))
-
-
 def needs_ingest(source: Source) -> bool:
+    """Whether a job must go through the whole file before it has a footer."""
     return FORMATS[source.format].ingested
 
 
-def no_room(_: int) -> bool:
-    return False
+def reader(source: Source) -> Reader:
+    """The reader of the source's format. Formats that name the same class share one instance."""
+    return _load(FORMATS[source.format].reader)
+
+
+def ingester(source: Source) -> Ingester[Any]:
+    """The reader of a source that `needs_ingest`."""
+    found = reader(source)
+    if not isinstance(found, Ingester):
+        raise TypeError(f"The reader of {source.format} is no Ingester.")
+    return found
+
+
+@cache
+def _load(import_path: str) -> Reader:
+    module, _, name = import_path.partition(":")
+    reader_class: type[Reader] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return reader_class()

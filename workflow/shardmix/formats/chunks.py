@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from shardmix.formats import HasRoom
+from shardmix.formats.protocol import HasRoom
 from shardmix.model.sources import Footer, Source
 from shardmix.units import MB
 

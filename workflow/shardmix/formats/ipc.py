@@ -12,7 +12,9 @@ from pyarrow import types as is_
 from shardmix.columns import types
 from shardmix.columns.convert import convert, dictionaries
 from shardmix.errors import BadFileError
-from shardmix.formats import HasRoom, chunks, messages
+from shardmix.formats import chunks, messages
+from shardmix.formats.protocol import HasRoom, Reader
+from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import files
 
@@ -71,27 +73,47 @@ class _File:
         return not self._indexed and self._batches_end == len(self._mapped)
 
 
-def describe(source: Source) -> Footer:
-    """Each batch is a chunk, since a compressed file can be read in no finer steps."""
-    file = _File(source)
-    lengths, memory = [], [0] * len(file.schema)
-    categories: dict[tuple[str, ...], dict[Any, None]] = {}
-    fields = [_as_stored(field) for field in file.schema]
-    for batch in file.batches():
-        lengths.append(len(batch))
-        for index, (field, column) in enumerate(zip(fields, batch.columns, strict=True)):
-            memory[index] += _decoded_bytes(column)
-            is_ordered = is_.is_dictionary(field.type) and field.type.ordered
-            for path, values in dictionaries(column, (field.name,)) if field.type == column.type or is_ordered else ():
-                listed = values[: 2 * _MOST_CATEGORIES].to_pylist()
-                categories.setdefault(path, {}).update(dict.fromkeys(each for each in listed if each is not None))
-    if file.is_joined():
-        raise BadFileError(messages.JOINED)
-    stored = [size * source.size // max(1, sum(memory)) for size in memory]
-    known = {path: list(values) if len(values) <= _MOST_CATEGORIES else None for path, values in categories.items()}
-    cut = f"{source.path} lacks the end mark of a stream, so rows may be missing after the first {sum(lengths):,}."
-    schema = pa.schema(fields, file.schema.metadata)
-    return Footer(schema, lengths, lengths, memory, stored, known, warnings=(cut,) if file.may_be_cut() else ())
+class ArrowReader(Reader):
+    def describe(self, source: Source) -> Footer:
+        """Each batch is a chunk, since a compressed file can be read in no finer steps."""
+        file = _File(source)
+        lengths, memory = [], [0] * len(file.schema)
+        categories: dict[tuple[str, ...], dict[Any, None]] = {}
+        fields = [_as_stored(field) for field in file.schema]
+        for batch in file.batches():
+            lengths.append(len(batch))
+            for index, (field, column) in enumerate(zip(fields, batch.columns, strict=True)):
+                memory[index] += _decoded_bytes(column)
+                is_ordered = is_.is_dictionary(field.type) and field.type.ordered
+                for path, values in (
+                    dictionaries(column, (field.name,)) if field.type == column.type or is_ordered else ()
+                ):
+                    listed = values[: 2 * _MOST_CATEGORIES].to_pylist()
+                    categories.setdefault(path, {}).update(dict.fromkeys(each for each in listed if each is not None))
+        if file.is_joined():
+            raise BadFileError(messages.JOINED)
+        stored = [size * source.size // max(1, sum(memory)) for size in memory]
+        known = {path: list(values) if len(values) <= _MOST_CATEGORIES else None for path, values in categories.items()}
+        cut = f"{source.path} lacks the end mark of a stream, so rows may be missing after the first {sum(lengths):,}."
+        schema = pa.schema(fields, file.schema.metadata)
+        return Footer(schema, lengths, lengths, memory, stored, known, warnings=(cut,) if file.may_be_cut() else ())
+
+    def read(
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
+        edges = source.footer.edges
+        file = _File(source, sorted(map(source.footer.schema.names.index, columns)))
+        runs = {
+            index: _decoded(field) for index, field in enumerate(file.schema) if "run_end_encoded<" in str(field.type)
+        }
+        wanted = source.footer.chunks_with(start, stop)
+        for offset, batch in zip(edges[wanted.start : wanted.stop], file.batches(wanted.start), strict=False):
+            for low, high in chunks.steps(source, max(start, offset), min(stop, offset + len(batch)), room):
+                rows = batch[low - offset : high - offset]
+                for index, field in runs.items():
+                    rows = rows.set_column(index, field, convert(rows.column(index), field.type))
+                yield Handover([pa.Table.from_batches([pa.concat_batches([rows])])])  # a copy, which outlives the map
+                file.release()
 
 
 def _decoded_bytes(column: pa.Array) -> int:
@@ -129,17 +151,3 @@ def _as_stored(field: pa.Field) -> pa.Field:
     index = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
     values = pa.string() if types.is_text(kind.value_type) else pa.binary()
     return field.with_type(pa.dictionary(index, values, kind.ordered))
-
-
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
-    edges = source.footer.edges
-    file = _File(source, sorted(map(source.footer.schema.names.index, columns)))
-    runs = {index: _decoded(field) for index, field in enumerate(file.schema) if "run_end_encoded<" in str(field.type)}
-    wanted = source.footer.chunks_with(start, stop)
-    for offset, batch in zip(edges[wanted.start : wanted.stop], file.batches(wanted.start), strict=False):
-        for low, high in chunks.steps(source, max(start, offset), min(stop, offset + len(batch)), room):
-            rows = batch[low - offset : high - offset]
-            for index, field in runs.items():
-                rows = rows.set_column(index, field, convert(rows.column(index), field.type))
-            yield [pa.Table.from_batches([pa.concat_batches([rows])])]
-            file.release()

@@ -1,5 +1,6 @@
 """A source's rows in their settled types, with the columns that the config adds."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from shardmix.columns import sql, types
 from shardmix.columns.convert import conform
 from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import InputError, first_line
+from shardmix.memory.handover import Handover
 from shardmix.model.layout import PROVENANCE, WEIGHT, Layout, Weights
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Ints
@@ -30,26 +32,32 @@ class RowBatch:
 
 
 def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats.HasRoom) -> Iterator[RowBatch]:
-    """Rows [start, stop) under a transit schema. A source that changes meanwhile is an error."""
+    """Yield rows [start, stop) of a source in order, converted to `schema`, which `schema_of` gives.
+
+    A column that the file lacks is filled from its Hive folders, or else with nulls. After a passing fault of the
+    storage, reading goes on where it stopped. A source that is damaged, or that changes meanwhile, is an error.
+    """
     stored = set(source.footer.schema.names)
     columns = [name for name in schema.names if name in stored]
     folders = {name: value for name, value in source.partitions.items() if name in schema.names and name not in stored}
     source.check_unchanged()
 
-    def stored_from(first: int) -> Iterator[list[pa.Table]]:
+    def read_from(first: int) -> Iterator[Handover[pa.Table]]:
         return formats.reader(source).read(source, columns, first, stop, room)
 
-    tables = retries.resume(source.path, stored_from, start, stop) if columns else _blank(stop - start)
+    decoded = retries.resume(source.path, read_from, start, stop) if columns else _blank(stop - start)
+    position = start
     try:
-        for waiting in map(_cut, tables):
+        for waiting in map(_into_batches, decoded):
             while waiting:
-                first, start = start, start + len(waiting[-1])
-                yield RowBatch(first, _settled(waiting.pop(), schema, folders), not waiting)
+                # The table gets no name here, since that would keep it alive while the caller works.
+                first, position = position, position + len(waiting[0])
+                yield RowBatch(first, _conformed(waiting.popleft(), schema, folders), last=not waiting)
     except (OSError, pa.ArrowException) as error:
         source.check_unchanged()
         raise unreadable(source, first_line(error)) from None
     source.check_unchanged()
-    if start != stop:
+    if position != stop:
         raise unreadable(source, "it has fewer rows than its footer says")
 
 
@@ -59,20 +67,26 @@ def unreadable(source: Source, reason: str) -> InputError:
     )
 
 
-def _blank(rows: int) -> Iterator[list[pa.Table]]:
-    return ([pa.table({"": pa.nulls(min(WINDOW, rows - start))})] for start in range(0, rows, WINDOW))
+def _blank(rows: int) -> Iterator[Handover[pa.Table]]:
+    """Tables that have only a length, for when no column of the file is wanted."""
+    for start in range(0, rows, WINDOW):
+        yield Handover([pa.table({"": pa.nulls(min(WINDOW, rows - start))})])
 
 
-def _cut(tables: list[pa.Table]) -> list[pa.Table]:
-    """Slices, the last first. Strings that share their bytes grow when converted, so they go in small slices."""
-    windows = [table.slice(start, WINDOW) for table in tables for start in range(0, len(table), WINDOW)]
-    if "_view" in str(tables[0].schema.types):
+def _into_batches(tables: Handover[pa.Table]) -> deque[pa.Table]:
+    """Take the tables over, and cut them into slices of at most `WINDOW` rows.
+
+    Strings of a view type may share their bytes, and grow when they are converted. So those are also cut by size.
+    """
+    has_views = "_view" in str(tables[0].schema.types)
+    windows = [table.slice(start, WINDOW) for table in tables.drain() for start in range(0, len(table), WINDOW)]
+    if has_views:
         windows = [window[low:high] for window in windows for low, high in runs_by_size(row_bytes(window), BATCH_BYTES)]
-    tables.clear()
-    return windows[::-1]
+    return deque(windows)
 
 
-def _settled(table: pa.Table, schema: pa.Schema, folders: dict[str, str | None]) -> pa.Table:
+def _conformed(table: pa.Table, schema: pa.Schema, folders: dict[str, str | None]) -> pa.Table:
+    """The table under `schema`, with a constant column for each of the values of Hive `folders`."""
     for name, value in folders.items():
         table = table.append_column(name, pa.repeat(pa.scalar(value, pa.large_string()), len(table)))
     return conform(table, schema) if len(schema) else table

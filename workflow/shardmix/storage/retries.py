@@ -8,13 +8,13 @@ import errno
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import TypeVar
 
 from shardmix.errors import InputError, ShardmixError
 
 Result = TypeVar("Result")
-Table = TypeVar("Table", bound=Sized)
+Tables = TypeVar("Tables", bound=Sequence[Sized])
 
 PAUSES: tuple[float, ...] = (0.5, 1, 2, 4, 8)  # seconds before each further attempt
 
@@ -48,7 +48,7 @@ def call(path: str, action: Callable[[], Result]) -> Result:
             attempts.wait_or_raise(error)
 
 
-def resume(path: str, read: Callable[[int], Iterator[list[Table]]], start: int, stop: int) -> Iterator[list[Table]]:
+def resume(path: str, read: Callable[[int], Iterator[Tables]], start: int, stop: int) -> Iterator[Tables]:
     """Rows [start, stop) from `read(first_row)`. After a passing fault it goes on at the first row not yet given."""
     attempts = _Attempts(path)
     while True:

@@ -1,5 +1,6 @@
 """What the formats that hold NumPy arrays have in common."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -10,8 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import HasRoom, chunks, messages
+from shardmix.formats import chunks, messages
 from shardmix.formats.arrays import numpy_values
+from shardmix.formats.protocol import HasRoom, Reader
+from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
 
 _SAMPLE_ROWS = 16  # read to estimate the size of values that vary in length
@@ -45,7 +48,31 @@ class _Origin(NamedTuple):
     field: str | None  # set if the array is structured
 
 
-Opener = Callable[[Source], AbstractContextManager[Contents]]  # all that a format must supply
+class ArrayReader(Reader):
+    """The reader of a format that holds arrays. A subclass supplies only `open`."""
+
+    @abstractmethod
+    def open(self, source: Source) -> AbstractContextManager[Contents]:
+        """Open the file and find its arrays, whose `take` works until the context ends."""
+
+    def describe(self, source: Source) -> Footer:
+        with self.open(source) as contents:
+            footer = _footer(source, contents.arrays)
+        # An earlier release left these values to pyarrow, so what it cached of them must not be used.
+        has_altered = any(numpy_values.is_altered_by_pyarrow(array.dtype) for array in contents.arrays.values())
+        return replace(footer, revision=max(contents.revision, int(has_altered)), warnings=tuple(contents.warnings))
+
+    def read(
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
+        try:
+            with self.open(source) as contents:
+                origins = _columns(contents.arrays)
+                wanted = {name: origins[name] for name in columns}
+                for low, high in chunks.steps(source, start, stop, room):
+                    yield Handover([_table(contents.arrays, wanted, low, high)])
+        except BadFileError as error:  # It is too late to skip the file, and the caller names it for an OSError.
+            raise OSError(f"it {error}") from None
 
 
 def axis_of(source: Source, shape: tuple[int, ...]) -> int:
@@ -90,13 +117,6 @@ def _table(arrays: Mapping[str, Array], columns: Mapping[str, _Origin], start: i
     return pa.Table.from_arrays(list(converted.values()), schema=pa.schema(fields))
 
 
-def describe(opener: Opener, source: Source) -> Footer:
-    with opener(source) as contents:
-        footer = _footer(source, contents.arrays)
-    has_altered = any(numpy_values.is_altered_by_pyarrow(array.dtype) for array in contents.arrays.values())
-    return replace(footer, revision=max(contents.revision, int(has_altered)), warnings=tuple(contents.warnings))
-
-
 def _footer(source: Source, arrays: Mapping[str, Array]) -> Footer:
     if not arrays:
         raise BadFileError("holds no array with rows")
@@ -115,19 +135,6 @@ def _footer(source: Source, arrays: Mapping[str, Array]) -> Footer:
         memory.append(int(max(nominal, sample[column].nbytes * rows / max(1, len(sample)))))
         disk.append(memory[-1] if array.dtype.hasobject else int(array.stored * share))
     return chunks.even_footer(sample.schema, rows, memory, disk, all(array.seekable for array in arrays.values()))
-
-
-def read(
-    opener: Opener, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
-) -> Iterator[list[pa.Table]]:
-    try:
-        with opener(source) as contents:
-            origins = _columns(contents.arrays)
-            wanted = {name: origins[name] for name in columns}
-            for low, high in chunks.steps(source, start, stop, room):
-                yield [_table(contents.arrays, wanted, low, high)]
-    except BadFileError as error:  # it is too late to pass over the file, and the caller names it for an OSError
-        raise OSError(f"it {error}") from None
 
 
 def wanted_paths(source: Source) -> list[str]:

@@ -2,30 +2,46 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmix.errors import BadFileError, require
+from shardmix.errors import BadFileError, InputError, require
 from shardmix.formats import messages
 from shardmix.formats.arrays import base, hdf5_links, numpy_values
 from shardmix.formats.arrays.hdf5_links import Entry, Walk
+from shardmix.formats.protocol import Links
 from shardmix.model.sources import Source
-from shardmix.storage import files, fingerprints
+from shardmix.storage import files, fingerprints, retries
 
 
-@contextmanager
-def _opened(source: Source) -> Iterator[base.Contents]:
-    with hdf5_links.walk(source) as walk:
-        walk.run()
-        if list(walk.linked_files) != list(fingerprints.linked_fingerprints(source.fingerprint)):
-            raise fingerprints.SourceChangedError(
-                f"The files that {source.path} links to changed during the run. Run again."
-            )
-        yield _contents(source, walk)
+class Hdf5Reader(base.ArrayReader):
+    @contextmanager
+    def open(self, source: Source) -> Iterator[base.Contents]:
+        with hdf5_links.walk(source) as walk:
+            walk.run()
+            if list(walk.linked_files) != list(fingerprints.linked_fingerprints(source.fingerprint)):
+                raise fingerprints.SourceChangedError(
+                    f"The files that {source.path} links to changed during the run. Run again."
+                )
+            yield _contents(source, walk)
+
+    def links(self, source: Source) -> Links:
+        found = Links()
+
+        def explore() -> None:
+            with hdf5_links.walk(source) as walk:
+                try:
+                    walk.run()
+                finally:  # What was found before a fault counts too.
+                    found.files = list(walk.linked_files)
+                    found.places = {place for entry in walk.entries for place in entry.backing.places}
+
+        with suppress(InputError, OSError):
+            retries.call(source.path, explore)
+        return found
 
 
 def _contents(source: Source, walk: Walk) -> base.Contents:
@@ -148,7 +164,3 @@ def _losses(source: Source, entry: Entry, array: base.Array) -> Iterator[str]:
         if members := dict(scalar.metadata or {}).get("enum"):
             meanings = ", ".join(f"{members[name]} is {name}" for name in sorted(members, key=members.get))
             yield f"{source.path} has an enum in '{entry.name}', which is read as bare numbers: {meanings}."
-
-
-describe = partial(base.describe, _opened)
-read = partial(base.read, _opened)

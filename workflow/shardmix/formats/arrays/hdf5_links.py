@@ -11,23 +11,17 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats.arrays import base
+from shardmix.formats.protocol import Place
 from shardmix.model.sources import Source
 from shardmix.storage import files, retries
 
 _MAX_DEPTH = 16  # links in a row, as in HDF5 itself
 _MAX_REVISITS = 10_000  # groups that link to each other can spell exponentially many names
 _WAY_OUT = "restore it, or choose other arrays with read.dataset"
-
-
-class Place(NamedTuple):
-    """Where a dataset is stored."""
-
-    file: str
-    name: str
 
 
 @dataclass

@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -137,20 +136,24 @@ def _members(source: Source, archive: zipfile.ZipFile) -> base.Contents:
     return base.Contents(found, messages.left_out(source, "members without rows", scalars + others))
 
 
-@contextmanager
-def _opened(source: Source) -> Iterator[base.Contents]:
-    with files.open(source.path) as file:
-        if source.format == "npy":
+class NpyReader(base.ArrayReader):
+    """One array, which is the column `data` unless it has fields."""
+
+    @contextmanager
+    def open(self, source: Source) -> Iterator[base.Contents]:
+        with files.open(source.path) as file:
             header = read_header(file, source.size)
             array = _array(source, file, header, source.size, seekable=True)
             yield base.Contents({"data": array}, surplus_warnings(source, header))
-            return
+
+
+class NpzReader(base.ArrayReader):
+    """A zip archive of npy files, whose names are those of the columns."""
+
+    @contextmanager
+    def open(self, source: Source) -> Iterator[base.Contents]:
         try:
-            with zipfile.ZipFile(file) as archive:
+            with files.open(source.path) as file, zipfile.ZipFile(file) as archive:
                 yield _members(source, archive)
         except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError) as error:
             raise OSError(first_line(error)) from None
-
-
-describe = partial(base.describe, _opened)
-read = partial(base.read, _opened)

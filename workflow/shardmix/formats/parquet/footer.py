@@ -69,7 +69,7 @@ def column_sizes(metadata: Any, groups: Sequence[int], layout: Sequence[Any]) ->
     return memory, disk
 
 
-def describe(source: Source) -> Footer:
+def read_footer(source: Source) -> Footer:
     try:
         with open_file(source) as file:
             footer = _describe(file)

@@ -8,14 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.columns import types
-from shardmix.formats import HasRoom
 from shardmix.formats.parquet import int96
-from shardmix.formats.parquet.footer import column_sizes, describe, int96_leaves, leaf_layout, open_file
-from shardmix.model.sources import Source, overlapping
+from shardmix.formats.parquet.footer import column_sizes, int96_leaves, leaf_layout, open_file, read_footer
+from shardmix.formats.protocol import HasRoom, Reader
+from shardmix.memory.handover import Handover
+from shardmix.model.sources import Footer, Source, overlapping
 from shardmix.storage import file_names, files
 from shardmix.units import MB
-
-__all__ = ["describe", "read"]
 
 _COLUMN_BYTES = 16 * MB
 _SLICE_BYTES = 40 * MB
@@ -57,18 +56,26 @@ def _is_flat(file: _File, columns: Sequence[str]) -> bool:
     return all(bits is not None and not depth for name in columns for _, bits, depth in file.leaves[name])
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
-    file = _inspect(source)
-    edges = source.footer.edges
-    worth_polars = file.plain.issuperset(columns) and not (_is_flat(file, columns) and sum(source.footer.memory) < MB)
-    for chunk in source.footer.chunks_with(start, stop):
-        low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])
-        groups = overlapping(file.edges, low, high)
-        tables = _with_polars(source, file, groups, columns, low, high, room) if worth_polars else []
-        if tables:
-            yield tables
-        else:
-            yield from ([table] for table in _with_pyarrow(source, file, groups, columns, low, high))
+class ParquetReader(Reader):
+    def describe(self, source: Source) -> Footer:
+        return read_footer(source)
+
+    def read(
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
+        file = _inspect(source)
+        edges = source.footer.edges
+        # A small file of flat rows is read in less time than polars takes to start.
+        is_tiny = _is_flat(file, columns) and sum(source.footer.memory) < MB
+        worth_polars = file.plain.issuperset(columns) and not is_tiny
+        for chunk in source.footer.chunks_with(start, stop):
+            low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])
+            groups = overlapping(file.edges, low, high)
+            if worth_polars and (tables := Handover(_with_polars(source, file, groups, columns, low, high, room))):
+                yield tables
+            else:
+                for table in _with_pyarrow(source, file, groups, columns, low, high):
+                    yield Handover([table])
 
 
 def _with_polars(

@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.errors import require
-from shardmix.formats import HasRoom
 from shardmix.formats.chunks import CHUNK_BYTES
+from shardmix.formats.protocol import HasRoom
 from shardmix.formats.root import columns as root_columns
+from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
 
 _MOST_PASSES = 16  # how often a cluster is decoded when there is no room to hold it
@@ -49,7 +50,7 @@ class NTuple:
         bits = int(self._ntuple.column_records[column].nbits)
         return sum(int(page.num_elements) for page in self._pages(column)) * math.ceil(bits / 8)
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
+    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[Handover[pa.Table]]:
         footer = self._source.footer
         row_bytes = max(1, sum(footer.memory[footer.schema.get_field_index(name)] for name in columns) // footer.rows)
         for chunk in footer.chunks_with(start, stop):
@@ -59,7 +60,7 @@ class NTuple:
             last = min(stop, footer.edges[chunk + 1])
             for low in range(max(start, footer.edges[chunk]), last, step):
                 high = min(low + step, last)
-                yield [pa.table({name: self._column(name, low, high, high - low < rows) for name in columns})]
+                yield Handover([pa.table({name: self._column(name, low, high, high - low < rows) for name in columns})])
 
     def _column(self, name: str, start: int, stop: int, is_slice: bool) -> pa.Array:
         awkward = require("awkward", "root")

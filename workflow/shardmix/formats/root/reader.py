@@ -8,9 +8,12 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, require
-from shardmix.formats import HasRoom, messages
+from shardmix.formats import messages
+from shardmix.formats.protocol import HasRoom, Reader
+from shardmix.formats.root.columns import why_unreadable
 from shardmix.formats.root.ntuple import NTuple
 from shardmix.formats.root.tree import Tree
+from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import files, retries
 
@@ -21,7 +24,7 @@ _NTUPLE = "ROOT::RNTuple"
 class _Rows(Protocol):
     def describe(self) -> Footer: ...
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]: ...
+    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[Handover[pa.Table]]: ...
 
 
 @contextmanager
@@ -60,13 +63,19 @@ def _choose(source: Source, file: Any) -> tuple[_Rows, list[str]]:
     return (NTuple if kinds[name] == _NTUPLE else Tree)(source, file[name]), warnings
 
 
-def describe(source: Source) -> Footer:
-    with _opened(source) as file:
-        rows, warnings = _choose(source, file)
-        footer = rows.describe()
-    return replace(footer, warnings=(*warnings, *footer.warnings))
+class RootReader(Reader):
+    def describe(self, source: Source) -> Footer:
+        with _opened(source) as file:
+            rows, warnings = _choose(source, file)
+            footer = rows.describe()
+        return replace(footer, warnings=(*warnings, *footer.warnings))
 
+    def read(
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
+        with _opened(source) as file:
+            rows, _ = _choose(source, file)
+            yield from rows.read(columns, start, stop, room)
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
-    with _opened(source) as file:
-        yield from _choose(source, file)[0].read(columns, start, stop, room)
+    def unreadable_columns(self, schema: pa.Schema) -> dict[str, str]:
+        return {field.name: reason for field in schema if (reason := why_unreadable(field)) is not None}

@@ -10,8 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from shardmix.errors import require
-from shardmix.formats import HasRoom, chunks, messages
+from shardmix.formats import chunks, messages
+from shardmix.formats.protocol import HasRoom
 from shardmix.formats.root import columns as root_columns
+from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
 
 _IS_REFERENCED = 1 << 4  # a flag in the fBits of a TObject
@@ -93,9 +95,9 @@ class Tree:
             values = branch.array(entry_start=start, entry_stop=stop)
         return values
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
+    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[Handover[pa.Table]]:
         for low, high in chunks.steps(self._source, start, stop, room):
-            yield [pa.table({name: self._column(name, low, high) for name in columns})]
+            yield Handover([pa.table({name: self._column(name, low, high) for name in columns})])
 
     def _column(self, name: str, start: int, stop: int) -> pa.Array:
         values = partial(self._branches[name].array, entry_start=start, entry_stop=stop)

@@ -3,21 +3,22 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.errors import BadFileError, InputError, first_line
-from shardmix.formats import HasRoom
+from shardmix.formats.protocol import HasRoom, Ingester, Summary
 from shardmix.formats.text import csv_types, ecsv, text_files
 from shardmix.formats.text.csv_dialect import Dialect, sniff
 from shardmix.formats.text.csv_marks import Marks, Reading
 from shardmix.formats.text.csv_records import Records
-from shardmix.model.sources import Source
+from shardmix.memory.handover import Handover
+from shardmix.model.sources import Footer, Source
 from shardmix.storage import files
 
 _THOUSANDS = "shardmix.thousands"  # the stored file's note of the mark that groups digits, by column
@@ -121,43 +122,63 @@ def _type(alias: str) -> pa.DataType:
     return pa.list_(_type(alias[:-2])) if alias.endswith("[]") else pa.type_for_alias(alias)
 
 
-def ingest(source: Source, target: Path | None) -> dict[str, Any]:
-    """Store the rows, and give the forms of the values in each column."""
-    file = text_files.TextFile.of(source)
-    with file.open() as text:
-        dialect = sniff(source, text)
-    columns = _Columns(source, dialect)
-    with file.open() as text:
-        records = Records(source, text, dialect)
-        rows = text_files.store(map(columns.examine, records.tables()), columns.stored, target, columns.notes)
-    warnings = [*file.warnings, *dialect.warnings, *records.warnings, *columns.warnings()]
-    return {"rows": rows, "warnings": warnings, "columns": columns.summary()}
+@dataclass(frozen=True)
+class DelimitedSummary(Summary):
+    rows: int
+    # For each column, the name of its declared type, or else the list of the forms that its values have.
+    columns: dict[str, str | list[str]]
 
 
-def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:
+class DelimitedReader(Ingester[DelimitedSummary]):
+    summary_type = DelimitedSummary
+
+    def ingest(self, source: Source, target: Path | None) -> DelimitedSummary:
+        """Store the cells as strings, and note the forms of the values in each column."""
+        file = text_files.TextFile.of(source)
+        with file.open() as text:
+            dialect = sniff(source, text)
+        columns = _Columns(source, dialect)
+        with file.open() as text:
+            records = Records(source, text, dialect)
+            rows = text_files.store(map(columns.examine, records.tables()), columns.stored, target, columns.notes)
+        warnings = [*file.warnings, *dialect.warnings, *records.warnings, *columns.warnings()]
+        return DelimitedSummary(rows, columns.summary(), warnings=warnings)
+
+    def describe_all(self, sources: Sequence[Source], summaries: Sequence[DelimitedSummary]) -> list[Footer]:
+        """A column without a declared type gets the one that holds its values in all files."""
+        inferred = _inferred_types(summaries)
+        schemas: dict[tuple[tuple[str, str], ...], pa.Schema] = {}  # Files with equal columns share one object.
+        footers = []
+        for source, summary in zip(sources, summaries, strict=True):
+            aliases = tuple(
+                (name, found if isinstance(found, str) else inferred[name]) for name, found in summary.columns.items()
+            )
+            if aliases not in schemas:
+                schemas[aliases] = pa.schema([(name, _type(alias)) for name, alias in aliases])
+            footers.append(text_files.footer_for(source, schemas[aliases], summary.rows))
+        return footers
+
+    def read(
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
+        assert source.converted
+        with files.open(source.converted.path) as file:
+            thousands = json.loads(pq.read_metadata(file).metadata[_THOUSANDS.encode()])
+
+        def parsed(name: str, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+            kind = source.footer.schema.field(name).type
+            if types.is_list(kind):
+                return column
+            return csv_types.parse(column.combine_chunks(), kind, _missing(source), thousands.get(name))
+
+        return text_files.read(source, columns, start, stop, room, parsed)
+
+
+def _inferred_types(summaries: Sequence[DelimitedSummary]) -> dict[str, str]:
+    """For each column that some file leaves undeclared, the name of the type that its forms in all files call for."""
     forms: dict[str, set[str]] = defaultdict(set)
     for summary in summaries:
-        for name, own in summary["columns"].items():
-            forms[name].update(own if isinstance(own, list) else ())
-    schemas: dict[str, pa.Schema] = {}
-    for source, summary in zip(sources, summaries, strict=True):
-        aliases = [
-            (n, own if isinstance(own, str) else str(csv_types.type_of(forms[n])))
-            for n, own in summary["columns"].items()
-        ]
-        schema = schemas.setdefault(repr(aliases), pa.schema([(name, _type(alias)) for name, alias in aliases]))
-        source.footer = text_files.footer_for(source, schema, summary["rows"])
-
-
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
-    assert source.converted
-    with files.open(source.converted.path) as file:
-        thousands = json.loads(pq.read_metadata(file).metadata[_THOUSANDS.encode()])
-
-    def parsed(name: str, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-        kind = source.footer.schema.field(name).type
-        if types.is_list(kind):
-            return column
-        return csv_types.parse(column.combine_chunks(), kind, _missing(source), thousands.get(name))
-
-    return text_files.read(source, columns, start, stop, room, parsed)
+        for name, found in summary.columns.items():
+            if isinstance(found, list):
+                forms[name].update(found)
+    return {name: str(csv_types.type_of(found)) for name, found in forms.items()}

@@ -2,20 +2,79 @@
 
 import base64
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from shardmix import formats
 from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
-from shardmix.formats import HasRoom
+from shardmix.formats.protocol import HasRoom, Ingester, Summary
 from shardmix.formats.text import json_records, json_types, text_files
 from shardmix.formats.text.json_types import NoTypeError
-from shardmix.model.sources import Source
+from shardmix.memory.handover import Handover
+from shardmix.model.sources import Footer, Source
 
 # Stored for objects without keys, so that they stay objects if another file gives them keys.
 _KEYLESS = pa.struct([("none", pa.null())])
+
+
+@dataclass(frozen=True)
+class JsonSummary(Summary):
+    rows: int
+    schema: str  # the types of this file alone, as a serialised Arrow schema in base64
+
+
+class JsonReader(Ingester[JsonSummary]):
+    summary_type = JsonSummary
+
+    def ingest(self, source: Source, target: Path | None) -> JsonSummary:
+        file = text_files.TextFile.of(source)
+        try:
+            kind, rows = _type_and_rows(file)
+            _store(file, kind, target)
+        except NoTypeError as error:
+            raise BadFileError(f"cannot be a table, since {error}") from None
+        except UnicodeEncodeError as error:
+            half = error.object[error.start]
+            raise BadFileError(f"has half of a surrogate pair, {half!a}, which is no character: repair it") from None
+        except (RecursionError, pa.ArrowInvalid) as error:
+            raise BadFileError(
+                f"is nested too deeply ({first_line(error)}): read.dtypes can make a key a string"
+            ) from None
+        schema = base64.b64encode(pa.schema(kind).serialize()).decode()
+        return JsonSummary(rows, schema, warnings=[*file.warnings, *_warnings(source, kind, rows)])
+
+    def describe_all(self, sources: Sequence[Source], summaries: Sequence[JsonSummary]) -> list[Footer]:
+        """Each file keeps its own top-level keys, with the types that hold their values in all files."""
+        distinct = dict.fromkeys(summary.schema for summary in summaries)
+        kinds = {
+            encoded: pa.struct(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))) for encoded in distinct
+        }
+        _refuse_unknown_keys(sources, list(kinds.values()))
+        try:
+            merged = json_types.without_empty(json_types.merged(list(kinds.values())), pa.null())
+        except NoTypeError as error:
+            raise InputError(f"Among the JSON files, {error}.") from None
+        schemas = {encoded: pa.schema([merged.field(field.name) for field in kind]) for encoded, kind in kinds.items()}
+        return [
+            text_files.footer_for(source, schemas[summary.schema], summary.rows)
+            for source, summary in zip(sources, summaries, strict=True)
+        ]
+
+    def read(
+        self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
+        def widened(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+            kind = source.footer.schema.field(name).type
+            if not (pa.types.is_nested(column.type) or pa.types.is_floating(kind)):
+                return column
+            try:
+                return pa.chunked_array([json_types.widened(chunk, kind, name) for chunk in column.chunks], kind)
+            except NoTypeError as error:
+                raise InputError(f"In {source.path} and the other JSON files, {error}.") from None
+
+        return text_files.read(source, columns, start, stop, room, widened)
 
 
 def _arrays(file: text_files.TextFile) -> Iterator[pa.Array]:
@@ -24,31 +83,24 @@ def _arrays(file: text_files.TextFile) -> Iterator[pa.Array]:
         yield json_types.array(records, file.source.options.get("dtypes", {}))
 
 
-def ingest(source: Source, target: Path | None) -> dict[str, Any]:
-    file = text_files.TextFile.of(source)
+def _type_and_rows(file: text_files.TextFile) -> tuple[pa.DataType, int]:
+    """The first pass: the struct type that holds every record, and the number of records."""
     kind, rows = pa.null(), 0
-    try:
-        for array in _arrays(file):
-            kind, rows = json_types.merged([kind, array.type]), rows + len(array)
-        if not kind.num_fields:
-            raise BadFileError("has no keys")
-        stored = json_types.without_empty(kind, _KEYLESS)
-        pa.ipc.read_schema(pa.schema(stored).serialize())  # fails if it is nested too deeply
-        if target:
-            tables = (pa.Table.from_struct_array(json_types.widened(array, stored)) for array in _arrays(file))
-            text_files.store(tables, pa.schema(stored), target)
-    except NoTypeError as error:
-        raise BadFileError(f"cannot be a table, since {error}") from None
-    except UnicodeEncodeError as error:
-        half = error.object[error.start]
-        raise BadFileError(f"has half of a surrogate pair, {half!a}, which is no character: repair it") from None
-    except (RecursionError, pa.ArrowInvalid) as error:
-        raise BadFileError(f"is nested too deeply ({first_line(error)}): read.dtypes can make a key a string") from None
-    return {
-        "rows": rows,
-        "schema": base64.b64encode(pa.schema(kind).serialize()).decode(),
-        "warnings": [*file.warnings, *_warnings(source, kind, rows)],
-    }
+    for array in _arrays(file):
+        kind = json_types.merged([kind, array.type])
+        rows += len(array)
+    if not kind.num_fields:
+        raise BadFileError("has no keys")
+    return kind, rows
+
+
+def _store(file: text_files.TextFile, kind: pa.DataType, target: Path | None) -> None:
+    """The second pass: write the records as Parquet. Without a `target`, only check that their type can be stored."""
+    stored = json_types.without_empty(kind, _KEYLESS)
+    pa.ipc.read_schema(pa.schema(stored).serialize())  # This fails if the type is nested too deeply.
+    if target:
+        tables = (pa.Table.from_struct_array(json_types.widened(array, stored)) for array in _arrays(file))
+        text_files.store(tables, pa.schema(stored), target)
 
 
 def _warnings(source: Source, kind: pa.DataType, rows: int) -> Iterator[str]:
@@ -65,35 +117,9 @@ def _warnings(source: Source, kind: pa.DataType, rows: int) -> Iterator[str]:
         )
 
 
-def settle(sources: Sequence[Source], summaries: Sequence[dict[str, Any]]) -> None:
-    texts = dict.fromkeys(summary["schema"] for summary in summaries)
-    own = {text: pa.struct(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))) for text in texts}
-    _refuse_unknown_keys(sources, [own[summary["schema"]] for summary in summaries])
-    try:
-        merged = json_types.without_empty(json_types.merged(list(own.values())), pa.null())
-    except NoTypeError as error:
-        raise InputError(f"Among the JSON files, {error}.") from None
-    settled = {text: pa.schema([merged.field(field.name) for field in kind]) for text, kind in own.items()}
-    for source, summary in zip(sources, summaries, strict=True):
-        source.footer = text_files.footer_for(source, settled[summary["schema"]], summary["rows"])
-
-
 def _refuse_unknown_keys(sources: Sequence[Source], kinds: Sequence[pa.DataType]) -> None:
     """A key of `read.dtypes` may be absent from a file, but not from all."""
     declared = dict.fromkeys(key for source in sources for key in source.options.get("dtypes", {}))
     known = dict.fromkeys(path for kind in dict.fromkeys(kinds) for path, _ in json_types.paths(kind))
     if unknown := [key for key in declared if key not in known]:
         raise InputError(f"read.dtypes: no JSON file has the key '{unknown[0]}'. {did_you_mean(unknown[0], known)}")
-
-
-def read(source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[list[pa.Table]]:
-    def settled(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        kind = source.footer.schema.field(name).type
-        if not (pa.types.is_nested(column.type) or pa.types.is_floating(kind)):
-            return column
-        try:
-            return pa.chunked_array([json_types.widened(chunk, kind, name) for chunk in column.chunks], kind)
-        except NoTypeError as error:
-            raise InputError(f"In {source.path} and the other JSON files, {error}.") from None
-
-    return text_files.read(source, columns, start, stop, room, settled)

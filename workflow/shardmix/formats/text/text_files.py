@@ -18,9 +18,11 @@ import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.errors import BadFileError, first_line
-from shardmix.formats import HasRoom, messages
+from shardmix.formats import messages
 from shardmix.formats.chunks import CHUNK_BYTES
-from shardmix.formats.parquet import reader as parquet
+from shardmix.formats.parquet.reader import ParquetReader
+from shardmix.formats.protocol import HasRoom
+from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import files, text_encoding
 
@@ -150,15 +152,19 @@ def read(
     start: int,
     stop: int,
     room: HasRoom,
-    settle: Callable[[str, pa.ChunkedArray], pa.Array | pa.ChunkedArray],
-) -> Iterator[list[pa.Table]]:
-    """Rows of the converted file. `settle` turns a stored column, given with its name, into the source's."""
+    to_final_type: Callable[[str, pa.ChunkedArray], pa.Array | pa.ChunkedArray],
+) -> Iterator[Handover[pa.Table]]:
+    """Do what `Reader.read` does, from the Parquet file to which the source was converted.
 
-    def settled(table: pa.Table) -> pa.Table:
+    That file was written before the other sources were seen, so its types may differ from those of the source's footer.
+    `to_final_type` takes a stored column with its name, and gives it the footer's type.
+    """
+
+    def with_final_types(table: pa.Table) -> pa.Table:
         if not table.num_columns:
             return table
-        return pa.table({name: settle(name, table[name]) for name in table.column_names})
+        return pa.table({name: to_final_type(name, table[name]) for name in table.column_names})
 
     assert source.converted
-    for tables in parquet.read(source.converted, columns, start, stop, room):
-        yield [settled(tables.pop(0)) for _ in range(len(tables))]
+    for tables in ParquetReader().read(source.converted, columns, start, stop, room):
+        yield Handover(map(with_final_types, tables.drain()))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from shardmix.config.formats import FORMATS
 from shardmix.memory import budget
 from shardmix.model.jobs import Job
 from shardmix.model.scan_results import KEY
@@ -14,7 +15,7 @@ from shardmix.stages.catalog import ingest
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.schedule.sizes import FILE_COST, ColumnShare
-from shardmix.storage import disk, packs
+from shardmix.storage import disk
 from shardmix.units import MB
 
 Item = TypeVar("Item")
@@ -51,9 +52,8 @@ def digest_jobs(sources: Sequence[Source], sizing: JobSizing) -> list[Job]:
 
 def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: JobSizing) -> list[Job]:
     """Jobs for the sources that are not in the cache at `folder`. Copies of one file are converted once."""
-    cached = packs.read(folder, ingest.Record)
-    missing = list({key: source for source in sources if (key := ingest.key_of(source)) not in cached}.values())
-    costs = [source.size * (1 if source.format == "image" else 8) for source in missing]
+    missing = ingest.missing(sources, folder)
+    costs = [source.size * FORMATS[source.format].ingest_cost for source in missing]
     return pack("ingest", missing, costs, lambda some: ingest.IngestWork(folder, some), 300 * MB, sizing)
 
 

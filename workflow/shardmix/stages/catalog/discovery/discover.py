@@ -93,12 +93,11 @@ def _sources_of(
 def source(config: Config, group: str, name: str, path: str, status: FileStatus) -> Source:
     settings = config.groups[group]
     kind = settings.format or formats.by_extension(path) or "parquet"
-    if kind != "parquet" and path.startswith(s3.SCHEME):
+    entry = formats.FORMATS[kind]
+    if files.is_remote(path) and not entry.remote:
         raise InputError(f"{path} is {kind}, and only Parquet is read from S3. Copy the files to a disk first.")
-    options = {
-        key: value for key, value in settings.read.options.items() if key in formats.FORMATS[kind].options.split()
-    }
-    if kind == "image":
+    options = {key: value for key, value in settings.read.options.items() if key in entry.options}
+    if entry.labelled_by_folder:
         options["label"] = os.path.basename(os.path.dirname(path))
     return links.with_linked_files(
         Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name))
@@ -111,7 +110,7 @@ def _refuse_unused_options(group: str, options: dict[str, object], sources: list
 
 
 def _statuses(paths: list[str]) -> list[FileStatus | OSError]:
-    if paths[0].startswith(s3.SCHEME):
+    if files.is_remote(paths[0]):
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(files.status, paths))
     found: list[FileStatus | OSError] = []

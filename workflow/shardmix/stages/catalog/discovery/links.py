@@ -1,30 +1,22 @@
-"""Sources whose values lie partly in other files, as those of an HDF5 file may."""
+"""Sources whose values lie partly in other files, as those of an HDF5 file may.
 
-import contextlib
+Discovery does two things about them. It watches the linked files as it watches the source, and it refuses two sources
+that would give the same rows. The reader finds the links.
+"""
+
 import os
-from dataclasses import dataclass, field
-from functools import partial
 
+from shardmix import formats
 from shardmix.errors import InputError
+from shardmix.formats.protocol import Links
 from shardmix.model.sources import Source
-from shardmix.storage import files, fingerprints, retries
-
-
-@dataclass
-class _Reach:
-    """What reading a source touches."""
-
-    files: list[str] = field(default_factory=list)  # other than its own
-    datasets: set[tuple[str, str]] = field(default_factory=set)  # each as its file and its name there
-
-    def names_in(self, real_path: str) -> set[str]:
-        return {name for file, name in self.datasets if os.path.realpath(file) == real_path}
+from shardmix.storage import files, fingerprints
 
 
 def with_linked_files(source: Source) -> Source:
     """Add the files that a source links to to its fingerprint, so that a change of theirs is a change of the source."""
-    if source.format == "hdf5":
-        statuses = {path: files.status(path) for path in _reach(source).files}
+    if _may_link(source):
+        statuses = {path: files.status(path) for path in _links(source).files}
         linked = {path: status.fingerprint for path, status in statuses.items()}
         source.fingerprint = fingerprints.with_links(source.fingerprint, linked)
         source.modified = max([source.modified, *(status.modified for status in statuses.values())])
@@ -36,33 +28,30 @@ def refuse_doubled(sources: list[Source]) -> None:
     linking = [source for source in sources if fingerprints.linked_fingerprints(source.fingerprint)]
     if not linking:
         return
-    by_path = {os.path.realpath(source.path): source for source in sources if source.format == "hdf5"}
+    by_path = {os.path.realpath(source.path): source for source in sources if _may_link(source)}
     for source in linking:
-        paths = map(os.path.realpath, fingerprints.linked_fingerprints(source.fingerprint))
-        others = {path: by_path[path] for path in paths if path in by_path}
-        reach = _reach(source) if others else _Reach()
+        linked_paths = map(os.path.realpath, fingerprints.linked_fingerprints(source.fingerprint))
+        others = {path: by_path[path] for path in linked_paths if path in by_path}
+        if not others:
+            continue
+        links = _links(source)
         for path, other in others.items():
-            if shared := sorted(reach.names_in(path) & _reach(other).names_in(path)):
+            if shared := sorted(_arrays_in(path, links) & _arrays_in(path, _links(other))):
                 raise InputError(
                     f"{source.path} links to '{shared[0]}' in {other.path}, which is a source too, so those rows "
                     "would be used twice. Narrow the group's files to one of them."
                 )
 
 
-def _reach(source: Source) -> _Reach:
-    """For a file that cannot be read, what was found until then. Its reader reports the fault later."""
-    reach = _Reach()
-    with contextlib.suppress(InputError, OSError):
-        retries.call(source.path, partial(_explore, source, reach))
-    return reach
+def _may_link(source: Source) -> bool:
+    """The table is asked first, since loading a reader brings in NumPy and pyarrow, which discovery does without."""
+    return formats.FORMATS[source.format].may_link
 
 
-def _explore(source: Source, reach: _Reach) -> None:
-    from shardmix.formats.arrays import hdf5_links  # this loads NumPy and pyarrow, which most discoveries do without
+def _links(source: Source) -> Links:
+    return formats.reader(source).links(source)
 
-    with hdf5_links.walk(source) as walk:
-        try:
-            walk.run()
-        finally:
-            reach.files = list(walk.linked_files)
-            reach.datasets = {place for entry in walk.entries for place in entry.backing.places}
+
+def _arrays_in(real_path: str, links: Links) -> set[str]:
+    """The names of the arrays that a source with these `links` reads from the file at `real_path`."""
+    return {place.name for place in links.places if os.path.realpath(place.file) == real_path}

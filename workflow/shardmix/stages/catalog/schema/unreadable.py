@@ -1,20 +1,25 @@
-"""Columns that some source has, and its reader cannot give. The reader warns that they are left out."""
+"""Columns that some source has and its reader cannot give, such as a ROOT branch of an unknown class.
+
+The layout leaves them out, and the reader has warned of that. Only a setting that asks for one by name is refused.
+"""
 
 from collections.abc import Iterable, Sequence
 
+from shardmix import formats
 from shardmix.errors import InputError, listing
-from shardmix.formats.root.columns import why_unreadable
 from shardmix.model.sources import Source
 
 
 class Unreadable:
+    """The names of the unreadable columns of these sources, to be asked with `in`."""
+
     def __init__(self, sources: Sequence[Source]) -> None:
-        examples = {id(source.footer.schema): source for source in sources if source.format == "root"}
+        # Sources with equal schemas share one object, so one source stands for each.
+        examples = {(source.format, id(source.footer.schema)): source for source in sources}
         self._reasons = {
-            field.name: f"'{field.name}' in {source.path}: {reason}"
+            name: f"'{name}' in {source.path}: {reason}"
             for source in examples.values()
-            for field in source.footer.schema
-            if (reason := why_unreadable(field)) is not None
+            for name, reason in formats.reader(source).unreadable_columns(source.footer.schema).items()
         }
 
     def __contains__(self, name: str) -> bool:
