@@ -17,7 +17,7 @@ from moto.server import ThreadedMotoServer
 
 import kit
 import shardmix
-from shardmix.storage import retries, s3
+from shardmix.storage import files, retries, s3
 
 SECRET = "dummy-secret-that-must-not-leak"
 
@@ -59,6 +59,15 @@ def test_a_real_run_and_etags(client):
     put(client, "jets/day=0/a b.parquet", range(50, 60))
     assert kit.checked(groups, **settings).written == 1
     assert shardmix.load("s3://bucket/jets", rank=1, world_size=2)["id"].to_list() == list(range(15, 30))
+
+
+def test_an_object_opens_as_a_seekable_file(client):
+    client.put_object(Bucket="bucket", Key="plain/digits", Body=b"0123456789")
+    with files.open("s3://bucket/plain/digits") as file:
+        assert (file.seek(4), file.read(3), file.read()) == (4, b"456", b"789")
+    assert files.status("s3://bucket/plain/digits").size == 10
+    with pytest.raises(FileNotFoundError):
+        files.open("s3://bucket/plain/missing")
 
 
 def test_paged_listings(client):
