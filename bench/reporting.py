@@ -12,7 +12,7 @@ from shardmix.columns.statistics import Statistics
 from shardmix.config import loading
 from shardmix.run.pipeline import Pipeline
 from shardmix.stages.schedule.site import Site
-from shardmix.stages.schedule.source_map import origins
+from shardmix.stages.schedule.source_map import source_map as map_of
 
 
 def statistics(files: list[Path], lists: bool) -> float:
@@ -31,9 +31,9 @@ def statistics(files: list[Path], lists: bool) -> float:
 
 def source_map(pipeline: Pipeline) -> float:
     list(pipeline.stages())
-    assert pipeline.batches
+    assert pipeline.mix_jobs
     started = time.perf_counter()
-    origins(pipeline.batches.plan)
+    map_of(pipeline.mix_jobs.plan)
     return time.perf_counter() - started
 
 

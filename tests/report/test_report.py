@@ -57,7 +57,7 @@ def test_in_a_browser_with_hostile_names():
 @pytest.mark.parametrize(("shuffle", "low", "high"), [("ranges", 0, 0.2), ("global", 0.99, 1)])
 def test_the_map_tells_the_shuffles_apart(shuffle, low, high):
     result = kit.run(kit.numbered({"a": [5000] * 4}), shuffle=shuffle, shards={"count": 10})
-    assert low <= (np.array(result.jobs[-1].work.origins["splits"]["train"]) > 0).mean() <= high
+    assert low <= (np.array(result.jobs[-1].work.source_map.splits["train"]) > 0).mean() <= high
 
 
 def test_size_with_many_shards_and_groups():
@@ -68,7 +68,9 @@ def test_size_with_many_shards_and_groups():
     split["shards"] = [split["shards"][0] | {"groups": dict.fromkeys(names, n % 7), "bytes": n} for n in range(10_000)]
     manifest["cut_flow"] = dict.fromkeys(names, manifest["cut_flow"]["a"])
     jobs = [{"rule": "mix", "seconds": n, "planned": n, "peak": n} for n in range(1000)]
-    text = page.render(manifest, result.jobs[-1].work.origins, {"train": {}}, jobs)
+    text = page.render(
+        manifest, {"splits": result.jobs[-1].work.source_map.splits, "files": [], "groups": []}, {"train": {}}, jobs
+    )
     assert len(text.encode()) < 500_000
     assert "193 others" in text
 

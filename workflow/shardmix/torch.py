@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from shardmix.api import opening, tensors
 from shardmix.errors import InputError, did_you_mean, require
+from shardmix.model import versions
 from shardmix.plan import keyed
 
 if TYPE_CHECKING:
@@ -43,10 +44,10 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         world_size: int | None = None,
         version: str | None = None,
     ) -> None:
-        opened = opening.open(output, version)
-        self._files = opened.files(split)
-        self._rows: list[int] = [shard["rows"] for shard in opened.manifest["splits"][split]["shards"]]
-        names = [column["name"] for column in opened.manifest["schema"]]
+        published = versions.resolve(output, version)
+        self._files = opening.Version(published).files(split)
+        self._rows: list[int] = [shard.rows for shard in published.manifest.splits[split].shards]
+        names = [column.name for column in published.manifest.schema]
         self._columns = list(columns or names)
         for name in self._columns:
             if name not in names:
@@ -62,7 +63,7 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._batches, self.dropped_rows = divmod(sum(self._rows), batch_size * ranks)
         self._batch_size, self._pad_to, self._seed = batch_size, pad_to, seed if shuffle else None
         self._identity = {
-            "version": opened.manifest["version"],
+            "version": published.manifest.version,
             "split": split,
             "batch_size": batch_size,
             "world_size": ranks,

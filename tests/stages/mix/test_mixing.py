@@ -223,11 +223,11 @@ def test_nodes_are_packed_by_cost(shuffle):
         {"a": "d"}, Site(cluster=True), True, shuffle=shuffle, shards={"count": 90}, execution={"nodes": 4}
     )
     assert not list(task.stages())
-    for jobs in [task.batches.mix] if shuffle == "ranges" else [task.batches.deal, task.batches.gather]:
+    for jobs in [task.mix_jobs.mix] if shuffle == "ranges" else [task.mix_jobs.deal, task.mix_jobs.gather]:
         costs = [job.cost for job in jobs]
         assert len(costs) == 4
         assert max(costs) < 1.05 * np.mean(costs)
-    for job in task.batches.mix:
+    for job in task.mix_jobs.mix:
         assert (np.diff([shard.index for shard in job.work.shards]) == 1).all()
 
 

@@ -19,7 +19,7 @@ SMALL = {"memory": "300MB"}
 def planned(groups, **settings):
     task = kit.pipeline(groups, plan_only=True, **settings)
     kit.drive(task)
-    return task.batches
+    return task.mix_jobs
 
 
 @pytest.mark.parametrize("shuffle", ["ranges", "global", "none"])

@@ -152,7 +152,7 @@ def test_derived_text_counts_in_memory_and_short_values_do_not():
     def row_size(text):
         task = kit.pipeline(A, plan_only=True, derive={"c": text}, columns=["c"])
         kit.drive(task)
-        return task.batches.plan.sizes.memory[0]
+        return task.mix_jobs.plan.sizes.memory[0]
 
     assert 2000 <= row_size("content || content") < 2200
     short = ["length(content)", "left(content, 2)", "CASE WHEN content > '5' THEN 'a' ELSE 'b' END", "id * 2"]

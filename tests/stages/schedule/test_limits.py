@@ -16,7 +16,7 @@ from shardmix.stages.schedule.mix_jobs import MixJobs
 def test_a_plan_with_no_shard_to_make_has_no_jobs(shuffle, tmp_path, capsys):
     task = kit.pipeline(kit.numbered({"a": [20]}), plan_only=True, shuffle=shuffle, execution={"nodes": 2})
     kit.drive(task)
-    plan = task.batches.plan
+    plan = task.mix_jobs.plan
     assert not MixJobs(plan, task.sizing, set(), {}, tmp_path).by_rule
     plan.placed, plan.keys = [], []
     batches = MixJobs(plan, task.sizing, set(), {}, tmp_path)

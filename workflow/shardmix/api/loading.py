@@ -20,11 +20,12 @@ from shardmix.config import loading
 from shardmix.config.model import Config
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, listing
 from shardmix.model.layout import Layout
+from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Source
 from shardmix.plan import packing
 from shardmix.stages import rows
 from shardmix.stages.catalog import ingest
-from shardmix.stages.catalog.discovery.discover import Skipped, discover
+from shardmix.stages.catalog.discovery.discover import discover
 from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.catalog.schema.unify import schema_warnings
@@ -70,7 +71,7 @@ def load(
     sources, axis = found.sources, config.groups["source"].read.axis or 0
     if as_numpy and not columns and all(each.format == "npy" for each in sources):
         headers = _shared(comm, sources, lambda each: _checked(each, as_arrays.header_of))
-        _refuse([header for header in headers if isinstance(header, Skipped)])
+        _refuse([header for header in headers if isinstance(header, SkippedFile)])
         lengths = as_arrays.lengths(sources, headers, axis)
         _warn(found.warnings)
         return as_arrays.join(sources, headers, _share(sources, lengths, rank, world_size, balance), axis, dtype)
@@ -117,14 +118,14 @@ def _shared(comm: Any, items: Sequence[Any], work: Callable[[Any], Result]) -> l
     return [shares[index % size][index // size] for index in range(len(items))]
 
 
-def _checked(source: Source, action: Callable[[Source], Result]) -> Result | Skipped:
+def _checked(source: Source, action: Callable[[Source], Result]) -> Result | SkippedFile:
     try:
         return retries.call(source.path, lambda: action(source))
     except (BadFileError, OSError) as error:
-        return Skipped(source.group, source.name, source.path, str(error))
+        return SkippedFile(source.group, source.name, source.path, str(error))
 
 
-def _refuse(bad: Sequence[Skipped]) -> None:
+def _refuse(bad: Sequence[SkippedFile]) -> None:
     if bad:
         raise InputError(f"Some files cannot be read:{listing(f'{file.path} {file.reason}' for file in bad)}")
 
@@ -132,7 +133,7 @@ def _refuse(bad: Sequence[Skipped]) -> None:
 def _catalog(sources: list[Source], comm: Any, notes: list[str]) -> None:
     direct = [source for source in sources if not formats.needs_ingest(source)]
     footers = _shared(comm, direct, lambda source: _checked(source, describe))
-    _refuse([footer for footer in footers if isinstance(footer, Skipped)])
+    _refuse([footer for footer in footers if isinstance(footer, SkippedFile)])
     for source, footer in zip(direct, footers, strict=True):
         source.footer = footer  # type: ignore[assignment]
     others = [source for source in sources if formats.needs_ingest(source)]
@@ -172,6 +173,6 @@ def _tables(source: Source, schema: pa.Schema, start: int, stop: int) -> Iterato
             stored = Path(folder, "rows.parquet")
             outcome = ingest.examine(source, stored)
             if isinstance(outcome, ingest.BadFile):
-                _refuse([Skipped(source.group, source.name, source.path, outcome.bad)])
+                _refuse([SkippedFile(source.group, source.name, source.path, outcome.bad)])
             Catalog().describe([ingest.attach(source, stored)] if stored.exists() else [])
         yield from (portion.table for portion in rows.read(source, schema, start, stop, lambda _: True))

@@ -15,7 +15,7 @@ from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model import versions
 from shardmix.model.state import State
 from shardmix.stages.publish import cleanup
-from shardmix.storage import locks
+from shardmix.storage import locks, records
 from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -129,18 +129,14 @@ def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) ->
 
         (snakemake or Snakemake([])).run(with_jobs)
     pipeline = tried[-1]
-    if pipeline.batches is None:
-        raise ShardmixError(" ".join(pipeline.notes) or "There is no plan until its jobs have run.")
+    if pipeline.mix_jobs is None:
+        raise ShardmixError(" ".join(pipeline.run.notes) or "There is no plan until its jobs have run.")
     if as_json:
-        print(
-            json.dumps(
-                documents.plan_json(pipeline.batches.plan) | {"batches": documents.batches_json(pipeline.batches)}
-            )
-        )
+        print(documents.plan_file(pipeline.mix_jobs.plan, pipeline.mix_jobs).text())
     else:
-        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.found.bad[:10]]
+        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.run.found.bad[:10]]
         plan_view.show(
-            pipeline.batches, [*pipeline.notes, *skipped, *(f"Warning: {w}" for w in pipeline.found.warnings)]
+            pipeline.mix_jobs, [*pipeline.run.notes, *skipped, *(f"Warning: {w}" for w in pipeline.run.found.warnings)]
         )
 
 
@@ -201,7 +197,7 @@ def status(output: Output, as_json: AsJson = False) -> None:
     from shardmix.cli import status as view
 
     found = view.collect(_workspace(output))
-    print(json.dumps(found, indent=1) if as_json else "\n".join(view.lines(found)))
+    print(json.dumps(records.to_json(found), indent=1) if as_json else "\n".join(view.lines(found)))
 
 
 @app.command()
@@ -211,7 +207,7 @@ def gc(output: Output) -> None:
     with locks.exclusive(workspace):
         if settings := State.load(workspace).config:
             cleanup.old_versions(workspace, settings["keep_versions"], removed)
-        if not (busy := locks.active_run(workspace) is not None):
+        if not (busy := locks.is_running(workspace)):
             cleanup.work_files(workspace, removed)
     print(f"Removed {units.count(len(removed.versions), 'version')} and freed {units.size(removed.bytes)}.")
     if busy:

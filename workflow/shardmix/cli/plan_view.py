@@ -10,7 +10,7 @@ from rich.text import Text
 from shardmix import units
 from shardmix.config.sections import MIN_MEMORY
 from shardmix.memory import budget
-from shardmix.model.versions import Json
+from shardmix.model.manifest import SplitEntry
 from shardmix.plan import packing
 from shardmix.stages.schedule import documents
 from shardmix.stages.schedule.mix_jobs import MixJobs
@@ -25,31 +25,31 @@ def _table(headers: Sequence[str], names: int, rows: Sequence[Sequence[str]]) ->
     return table
 
 
-def _group_rows(name: str, split: Json) -> Iterator[list[str]]:
-    shards = split["shards"]
-    for group, counts in split["groups"].items():
-        own = [shard["groups"][group] for shard in shards]
-        change = f"{counts['repeats'] - counts['unused']:+,}" if counts["repeats"] or counts["unused"] else ""
-        share = f"{counts['rows'] / split['rows']:.1%}"
-        yield [name, group, f"{counts['rows']:,}", share, units.between(min(own), max(own)), change]
-    totals = [shard["rows"] for shard in shards]
+def _group_rows(name: str, split: SplitEntry) -> Iterator[list[str]]:
+    shards = split.shards
+    for group, counts in split.groups.items():
+        own = [shard.groups[group] for shard in shards]
+        change = f"{counts.repeats - counts.unused:+,}" if counts.repeats or counts.unused else ""
+        share = f"{counts.rows / split.rows:.1%}"
+        yield [name, group, f"{counts.rows:,}", share, units.between(min(own), max(own)), change]
+    totals = [shard.rows for shard in shards]
     yield [
         name,
         f"all {units.count(len(shards), 'shard')}",
-        f"{split['rows']:,}",
+        f"{split.rows:,}",
         "",
         units.between(min(totals), max(totals)),
         "",
     ]
 
 
-def _imbalance(splits: Json) -> float:
+def _imbalance(splits: dict[str, SplitEntry]) -> float:
     """The most rows by which a shard misses a group's equal share of its generation."""
     worst = 0.0
     for split in splits.values():
-        for generation in {shard["generation"] for shard in split["shards"]}:
-            for group in split["groups"]:
-                own = [shard["groups"][group] for shard in split["shards"] if shard["generation"] == generation]
+        for generation in {shard.generation for shard in split.shards}:
+            for group in split.groups:
+                own = [shard.groups[group] for shard in split.shards if shard.generation == generation]
                 worst = max(worst, max(own) - sum(own) / len(own), sum(own) / len(own) - min(own))
     return worst
 
@@ -85,13 +85,13 @@ def show(batches: MixJobs, notes: Sequence[str]) -> None:
         highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if Console().is_terminal else 160
     )
     plan, costs, sizing = batches.plan, batches.costs, batches.sizing
-    splits = documents.splits_json(plan)
+    splits = documents.split_entries(plan)
     size = units.size(sum(source.size for source in plan.sources))
     console.print(
         f"{units.count(len(plan.sources), 'file')}, {size}, {units.count(len(plan.layout.output), 'column')} kept"
     )
     headers = ["Split", "Group", "Rows", "Share", "Rows in a shard", "Repeats (+), unused (-)"]
-    rows = [row for name, split in splits.items() if split["shards"] for row in _group_rows(name, split)]
+    rows = [row for name, split in splits.items() if split.shards for row in _group_rows(name, split)]
     width = len(headers) - (not any(row[-1] for row in rows))
     console.print(_table(headers[:width], 2, [row[:width] for row in rows]), soft_wrap=False)
     imbalance = _imbalance(splits)

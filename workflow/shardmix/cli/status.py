@@ -1,84 +1,140 @@
-"""`shardmix status`: versions, the progress of a run, and files that wait."""
+"""`shardmix status`: versions, the progress of a run, and files that wait. `--json` prints these records."""
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from shardmix import units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError
+from shardmix.model import versions
+from shardmix.model.manifest import Manifest
 from shardmix.model.state import State
-from shardmix.model.versions import Json
-from shardmix.run.session import progress
-from shardmix.stages.catalog import digests
+from shardmix.run.progress import Progress, progress
+from shardmix.stages.catalog import ledger
 from shardmix.stages.catalog.discovery.discover import discover
 from shardmix.stages.catalog.discovery.identity import known_files
-from shardmix.stages.publish import cleanup
+from shardmix.stages.publish import cleanup, store
 from shardmix.storage import locks
 from shardmix.storage.workspace import Workspace
 
 
-def _pending(workspace: Workspace, state: State) -> Json:
+@dataclass(frozen=True)
+class VersionStatus:
+    id: str
+    path: str
+    created: str
+    pinned: bool
+    shards: int
+    rows: int
+    bytes: int
+    damaged: list[str]  # the paths of the shards that `verify` has marked
+
+
+@dataclass(frozen=True)
+class RunStatus(locks.RunOwner):
+    progress: dict[str, Progress]  # by rule
+
+
+@dataclass
+class Pending:
     """How the files that the last config matches now differ from the current version's."""
-    pending: Json = {"new": [], "changed": [], "missing": [], "error": None}
-    current = cleanup.latest(workspace)
-    published = {(s["group"], s["name"]): s for s in current.manifest["sources"]} if current else {}
-    if not state.config:
-        return pending
+
+    new: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    error: str | None = None  # why they could not be listed
+
+
+@dataclass(frozen=True)
+class Status:
+    current: str | None
+    versions: list[VersionStatus]
+    run: RunStatus | None
+    pending: Pending
+    waiting_rows: dict[str, int]
+
+
+def collect(workspace: Workspace) -> Status:
+    state, latest = State.load(workspace), versions.latest(workspace)
+    return Status(
+        current=workspace.current_version(),
+        versions=[_version_status(workspace, version) for version in versions.published(workspace)],
+        run=_run_status(workspace),
+        pending=_pending(workspace, state, latest.manifest if latest else None) if state.config else Pending(),
+        waiting_rows=state.waiting,
+    )
+
+
+def _version_status(workspace: Workspace, version: versions.PublishedVersion) -> VersionStatus:
+    shards = version.shards
+    return VersionStatus(
+        id=version.path.name,
+        path=str(version.path),
+        created=version.manifest.created,
+        pinned=cleanup.is_pinned(workspace, version.path.name),
+        shards=len(shards),
+        rows=sum(shard.rows for shard in shards),
+        bytes=sum(shard.bytes for shard in shards),
+        damaged=[shard.path for shard in shards if store.is_damaged(workspace, shard)],
+    )
+
+
+def _run_status(workspace: Workspace) -> RunStatus | None:
+    if not locks.is_running(workspace) or (owner := locks.last_owner(workspace)) is None:
+        return None
+    return RunStatus(owner.run, owner.pid, owner.host, owner.started, progress(workspace.runs / owner.run))
+
+
+def _pending(workspace: Workspace, state: State, manifest: Manifest | None) -> Pending:
     try:
         with contextlib.chdir(state.directory):
-            found = discover(loading.validate(state.config), [], known_files(current.manifest if current else None))
+            found = discover(loading.validate(state.config), [], known_files(manifest))
     except (ShardmixError, OSError) as error:
-        return pending | {"error": str(error)}
-    same = {(entry["fingerprint"], entry["token"]) for entry in digests.remembered(workspace)}
-    skipped = {(s["group"], s["name"]) for s in current.manifest["skipped"]} if current else set()
+        return Pending(error=str(error))
+    published = {entry.identity: entry for entry in manifest.sources} if manifest else {}
+    skipped = {file.identity for file in manifest.skipped} if manifest else set()
+    # A run may have found that a file with a new fingerprint still has its published content.
+    checked = {(entry.fingerprint, entry.content_id) for entry in ledger.remembered(workspace)}
+    pending = Pending()
     for source in found.sources:
-        if (entry := published.pop(source.identity, None)) is None:
-            pending["new"] += [] if source.identity in skipped else [source.path]
-        elif entry["fingerprint"] != source.fingerprint and (source.fingerprint, entry["token"]) not in same:
-            pending["changed"].append(source.path)
-    return pending | {"missing": [entry["path"] for entry in published.values()]}
+        entry = published.pop(source.identity, None)
+        if entry is None and source.identity not in skipped:
+            pending.new.append(source.path)
+        elif (
+            entry and entry.fingerprint != source.fingerprint and (source.fingerprint, entry.content_id) not in checked
+        ):
+            pending.changed.append(source.path)
+    pending.missing = [entry.path for entry in published.values()]
+    return pending
 
 
-def collect(workspace: Workspace) -> Json:
-    state, run = State.load(workspace), locks.active_run(workspace)
-    if run:
-        steps = progress(workspace.runs / run["run"])
-        run["progress"] = {rule: {"done": done, "total": total} for rule, (done, total) in steps.items()}
-    listed = [
-        {
-            "id": version.path.name,
-            "path": str(version.path),
-            "created": version.manifest["created"],
-            "pinned": cleanup.is_pinned(workspace, version.path.name),
-            "shards": len(version.shards),
-            "rows": sum(shard["rows"] for shard in version.shards),
-            "bytes": sum(shard["bytes"] for shard in version.shards),
-            "damaged": [s["path"] for s in version.shards if (workspace.corrupt / s["sha256"]).exists()],
-        }
-        for version in cleanup.published(workspace)
-    ]
-    status = {"current": workspace.current_version(), "versions": listed, "run": run}
-    return status | {"pending": _pending(workspace, state), "waiting_rows": state.waiting}
-
-
-def lines(status: Json) -> Iterator[str]:
-    yield "Versions, the latest first:" if status["versions"] else "No version is published."
-    for version in reversed(status["versions"]):
-        marks = ["current"] * (version["id"] == status["current"]) + ["pinned"] * version["pinned"]
-        marks += [f"{units.count(len(version['damaged']), 'shard')} damaged"] * bool(version["damaged"])
-        counts = f"{units.count(version['rows'], 'row')} in {units.count(version['shards'], 'shard')}"
-        cells = [version["id"], version["created"], f"{counts}, {units.size(version['bytes'])}", ", ".join(marks)]
-        yield "  " + "  ".join(cells).rstrip()
-    if run := status["run"]:
-        steps = ", ".join(f"{rule} {step['done']:,} of {step['total']:,}" for rule, step in run["progress"].items())
-        yield f"Running since {run['started']}, as process {run['pid']} on {run['host']}: {steps or 'planning'}"
+def lines(status: Status) -> Iterator[str]:
+    """The status for people."""
+    yield "Versions, the latest first:" if status.versions else "No version is published."
+    for version in reversed(status.versions):
+        yield _version_line(version, is_current=version.id == status.current)
+    if run := status.run:
+        steps = ", ".join(f"{rule} {step.done:,} of {step.total:,}" for rule, step in run.progress.items())
+        yield f"Running since {run.started}, as process {run.pid} on {run.host}: {steps or 'planning'}"
     else:
         yield "No run is active."
-    pending = status["pending"]
-    for kind in ("new", "changed", "missing"):
-        if pending[kind]:
-            yield f"Pending: {units.count(len(pending[kind]), f'{kind} file')}, such as {pending[kind][0]}"
-    if pending["error"]:
-        yield f"Pending files are unknown: {pending['error']}"
-    if status["waiting_rows"]:
-        yield "Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in status["waiting_rows"].items())
+    pending = status.pending
+    for word, paths in (("new", pending.new), ("changed", pending.changed), ("missing", pending.missing)):
+        if paths:
+            yield f"Pending: {units.count(len(paths), f'{word} file')}, such as {paths[0]}"
+    if pending.error:
+        yield f"Pending files are unknown: {pending.error}"
+    if status.waiting_rows:
+        yield "Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in status.waiting_rows.items())
+
+
+def _version_line(version: VersionStatus, is_current: bool) -> str:
+    marks = ["current"] if is_current else []
+    if version.pinned:
+        marks.append("pinned")
+    if version.damaged:
+        marks.append(f"{units.count(len(version.damaged), 'shard')} damaged")
+    counts = f"{units.count(version.rows, 'row')} in {units.count(version.shards, 'shard')}"
+    cells = [version.id, version.created, f"{counts}, {units.size(version.bytes)}", ", ".join(marks)]
+    return "  " + "  ".join(cells).rstrip()

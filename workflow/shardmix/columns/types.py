@@ -112,7 +112,3 @@ def roomy(field: pa.Field, loose: bool = False) -> pa.Field:
 def in_transit(schema: pa.Schema) -> pa.Schema:
     """The schema of rows on their way to a shard. Plain columns pass to polars and back without a copy."""
     return pa.schema([roomy(field, loose=is_plain(field)).with_nullable(True) for field in schema])
-
-
-def describe(schema: pa.Schema) -> list[dict[str, object]]:
-    return [{"name": field.name, "type": str(field.type), "nullable": field.nullable} for field in schema]

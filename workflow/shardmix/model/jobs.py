@@ -1,7 +1,7 @@
 """What a job is told. The head writes a spec once, and the job never sees the live config."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,9 @@ from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from shardmix.model.layout import Layout
+    from shardmix.model.manifest import Manifest
+    from shardmix.model.plan_file import PlanFile
+    from shardmix.model.source_map import SourceMap
     from shardmix.model.sources import Source, Span
     from shardmix.plan.keyed import Ints
     from shardmix.plan.streams import Pieces
@@ -44,7 +47,8 @@ class JobContext:
     threads: int = 1
     shared: Any = None
     advance: Callable[[], object] = lambda: None
-    measured: dict[str, int] = field(default_factory=dict)  # goes into the job's receipt
+    decoded: int = 0  # bytes, for the job's receipt
+    spilled: int = 0
 
 
 @dataclass(frozen=True)
@@ -123,9 +127,9 @@ class GatherWork:
 class PublishWork:
     """All of a version that is known before its shards are."""
 
-    manifest: dict[str, Any]
-    plan: dict[str, Any]
-    recipe: str
-    origins: dict[str, Any]  # for the report
-    settings: dict[str, Any]  # those that enter the version's id
+    manifest: "Manifest"  # without its id, its time, and the sizes and checksums of the shards
+    plan_file: "PlanFile"
+    plan_hash: str  # lets the next run see that it would publish the same again
+    source_map: "SourceMap"
+    settings: dict[str, Any]  # those of the config that enter the version's id
     kept: set[str]  # the paths of the shards that are taken from the previous version as they are

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from shardmix.model.manifest import ColumnEntry
 from shardmix.storage import disk
 
 if TYPE_CHECKING:
@@ -47,3 +48,8 @@ class Layout:
     weights: Weights | None = None  # set when `_weight` is added
     # The expressions that may give other values, under these types, than they did in an earlier release.
     revised: frozenset[str] = frozenset()
+
+
+def column_entries(schema: "pa.Schema") -> list[ColumnEntry]:
+    """A schema as the manifest lists it."""
+    return [ColumnEntry(field.name, str(field.type), field.nullable) for field in schema]

@@ -1,35 +1,40 @@
 """What an output remembers between runs, beside its versions. Losing it costs time, never data."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shardmix.storage import disk
+from shardmix.storage import records
 from shardmix.storage.workspace import Workspace
+
+_NAME = "state.json"
 
 
 @dataclass
 class State:
+    # The publish job sets these.
     version: str | None = None
-    recipe: str | None = None  # the hash of the plan that made `version`
+    plan_hash: str | None = field(default=None, metadata=records.stored_as("recipe"))  # of the plan that made `version`
     files: dict[str, list[str]] = field(default_factory=dict)  # the patterns of each group that `version` came from
     history: list[str] = field(default_factory=list)  # versions in the order in which they were last published
-    keys: list[str] = field(default_factory=list)  # the shards and cached results that the last plan needs
-    config: dict[str, Any] = field(default_factory=dict)  # of the last run that was planned
-    directory: str = ""  # where its relative paths start
+
+    # The head sets these as soon as it has a plan, whether or not that is ever published.
+    keys: list[str] = field(default_factory=list)  # the shards and cached results that the plan needs
+    config: dict[str, Any] = field(default_factory=dict)
+    directory: str = ""  # where the config's relative paths start
     scratch: str | None = None
     waiting: dict[str, int] = field(default_factory=dict)  # rows by group, under `update: append`
 
     @classmethod
     def load(cls, workspace: Workspace) -> "State":
-        stored = disk.read_checked(workspace.work / "state.json")
-        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
-
-    def scratch_of(self, workspace: Workspace) -> Path:
-        """The output's own scratch folder. In a copy of an output, `scratch` still names the original's."""
-        shared = self.scratch and self.config["execution"]["scratch"]
-        return Workspace(workspace.output, Path(self.scratch).parent if self.scratch and shared else None).scratch
+        return records.load(cls, workspace.work / _NAME) or cls()
 
     def save(self, workspace: Workspace) -> None:
         if self != State.load(workspace):
-            disk.write_checked(workspace.work / "state.json", asdict(self))
+            records.save(workspace.work / _NAME, self)
+
+    def scratch_of(self, workspace: Workspace) -> Path:
+        """The output's own scratch folder. In a copy of an output, `scratch` still names the original's."""
+        if self.scratch and self.config["execution"]["scratch"]:
+            return Workspace(workspace.output, Path(self.scratch).parent).scratch
+        return Workspace(workspace.output).scratch

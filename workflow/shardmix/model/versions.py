@@ -1,38 +1,38 @@
-"""Finding and reading published versions."""
+"""Finding the published versions of an output, and reading their manifests. Nothing here changes a file."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from shardmix.errors import InputError, ShardmixError
-from shardmix.storage import disk
+from shardmix.model.manifest import FORMAT_VERSION, MANIFEST, Manifest, ShardEntry
+from shardmix.model.state import State
+from shardmix.storage import disk, records
 from shardmix.storage.workspace import Workspace
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class PublishedVersion:
     path: Path
-    manifest: Json
+    manifest: Manifest
 
     @classmethod
     def at(cls, path: Path) -> "PublishedVersion":
-        manifest = disk.read_json(path / MANIFEST)
-        if not isinstance(manifest, dict) or not {"format_version", "splits", "version"} <= manifest.keys():
+        """The version in this folder. Raises InputError if it is too new, and else ShardmixError if it is damaged."""
+        stored = disk.read_json(path / MANIFEST, {})
+        if isinstance(number := stored.get("format_version"), int) and number > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer shardmix, in format {number}. Upgrade.")
+        if (manifest := records.parsed(Manifest, stored)) is None:
             raise ShardmixError(f"{path / MANIFEST} is missing or damaged. Run the pipeline again to restore it.")
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} was written by a newer shardmix, in format {manifest['format_version']}. Upgrade."
-            )
         return cls(path, manifest)
 
     @property
-    def shards(self) -> list[Json]:
-        return shards_of(self.manifest)
+    def shards(self) -> list[ShardEntry]:
+        return self.manifest.shards
 
     @property
     def workspace(self) -> Workspace | None:
@@ -42,37 +42,11 @@ class PublishedVersion:
 
     def is_whole(self) -> bool:
         """Whether every file is there, and every shard has its size."""
-        others = all((self.path / name).exists() for name in self.manifest["files"])
-        others = others and disk.read_json(self.path / MANIFEST, {}).get("version") == self.manifest["version"]
-        return others and all(has_size(self.path / shard["path"], shard["bytes"]) for shard in self.shards)
-
-
-def shards_of(manifest: Json) -> list[Json]:
-    return [shard for split in manifest["splits"].values() for shard in split["shards"]]
-
-
-def has_size(path: Path, size: int) -> bool:
-    try:
-        return path.stat().st_size == size
-    except FileNotFoundError:
-        return False
-
-
-def as_last_published(workspace: Workspace, name: str) -> PublishedVersion | None:
-    """The named version, with the manifest of the last run that published it.
-
-    A run that gives the same shards leaves the version's own manifest alone, although the sources may have moved. Its
-    manifest is kept among the work files, where it also stands in for one that is lost.
-    """
-    record = disk.read_checked(workspace.work / MANIFEST)
-    if record.get("version") == name and record["format_version"] <= FORMAT_VERSION:
-        return PublishedVersion(workspace.versions / name, record)
-    try:
-        return PublishedVersion.at(workspace.versions / name)
-    except InputError:
-        raise
-    except ShardmixError:
-        return None
+        return (
+            all((self.path / name).exists() for name in self.manifest.files)
+            and disk.read_json(self.path / MANIFEST, {}).get("version") == self.manifest.version
+            and all(disk.has_size(self.path / shard.path, shard.bytes) for shard in self.shards)
+        )
 
 
 def resolve(output: str | os.PathLike[str], version: str | None = None) -> PublishedVersion:
@@ -89,3 +63,48 @@ def resolve(output: str | os.PathLike[str], version: str | None = None) -> Publi
     if name not in known:
         raise InputError(f"{folder} has no version '{name}'. It has: {', '.join(known) or 'none'}.")
     return PublishedVersion.at(workspace.versions / name)
+
+
+def published(workspace: Workspace) -> list[PublishedVersion]:
+    """The versions that shardmix wrote here, from the oldest to the latest."""
+    found = []
+    for path in workspace.versions.glob("[!.]*"):
+        with contextlib.suppress(ShardmixError):
+            version = PublishedVersion.at(path)
+            if version.manifest.version == path.name and not path.is_symlink():
+                found.append(version)
+    turns = {name: turn for turn, name in enumerate([*State.load(workspace).history, workspace.current_version()])}
+    # Times have whole seconds. Of two appended versions of one second, the later has more shards.
+    return sorted(found, key=lambda each: (turns.get(each.path.name, -1), each.manifest.created, len(each.shards)))
+
+
+def last_manifest(workspace: Workspace) -> Manifest | None:
+    """The manifest that the last run to publish made, which is kept among the work files.
+
+    A run that gives the same shards leaves the version's own manifest alone, although the sources may have moved. So
+    this one can be more up to date, and it also stands in for one that is lost.
+    """
+    manifest = records.load(Manifest, workspace.work / MANIFEST)
+    return manifest if manifest and manifest.format_version <= FORMAT_VERSION else None
+
+
+def latest(workspace: Workspace) -> PublishedVersion | None:
+    """The version that a run builds on: the current one or, where `current` is lost, the one published last."""
+    last = last_manifest(workspace)
+    if (name := workspace.current_version()) and (version := _as_last_published(workspace, name, last)):
+        return version
+    if last and (workspace.versions / last.version).is_dir():
+        return PublishedVersion(workspace.versions / last.version, last)
+    return next(reversed(published(workspace)), None)
+
+
+def _as_last_published(workspace: Workspace, name: str, last: Manifest | None) -> PublishedVersion | None:
+    """The named version, with the `last` manifest if that is its own. None if it has no sound manifest."""
+    if last and last.version == name:
+        return PublishedVersion(workspace.versions / name, last)
+    try:
+        return PublishedVersion.at(workspace.versions / name)
+    except InputError:
+        raise
+    except ShardmixError:
+        return None

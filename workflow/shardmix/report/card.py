@@ -5,7 +5,8 @@ import shlex
 from pathlib import Path
 
 from shardmix.columns.statistics import Moments
-from shardmix.model.versions import FORMAT_VERSION, Json
+from shardmix.model.manifest import FORMAT_VERSION
+from shardmix.model.versions import Json
 from shardmix.report import templates
 from shardmix.report.drift import merged
 from shardmix.report.findings import Statistics

@@ -8,8 +8,8 @@ import pyarrow as pa
 from shardmix import units
 from shardmix.errors import InputError, listing
 from shardmix.model.layout import Layout
+from shardmix.model.manifest import ShardEntry
 from shardmix.model.sources import Source
-from shardmix.model.versions import Json
 from shardmix.run.arrivals import REBUILD
 from shardmix.stages.catalog.schema.published_schema import differing_columns, with_published_types
 from shardmix.stages.publish import store
@@ -22,7 +22,7 @@ _SEE_NOTES = "A renamed Hive folder can cause that, or a correction that the man
 
 def keep_schema(history: History, layouts: list[Layout], warnings: list[str]) -> list[Layout]:
     """The layouts of all generations, with the published columns and types wherever those can be kept."""
-    published = {column["name"]: column["type"] for column in history.version.manifest["schema"]}
+    published = {column.name: column.type for column in history.version.manifest.schema}
     # The first generation's files are all published, so only a corrected reader can find new columns in them.
     gained = [name for name in layouts[0].output.names if name not in published]
     if gained and set(published) <= set(layouts[0].output.names):
@@ -61,7 +61,7 @@ def reason_to_stop(history: History, layouts: list[Layout], newest: Source) -> s
     )
 
 
-def doubtful(history: History, plan: DatasetPlan) -> dict[int, Json]:
+def doubtful(history: History, plan: DatasetPlan) -> dict[int, ShardEntry]:
     """The published shards whose keys have changed, by their index in the plan.
 
     A corrected reader or expression may give them other values. Only making them again can tell.
@@ -69,18 +69,17 @@ def doubtful(history: History, plan: DatasetPlan) -> dict[int, Json]:
     return {
         index: shard
         for index, path in enumerate(plan.paths)
-        if (shard := history.shards.get(path)) and shard["key"] != plan.keys[index] and path not in history.outdated
+        if (shard := history.shards.get(path)) and shard.key != plan.keys[index] and path not in history.outdated
     }
 
 
-def find_outdated(workspace: Workspace, shards: dict[str, Json]) -> Iterator[str]:
+def find_outdated(workspace: Workspace, shards: dict[str, ShardEntry]) -> Iterator[str]:
     """Compare published shards with those made again under these keys. Gives the paths of those that differ."""
     for key, shard in shards.items():
-        receipt = store.receipt_of(workspace, key)
-        if receipt is None or receipt["sha256"] != shard["sha256"]:
+        if not store.holds(workspace, key, shard):
             workspace.receipt(key).unlink(missing_ok=True)
             workspace.shard(key).unlink(missing_ok=True)
-            yield shard["path"]
+            yield shard.path
 
 
 def intact(workspace: Workspace, history: History, outdated: list[str]) -> set[str]:

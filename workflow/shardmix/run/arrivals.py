@@ -1,42 +1,43 @@
-"""Comparing the sources of this run with those that are published."""
+"""Comparing the sources of this run with those that are published: which may be used yet, are lost, or are new."""
 
 import json
 import time
-from collections.abc import Sequence
 
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
 from shardmix.config.shaping import files_of, shaping, without_group_paths
 from shardmix.errors import InputError, listing
+from shardmix.model.manifest import Manifest, SkippedFile, SourceEntry
 from shardmix.model.sources import Source
-from shardmix.model.versions import Json
-from shardmix.stages.catalog.digests import ContentLedger
-from shardmix.stages.catalog.discovery.discover import Skipped
+from shardmix.model.state import State
+from shardmix.run.run import Run
+from shardmix.stages.catalog.ledger import ContentLedger
 from shardmix.stages.schedule.history import History
 from shardmix.storage import fingerprints
 
 REBUILD = "mix everything again by running once with --config update=rebuild."
 
 
-def settled(config: Config, sources: list[Source]) -> tuple[list[Source], list[Source]]:
-    """The sources that are old enough, and the others."""
-    limit = time.time() - config.settle if config.settle else float("inf")
-    return [s for s in sources if s.modified <= limit], [s for s in sources if s.modified > limit]
-
-
-def reason_to_wait(config: Config, ready: list[Source], young: list[Source], published: Sequence[Json]) -> str | None:
-    known = {(source["group"], source["name"]) for source in published}
-    filled = {source.group for source in ready}
+def ready_files(run: Run) -> list[Source] | None:
+    """The files that are older than `settle`, or None if the run must wait for one that is younger."""
+    limit = time.time() - run.config.settle if run.config.settle else float("inf")
+    ready = [source for source in run.found.sources if source.modified <= limit]
+    young = [source for source in run.found.sources if source.modified > limit]
+    published = {entry.identity for entry in run.published.sources} if run.published else set()
+    filled_groups = {source.group for source in ready}
     for source in young:
-        fact = f"Postponed: {source.path} changed less than {config.settle:,} s ago (settle), and"
-        if source.identity in known:
-            return f"{fact} is published."
-        if source.group not in filled:
-            return f"{fact} the group '{source.group}' has no older file."
-    return None
+        if source.identity in published or source.group not in filled_groups:
+            why = "is published" if source.identity in published else f"the group '{source.group}' has no older file"
+            run.notes.append(
+                f"Postponed: {source.path} changed less than {run.config.settle:,} s ago (settle), and {why}."
+            )
+            return None
+    if young:
+        run.notes.append(f"{len(young):,} file(s) are younger than settle, and wait for the next run.")
+    return ready
 
 
-def refuse_bad(config: Config, bad: list[Skipped]) -> None:
+def refuse_bad(config: Config, bad: list[SkippedFile]) -> None:
     if bad and config.on_bad_file == "fail":
         files = listing((f"{file.path} {file.reason}" for file in bad), most=200)
         raise InputError(
@@ -44,30 +45,32 @@ def refuse_bad(config: Config, bad: list[Skipped]) -> None:
         )
 
 
-def refuse_shrinking(config: Config, earlier: Json, sources: list[Source], bad: list[Skipped], previous: Json) -> None:
-    """`earlier` has the patterns of each group as they were last published."""
+def refuse_shrinking(run: Run, published: Manifest, sources: list[Source]) -> None:
+    """Refuse to go on without the rows of a published file, unless the user has changed the patterns or allows it."""
+    config = run.config
     present = {source.identity for source in sources if source.footer.rows}
-    reasons = {(file.group, file.name): file.reason for file in bad} | {s.identity: "has no rows" for s in sources}
+    reasons = {file.identity: file.reason for file in run.found.bad} | {s.identity: "has no rows" for s in sources}
     lost = [
-        f"{source['path']} {reasons.get((source['group'], source['name']), 'has vanished')}"
-        for source in previous["sources"]
-        if source["rows"] and (source["group"], source["name"]) not in present
+        f"{entry.path} {reasons.get(entry.identity, 'has vanished')}"
+        for entry in published.sources
+        if entry.rows and entry.identity not in present
     ]
     if lost and config.update == "append":
         raise InputError(
             f"update: append cannot take rows out of shards:{listing(lost)}\nRestore the files, or mix everything "
             "again without them by running once with --config update=rebuild allow_shrink=true."
         )
-    if lost and earlier == files_of(config.as_json()) and not config.allow_shrink:
+    patterns = State.load(run.workspace).files or files_of(published.config)
+    if lost and patterns == files_of(config.as_json()) and not config.allow_shrink:
         raise InputError(
             f"The data would shrink, because of sources of the current version:{listing(lost)}\n"
             "Restore them, or accept the loss with --allow-shrink (in the config: allow_shrink: true)."
         )
 
 
-def refuse_other_settings(config: Config, previous: Json) -> None:
+def refuse_other_settings(config: Config, previous: Manifest) -> None:
     """The groups' patterns may change, since each published file is looked for by its identity and content."""
-    now, then = (without_group_paths(shaping(each)) for each in (config, validate(previous["config"])))
+    now, then = (without_group_paths(shaping(each)) for each in (config, validate(previous.config)))
     keys = [key for key in now | then if key != "on_bad_file"]  # that only concerns files which are not published
     if changed := [key for key in keys if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
         raise InputError(
@@ -76,24 +79,24 @@ def refuse_other_settings(config: Config, previous: Json) -> None:
         )
 
 
-def is_unchanged(source: Source, entry: Json, ledger: ContentLedger) -> bool:
+def is_unchanged(source: Source, entry: SourceEntry, ledger: ContentLedger) -> bool:
     """Whether the source has the content that its entry in a manifest had."""
     # The first manifests of format version 1 have no record of the files that an HDF5 file links to.
-    if entry["token"] == source.content_id or entry["fingerprint"] == fingerprints.own_fingerprint(source.fingerprint):
+    if entry.content_id == source.content_id or entry.fingerprint == fingerprints.own_fingerprint(source.fingerprint):
         return True
-    return bool(entry["xxh128"] and entry["xxh128"] == ledger.checksum(source))
+    return bool(entry.xxh128 and entry.xxh128 == ledger.checksum(source))
 
 
 def assign_generations(sources: list[Source], history: History, ledger: ContentLedger) -> list[Source]:
     """Published sources keep their generation and new ones get the next. Gives them in order of generation."""
-    known = {(source["group"], source["name"]): source for source in history.version.manifest["sources"]}
+    known = {source.identity: source for source in history.version.manifest.sources}
     changed = []
     for source in sources:
         entry = known.get(source.identity)
-        if entry is None or (not entry["rows"] and source.footer.rows):
+        if entry is None or (not entry.rows and source.footer.rows):
             source.generation = len(history.generations)
             continue
-        source.generation = entry["generation"]
+        source.generation = entry.generation
         source.algorithm = history.generations[source.generation].algorithm
         if not is_unchanged(source, entry, ledger):
             changed.append(source.path)

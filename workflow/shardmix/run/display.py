@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from shardmix.run.session import progress
+from shardmix.run.progress import progress
 
 _NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks", "compare": "parts"}
 _LINE_SECONDS = 60

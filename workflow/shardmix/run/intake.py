@@ -1,117 +1,113 @@
-"""The first stages of a run: from the files that were found to sources with footers, tokens and one schema."""
+"""The start of a run: from the files that were found to sources with footers, content ids and one layout."""
 
 import copy
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 import pyarrow as pa
 
 from shardmix import formats
-from shardmix.config.model import Config
-from shardmix.config.shaping import files_of
 from shardmix.errors import InputError
 from shardmix.model.jobs import Stage
 from shardmix.model.layout import Layout
-from shardmix.model.sources import Source, hive_values
-from shardmix.model.state import State
-from shardmix.model.versions import Json
+from shardmix.model.manifest import SkippedFile
+from shardmix.model.sources import Source
 from shardmix.run import arrivals
+from shardmix.run.run import Run
 from shardmix.stages.catalog import ingest
-from shardmix.stages.catalog.digests import ContentLedger
-from shardmix.stages.catalog.discovery.discover import Discovery, Skipped
 from shardmix.stages.catalog.footers import Catalog, reader_warnings
+from shardmix.stages.catalog.ledger import ContentLedger
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.schedule import per_file
-from shardmix.stages.schedule.history import History
-from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage import packs
-from shardmix.storage.workspace import Workspace
 
 
 class Intake:
-    def __init__(
-        self,
-        config: Config,
-        workspace: Workspace,
-        sizing: JobSizing,
-        published: Json | None,
-        history: History | None,
-        live: bool,
-    ) -> None:
-        """`published` is the last manifest, and `history` is given where the run appends to it."""
-        self._config, self._workspace, self._sizing = config, workspace, sizing
-        self._published, self._live = published, live
-        self._history = history
-        self.ledger = ContentLedger(workspace, published["sources"] if published else [])
-        self.converted: list[str] = []  # the keys of the ingested sources
+    def __init__(self, run: Run, ledger: ContentLedger) -> None:
+        self._run, self._ledger = run, ledger
+        self._converted_folder = run.workspace.cache(packs.CONVERTED)
+        self.converted: list[str] = []  # the cache keys of the sources that are read from a conversion
 
-    def sources(self, sources: list[Source], found: Discovery) -> Generator[Stage, None, list[Source]]:
-        """The good sources. The bad ones are added to `found`."""
-        if self._history:
-            arrivals.refuse_other_settings(self._config, self._history.version.manifest)
-        catalog = Catalog(self._workspace.work / "catalog.json")
-        bad = catalog.describe([source for source in sources if not formats.needs_ingest(source)])[1]
-        if self._live:
-            catalog.save(prune=False)
-        sources = self._without(sources, bad, found)
-        if unsure := self.ledger.assign(sources):
-            yield Stage(per_file.digest_jobs(unsure, self._sizing))
-            self.ledger.reload()
-            self.ledger.assign(sources)
-        if others := [source for source in sources if formats.needs_ingest(source)]:
-            folder = self._workspace.cache(packs.CONVERTED)
-            if jobs := per_file.ingest_jobs(others, folder, self._sizing):
-                yield Stage(jobs)
-            self.converted = list(map(ingest.key_of, others))
-            sources = self._without(sources, ingest.from_cache(others, folder, catalog, found.warnings), found)
-        found.warnings += reader_warnings(sources)
-        if self._live:
+    def sources(self, files: list[Source]) -> Generator[Stage, None, list[Source]]:
+        """The files that can be read, in order of generation. The others are added to the run's bad files."""
+        run = self._run
+        if run.history:
+            arrivals.refuse_other_settings(run.config, run.history.version.manifest)
+        catalog = Catalog(run.workspace.work / "catalog.json")
+        sources = self._read_footers(files, catalog)
+        yield from self._assign_content_ids(sources)
+        sources = yield from self._convert(sources, catalog)
+        run.warnings.extend(reader_warnings(sources))
+        if run.live:
             catalog.save(prune=True)
-        if self._published:
-            earlier = State.load(self._workspace).files or files_of(self._published["config"])
-            arrivals.refuse_shrinking(self._config, earlier, sources, found.bad, self._published)
-        if self._live:
-            self.ledger.save(sources)
-        return arrivals.assign_generations(sources, self._history, self.ledger) if self._history else sources
+        if run.published:
+            arrivals.refuse_shrinking(run, run.published, sources)
+        if run.live:
+            self._ledger.save(sources)
+        return arrivals.assign_generations(sources, run.history, self._ledger) if run.history else sources
 
-    def _without(self, sources: list[Source], bad: list[Skipped], found: Discovery) -> list[Source]:
-        found.bad += bad
-        arrivals.refuse_bad(self._config, found.bad)
-        lost = {(file.group, file.name) for file in bad}
+    def _read_footers(self, files: list[Source], catalog: Catalog) -> list[Source]:
+        _, bad = catalog.describe([file for file in files if not formats.needs_ingest(file)])
+        if self._run.live:  # A run that is refused for one bad file need not read the others' footers again.
+            catalog.save(prune=False)
+        return self._without(files, bad)
+
+    def _assign_content_ids(self, sources: list[Source]) -> Iterator[Stage]:
+        if undecided := self._ledger.assign(sources):
+            yield Stage(per_file.digest_jobs(undecided, self._run.sizing))
+            self._ledger.reload()
+            self._ledger.assign(sources)
+
+    def _convert(self, sources: list[Source], catalog: Catalog) -> Generator[Stage, None, list[Source]]:
+        """Give footers to the sources that have none of their own, such as CSV files."""
+        if not (others := [source for source in sources if formats.needs_ingest(source)]):
+            return sources
+        if jobs := per_file.ingest_jobs(others, self._converted_folder, self._run.sizing):
+            yield Stage(jobs)
+        self.converted = list(map(ingest.key_of, others))
+        return self._without(sources, ingest.from_cache(others, self._converted_folder, catalog, self._run.warnings))
+
+    def _without(self, sources: list[Source], bad: list[SkippedFile]) -> list[Source]:
+        """Leave the bad files out, or refuse them, as the config says."""
+        self._run.found.bad += bad
+        arrivals.refuse_bad(self._run.config, self._run.found.bad)
+        lost = {file.identity for file in bad}
         return [source for source in sources if source.identity not in lost]
 
-    def layouts(self, filled: list[Source]) -> list[Layout]:
-        """One for each generation, so that new categories or metadata never change an old shard."""
+    def layouts(self, sources: list[Source]) -> list[Layout]:
+        """A layout for each generation, from the sources up to it. New categories thus never change an old shard."""
         layouts: list[Layout] = []
         seen: set[object] = set()
-        for generation in range(filled[-1].generation + 1):
-            own = (source for source in filled if source.generation == generation)
-            looks = {
-                (id(s.footer.schema), s.group, repr(s.footer.categories), *s.partitions, None in s.partitions.values())
-                for s in own
-            }
-            upto = (source for source in filled if source.generation <= generation)
-            layouts.append(layouts[-1] if looks <= seen else build_layout(self._config, list(upto)))
-            seen |= looks
+        for generation in range(sources[-1].generation + 1):
+            shapes = {_shape(source) for source in sources if source.generation == generation}
+            if shapes <= seen:
+                layouts.append(layouts[-1])
+            else:
+                so_far = [source for source in sources if source.generation <= generation]
+                layouts.append(build_layout(self._run.config, so_far))
+            seen |= shapes
         return layouts
 
     def unchanged(self, sources: list[Source]) -> list[Source]:
         """Those of the sources that are published, with the content that they have now."""
-        entries = {(e["group"], e["name"]): e for e in (self._published["sources"] if self._published else ())}
+        entries = {entry.identity: entry for entry in self._run.published.sources} if self._run.published else {}
         return [
-            s for s in sources if s.identity in entries and arrivals.is_unchanged(s, entries[s.identity], self.ledger)
+            source
+            for source in sources
+            if source.identity in entries and arrivals.is_unchanged(source, entries[source.identity], self._ledger)
         ]
 
     def types_among(self, sources: list[Source]) -> pa.Schema:
         """The types of the input columns if there were only these sources. Nothing where they would be refused."""
         copies = [copy.copy(source) for source in sources]
         texts = [source for source in copies if formats.needs_ingest(source)]
-        ingest.from_cache(texts, self._workspace.cache(packs.CONVERTED), Catalog(), [])
+        ingest.from_cache(texts, self._converted_folder, Catalog(), [])
         try:
-            return build_layout(self._config, copies).inputs
+            return build_layout(self._run.config, copies).inputs
         except InputError:
             return pa.schema([])
 
-    def entry(self, source: Source) -> Json:
-        """The source as the manifest lists it."""
-        own_folders = source.partitions != hive_values(source.name)
-        return self.ledger.entry(source) | ({"partitions": source.partitions} if own_folders else {})
+
+def _shape(source: Source) -> object:
+    """All of a source that a layout depends on. Files with equal schemas share one schema object."""
+    footer, folders = source.footer, source.partitions
+    return id(footer.schema), source.group, repr(footer.categories), *folders, None in folders.values()

@@ -16,9 +16,8 @@ from typing import Protocol
 
 from shardmix.errors import ShardmixError
 from shardmix.model.jobs import Job, Stage
-from shardmix.run import slurm
+from shardmix.run import progress, slurm
 from shardmix.stages.schedule.site import JobSizing
-from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 from shardmix.units import MB
 from shardmix.worker import failures
@@ -97,7 +96,7 @@ class Session:
             totals: Counter[str] = Counter()
             for job in self.jobs.values():
                 totals[job.rule] += job.steps
-            disk.write_json(self.folder / "steps.json", totals)
+            progress.write_totals(self.folder, totals)
             if self.task.sizing.site.cluster:
                 slurm.mark_submitted(self.folder)
 
@@ -145,12 +144,3 @@ class Session:
         with contextlib.suppress(OSError):
             self.link.unlink()
         self.task.end()
-
-
-def progress(folder: Path) -> dict[str, tuple[int, int]]:
-    """For each rule of a run, the steps that are done and that are planned."""
-    done: Counter[str] = Counter()
-    for path in folder.glob("*/*.steps"):
-        with contextlib.suppress(FileNotFoundError):
-            done[path.parent.name] += path.stat().st_size
-    return {kind: (min(done[kind], total), total) for kind, total in disk.read_json(folder / "steps.json", {}).items()}

@@ -80,7 +80,7 @@ class SnakemakeAdapter:
         from shardmix.report.page import plots_in
 
         version = versions.resolve(self._open().task.workspace.output)
-        folder = Path(self.root, "plots", version.manifest["version"])
+        folder = Path(self.root, "plots", version.manifest.version)
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in plots_in((version.path / "report.html").read_text(encoding="utf-8")).items():
             (folder / f"{name}.svg").write_text(text, encoding="utf-8")

@@ -1,6 +1,6 @@
 """Refusing a change of types that would move published rows.
 
-A column's type is settled over all files, so a file that joins or leaves can change it. The same instant hashes
+A column's type is chosen over all files, so a file that joins or leaves can change it. The same instant hashes
 differently in milliseconds and in microseconds, and `x > 0.1` selects other rows of a float32 column once it is
 float64. Most changes of type move nothing. So the published files are scanned under both types, and compared.
 """
@@ -17,10 +17,10 @@ import pyarrow as pa
 from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.jobs import Stage
+from shardmix.model.manifest import Manifest
 from shardmix.model.scan_results import LABEL, RUN
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.sources import Source
-from shardmix.model.versions import Json
 from shardmix.run.arrivals import REBUILD
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.scan import keys
@@ -29,18 +29,18 @@ from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage.workspace import Workspace
 
-_KEY = "scanned_types"  # in the manifest
 
-
-def record(scans: ScanIndex) -> Json:
+def scanned_types(scans: ScanIndex) -> str:
     """For the manifest: the types under which rows were selected and split."""
     fields = [scans.layout.inputs.field(name) for name in scans.columns]
-    return {_KEY: base64.b64encode(pa.schema(fields).serialize()).decode()}
+    return base64.b64encode(pa.schema(fields).serialize()).decode()
 
 
-def recorded(manifest: Json) -> pa.Schema | None:
-    """What `record` stored. The first versions of format 1 have none."""
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest[_KEY]))) if _KEY in manifest else None
+def recorded_types(manifest: Manifest) -> pa.Schema | None:
+    """What `scanned_types` gave for a published version. The first versions of format 1 have no such record."""
+    if manifest.scanned_types is None:
+        return None
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest.scanned_types)))
 
 
 def check(
@@ -57,32 +57,27 @@ def check(
     except InputError:  # the settings have changed as well, and do not fit the earlier types
         return
     now = ScanIndex(config, scans.layout, list(published), workspace, whole=False)
-    if jobs := [
-        job for each in (then, now) if (units := each.missing()) for job in per_file.scan_jobs(each, units, sizing)
-    ]:
-        yield Stage(jobs)
-        then.missing()
-        now.missing()
+    yield from per_file.scan_stage([then, now], sizing)
     for old, new in zip(then.units, now.units, strict=True):
         if old.key and old.key != new.key:
             _compare(config, _Scan(then, old), _Scan(now, new), _described(changed, inputs))
 
 
-def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Json) -> list[str]:
+def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Manifest) -> list[str]:
     """Look at the type of the split key itself, since a file that was rewritten cannot be scanned as it was.
 
     A type under which equal keys hash otherwise is refused, or gets a warning if no published file is left.
     """
-    config, earlier = scans.config, recorded(manifest)
+    config, earlier = scans.config, recorded_types(manifest)
     key = config.split_key or config.keep_together
-    same_key = key == (manifest["config"]["split_key"] or manifest["config"]["keep_together"])
+    same_key = key == (manifest.config["split_key"] or manifest.config["keep_together"])
     if not (_splits_by_hash(config) and same_key and earlier and key in earlier.names and key in scans.columns):
         return []
     then, now = earlier.field(key).type, scans.layout.inputs.field(key).type
     if keys.hashed_as(then) == keys.hashed_as(now):
         return []
     change = f"Files that have joined, changed or left turn the type of '{key}' from {then} to {now}."
-    if {(entry["group"], entry["name"]) for entry in manifest["sources"]}.isdisjoint(s.identity for s in sources):
+    if {entry.identity for entry in manifest.sources}.isdisjoint(s.identity for s in sources):
         return [f"{change} A key that was published may now be in another split."]
     raise InputError(
         f"{change} That would move published rows to other splits. Give the files the earlier type, or set another "
@@ -90,11 +85,11 @@ def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Json) 
     )
 
 
-def moved_files(config: Config, sources: Sequence[Source], manifest: Json) -> list[str]:
+def moved_files(config: Config, sources: Sequence[Source], manifest: Manifest) -> list[str]:
     """A warning where a new file may be a published one that was both moved and changed, which nothing can prove."""
     if not _splits_by_hash(config) or config.split_key or config.keep_together:
         return []
-    published = {(entry["group"], entry["name"]): entry["path"] for entry in manifest["sources"]}
+    published = {entry.identity: entry.path for entry in manifest.sources}
     present = {source.identity for source in sources}
     gone = {(name[0], os.path.basename(path)): path for name, path in published.items() if name not in present}
     for source in sources:

@@ -1,16 +1,18 @@
 """The last lines of a run."""
 
 from shardmix import units
+from shardmix.model.manifest import SplitEntry
 from shardmix.model.state import State
-from shardmix.model.versions import Json, PublishedVersion
+from shardmix.model.versions import PublishedVersion
 
 
-def _split_line(name: str, split: Json) -> str:
-    size = units.size(sum(shard["bytes"] for shard in split["shards"]))
-    line = f"  {name}: {units.count(split['rows'], 'row')} in {units.count(len(split['shards']), 'shard')}, {size}"
-    for word in ("repeats", "unused"):
-        if total := sum(group[word] for group in split["groups"].values()):
-            line += f"; {total:,} {word}"
+def _split_line(name: str, split: SplitEntry) -> str:
+    size = units.size(sum(shard.bytes for shard in split.shards))
+    line = f"  {name}: {units.count(split.rows, 'row')} in {units.count(len(split.shards), 'shard')}, {size}"
+    if repeats := sum(group.repeats for group in split.groups.values()):
+        line += f"; {repeats:,} repeats"
+    if unused := sum(group.unused for group in split.groups.values()):
+        line += f"; {unused:,} unused"
     return line
 
 
@@ -26,8 +28,8 @@ def lines(
     else:
         reused = len(version.shards) - written
         text = [f"Done in {units.duration(seconds)}: wrote {units.count(written, 'shard')}, reused {reused:,}."]
-    text += [_split_line(name, split) for name, split in manifest["splits"].items()]
+    text += [_split_line(name, split) for name, split in manifest.splits.items()]
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
-    text += [f"Warning: {warning}" for warning in dict.fromkeys([*manifest["warnings"], *warnings])]
+    text += [f"Warning: {warning}" for warning in dict.fromkeys([*manifest.warnings, *warnings])]
     return [*text, f"Report: {version.path / 'report.html'}", f"Shards: {version.path}"]

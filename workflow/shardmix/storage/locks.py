@@ -7,12 +7,23 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import IO, Any
+from typing import IO
 
 from shardmix.errors import InputError, LockedError
-from shardmix.storage import disk
+from shardmix.storage import records
 from shardmix.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class RunOwner:
+    """The process that holds an output's run lock."""
+
+    run: str
+    pid: int
+    host: str
+    started: str
 
 
 def _open(workspace: Workspace, name: str) -> IO[str]:
@@ -38,23 +49,27 @@ def acquire(workspace: Workspace, run: str) -> IO[str]:
     while not _try(file, fcntl.LOCK_EX):
         if time.monotonic() > deadline:
             file.close()
-            owner = disk.read_json(workspace.work / "owner.json", {})
-            who = f" (process {owner['pid']} on {owner['host']}, since {owner['started']})" if owner else ""
+            owner = last_owner(workspace)
+            who = f" (process {owner.pid} on {owner.host}, since {owner.started})" if owner else ""
             raise LockedError(f"Another run is working on {workspace.output}{who}. Try again when it has ended.")
         time.sleep(0.02)
     with exclusive(workspace):  # lets a `gc` that saw no run finish first
-        owner = {"run": run, "pid": os.getpid(), "host": socket.gethostname(), "started": now()}
-        disk.write_json(workspace.work / "owner.json", owner)
+        records.save(workspace.work / "owner.json", RunOwner(run, os.getpid(), socket.gethostname(), now()))
     return file
 
 
-def active_run(workspace: Workspace) -> dict[str, Any] | None:
-    """Who holds the run lock."""
+def is_running(workspace: Workspace) -> bool:
+    """Whether a run holds the lock."""
     path = workspace.work / "run.lock"
     if not path.exists():
-        return None
+        return False
     with path.open() as file:
-        return None if _try(file, fcntl.LOCK_SH) else dict(disk.read_json(workspace.work / "owner.json", {}))
+        return not _try(file, fcntl.LOCK_SH)
+
+
+def last_owner(workspace: Workspace) -> RunOwner | None:
+    """Who took the run lock last, and may hold it still."""
+    return records.load(RunOwner, workspace.work / "owner.json")
 
 
 @contextmanager

@@ -49,6 +49,10 @@ class Workspace:
             return self.work / "scratch"
         return self.scratch_root / f"shardmix-{disk.digest(os.path.realpath(self.output))[:16]}"
 
+    @property
+    def piles(self) -> Path:
+        return self.scratch / "piles"
+
     def cache(self, name: str) -> Path:
         return self.work / "cache" / name
 

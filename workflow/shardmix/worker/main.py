@@ -17,7 +17,8 @@ from shardmix import units
 from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
 from shardmix.memory.gauge import Gauge, peak
 from shardmix.model.jobs import Job, JobContext
-from shardmix.storage import disk
+from shardmix.model.receipts import JobReceipt
+from shardmix.storage import records
 from shardmix.storage.fingerprints import SourceChangedError
 from shardmix.worker import libraries, watchdog
 from shardmix.worker.failures import Failure
@@ -96,6 +97,8 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
         context = JobContext(workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
         context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
         watchdog.watch(ThreadPoolExecutor(1).submit(execute, job, context), job.rule, run, limit, gauge)
-    measured = {"rule": job.rule, "host": socket.gethostname(), "planned": job.cost, "threads": threads}
-    measured |= {"seconds": round(time.monotonic() - started, 3), "peak": peak(), **context.measured}
-    disk.write_json(stem.with_suffix(".json"), measured, synced=False)  # only this run reads it
+    seconds = round(time.monotonic() - started, 3)
+    receipt = JobReceipt(
+        job.rule, socket.gethostname(), job.cost, threads, seconds, peak(), context.decoded, context.spilled
+    )
+    records.save(stem.with_suffix(".json"), receipt, synced=False)  # Only this run reads it.

@@ -1,21 +1,17 @@
-"""Telling a source whose content changed from one that was only touched or copied."""
+"""The checksums of sources. Jobs take them in the background and cache them, and the head uses them in `ledger`."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import xxhash
 
 from shardmix.model.jobs import JobContext
 from shardmix.model.sources import Source
-from shardmix.model.versions import MANIFEST
-from shardmix.storage import disk, fingerprints, packs, retries
+from shardmix.storage import fingerprints, packs, retries
 from shardmix.storage.workspace import Workspace
-
-LEDGER = "ledger.json"
 
 
 @dataclass(frozen=True)
@@ -76,65 +72,3 @@ class Digests:
 
 def digest(sources: list[Source], context: JobContext) -> None:
     Digests(sources, context.workspace).finish(context.advance)
-
-
-def remember(workspace: Workspace, entries: list[dict[str, Any]]) -> None:
-    disk.write_checked(workspace.work / LEDGER, {"sources": entries})
-
-
-def remembered(workspace: Workspace) -> list[dict[str, Any]]:
-    """The sources as the last run saw them. Without a sound ledger, as they were last published."""
-    stored = disk.read_checked(workspace.work / LEDGER) or disk.read_checked(workspace.work / MANIFEST)
-    return list(stored.get("sources", []))
-
-
-class ContentLedger:
-    """Gives each source its token: the hash of the first fingerprint that was seen with its present content."""
-
-    def __init__(self, workspace: Workspace, published: list[dict[str, Any]]) -> None:
-        self._workspace = workspace
-        self._stored = remembered(workspace)
-        self._known: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        for entry in (*published, *self._stored):
-            self._known.setdefault((entry["group"], entry["name"]), []).append(entry)
-        self.reload()
-
-    def reload(self) -> None:
-        self._checksums = {e["fingerprint"]: e["xxh128"] for es in self._known.values() for e in es if e["xxh128"]}
-        self._checksums |= taken_checksums(self._workspace)
-
-    def checksum(self, source: Source) -> str | None:
-        return self._checksums.get(source.fingerprint)
-
-    def assign(self, sources: Sequence[Source]) -> list[Source]:
-        """Set the tokens. Gives the sources whose content must be hashed first."""
-        unsure = []
-        for source in sources:
-            earlier = [entry for entry in self._known.get(source.identity, ()) if entry["bytes"] == source.size]
-            checksums = {self._checksums.get(entry["fingerprint"]): entry["token"] for entry in reversed(earlier)}
-            checksums.pop(None, None)
-            same = [entry["token"] for entry in earlier if entry["fingerprint"] == source.fingerprint]
-            if not same and checksums and not self.checksum(source):
-                unsure.append(source)
-            source.content_id = (
-                same[0] if same else checksums.get(self.checksum(source), disk.digest(source.fingerprint))
-            )
-        return unsure
-
-    def entry(self, source: Source) -> dict[str, Any]:
-        return {
-            "path": source.path,
-            "group": source.group,
-            "name": source.name,
-            "rows": source.footer.rows,
-            "generation": source.generation,
-            "bytes": source.size,
-            "xxh128": self.checksum(source),
-            "fingerprint": source.fingerprint,
-            "token": source.content_id,
-        }
-
-    def save(self, sources: Sequence[Source]) -> None:
-        if (entries := [self.entry(source) for source in sources]) != self._stored:
-            remember(self._workspace, entries)
-            self._stored = entries

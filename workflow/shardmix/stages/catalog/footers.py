@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.errors import BadFileError, first_line
+from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Footer, Source
-from shardmix.stages.catalog.discovery.discover import Skipped
 from shardmix.storage import disk, retries
 
 _FORMAT = 2
@@ -37,7 +37,7 @@ class Catalog:
         self._used: set[str] = set()
         self._changed = False
 
-    def describe(self, sources: list[Source]) -> tuple[list[Source], list[Skipped]]:
+    def describe(self, sources: list[Source]) -> tuple[list[Source], list[SkippedFile]]:
         """Give each source its footer. Returns the good sources and the bad ones."""
         keys = [disk.digest(source.path, source.fingerprint, source.format, source.options) for source in sources]
         unknown = [(key, source) for key, source in zip(keys, sources, strict=True) if key not in self._entries]
@@ -47,7 +47,7 @@ class Catalog:
         good, bad = [], []
         for key, source in zip(keys, sources, strict=True):
             if key in reasons:
-                bad.append(Skipped(source.group, source.name, source.path, reasons[key]))
+                bad.append(SkippedFile(source.group, source.name, source.path, reasons[key]))
             else:
                 source.footer = self._footer(key)
                 good.append(source)

@@ -15,8 +15,8 @@ from shardmix.errors import BadFileError, first_line
 from shardmix.formats.protocol import Summary
 from shardmix.model import cache_keys
 from shardmix.model.jobs import JobContext
+from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Source
-from shardmix.stages.catalog.discovery.discover import Skipped
 from shardmix.stages.catalog.footers import Catalog, briefly
 from shardmix.storage import files, packs, retries
 
@@ -105,7 +105,7 @@ def attach(source: Source, path: Path) -> Source:
     return source.converted
 
 
-def assign_footers(sources: Sequence[Source], outcomes: Sequence[Outcome], warnings: list[str]) -> list[Skipped]:
+def assign_footers(sources: Sequence[Source], outcomes: Sequence[Outcome], warnings: list[str]) -> list[SkippedFile]:
     """Give each good source its footer, with types that suit all sources of its reader. Returns the bad sources.
 
     `outcomes` are in the order of `sources`. The readers' warnings are added to `warnings`.
@@ -118,13 +118,13 @@ def assign_footers(sources: Sequence[Source], outcomes: Sequence[Outcome], warni
         for source, footer in zip(own_sources, reader.describe_all(own_sources, summaries), strict=True):
             source.footer = replace(footer, revision=formats.FORMATS[source.format].revision)
     return [
-        Skipped(source.group, source.name, source.path, outcome.bad)
+        SkippedFile(source.group, source.name, source.path, outcome.bad)
         for source, outcome in pairs
         if isinstance(outcome, BadFile)
     ]
 
 
-def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog, warnings: list[str]) -> list[Skipped]:
+def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog, warnings: list[str]) -> list[SkippedFile]:
     """Do what `assign_footers` does, once the cache at `folder` has all sources. `catalog` describes their tables."""
     cached = _cached(sources, folder)
     entries = [cached[key_of(source)] for source in sources]

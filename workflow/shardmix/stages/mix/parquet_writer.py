@@ -13,19 +13,20 @@ from polars.io.plugins import register_io_source
 from shardmix.columns import types
 from shardmix.columns.convert import conform
 from shardmix.columns.statistics import Statistics
+from shardmix.columns.summary import ColumnSummary
 from shardmix.model.jobs import ParquetOptions
 from shardmix.model.layout import Layout
 from shardmix.stages.mix.ordering import RowGroups
 
 
-def encode(path: Path, groups: RowGroups, layout: Layout, encoding: ParquetOptions) -> dict[str, list[Any]]:
+def encode(path: Path, groups: RowGroups, layout: Layout, encoding: ParquetOptions) -> dict[str, ColumnSummary]:
     """Write the file, and give the statistics of its numeric columns."""
     statistics = Statistics(layout.output, encoding.list_stats)
     if all(map(types.is_plain, layout.output)):
         _with_polars(path, groups, layout.output, encoding, statistics)
     else:
         _with_pyarrow(path, groups, layout, encoding, statistics)
-    return {layout.output[index].name: list(moments.summary()) for index, moments in statistics.columns.items()}
+    return {layout.output[index].name: moments.summary() for index, moments in statistics.columns.items()}
 
 
 def _for_polars(field: pa.Field) -> pa.Field:

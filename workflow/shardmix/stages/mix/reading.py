@@ -49,7 +49,6 @@ class Reader:
         self._inputs = rows.schema_of(reading.layout, reading.layout.reads)
         self._output = types.in_transit(reading.layout.output)
         self._digests = Digests(reading.unhashed, context.workspace)
-        context.measured["decoded"] = 0
 
     def ahead(self, reads: Sequence[_Read]) -> Iterator[_Read]:
         """Go through the reads. The next sources are hashed meanwhile, so that decoding need not wait for the disk."""
@@ -66,7 +65,7 @@ class Reader:
         footer, names = source.footer, set(self._layout.reads)
         touched = sum(footer.chunk_bytes[chunk] for chunk in footer.chunks_with(start, stop))
         stored = sum(size for name, size in zip(footer.schema.names, footer.memory, strict=True) if name in names)
-        self._context.measured["decoded"] += stored * touched // sum(footer.chunk_bytes)
+        self._context.decoded += stored * touched // sum(footer.chunk_bytes)
         for portion in rows.read(source, self._inputs, start, stop, room):
             batches = self._router.batches(source.identity, portion.start, portion.start + len(portion.table))[::-1]
             last = portion.last

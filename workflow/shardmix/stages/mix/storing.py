@@ -4,20 +4,21 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
+from shardmix.columns.summary import ColumnSummary
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
 from shardmix.model.jobs import JobContext, ParquetOptions, Shard
 from shardmix.model.layout import Layout
+from shardmix.model.receipts import ShardReceipt
 from shardmix.stages.mix import ordering, paging, windows
 from shardmix.stages.mix.parquet_writer import encode
 from shardmix.stages.mix.piles import PilePart
 from shardmix.stages.mix.spill_buffer import SpillBuffer
-from shardmix.storage import disk
+from shardmix.storage import disk, records
 from shardmix.storage.packs import SCANS
 
 _UNSYNCED = 2  # how many shards the disk may lag behind
@@ -37,7 +38,7 @@ class ShardWriter:
     def __exit__(self, *_: object) -> None:
         self._background.shutdown()
         self._wait(0)
-        self._context.measured["spilled"] = self._buffer.spilled
+        self._context.spilled = self._buffer.spilled
 
     def _wait(self, most: int) -> None:
         while self._storing and (len(self._storing) > most or self._storing[0].done()):
@@ -72,14 +73,16 @@ class ShardWriter:
             raise
         self._storing.append(self._background.submit(self._store, shard, partial, statistics, spent))
 
-    def _store(self, shard: Shard, written: Path, statistics: dict[str, Any], spent: Sequence[PilePart]) -> None:
+    def _store(
+        self, shard: Shard, written: Path, statistics: dict[str, ColumnSummary], spent: Sequence[PilePart]
+    ) -> None:
         """The receipt comes last: a shard counts only once that is there."""
         workspace = self._context.workspace
-        receipt = {"rows": shard.rows, "bytes": written.stat().st_size, "sha256": disk.sha256(written)}
+        libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
+        receipt = ShardReceipt(shard.rows, written.stat().st_size, disk.sha256(written), statistics, libraries)
         disk.sync(written)
         written.replace(workspace.shard(shard.key))
-        libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
-        disk.write_checked(workspace.receipt(shard.key), receipt | {"statistics": statistics, "libraries": libraries})
+        records.save(workspace.receipt(shard.key), receipt)
         self._context.advance()
         if spent and self._context.run.exists():  # a newer run may have planned before this receipt was there
             disk.sync(workspace.store)

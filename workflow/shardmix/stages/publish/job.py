@@ -1,153 +1,134 @@
-"""The last job of a run: it checks the stored shards against the plan and switches `current` to them."""
+"""The last job of a run. It checks the stored shards against the plan, and publishes them as a version."""
 
 import json
 import platform
+from dataclasses import replace
 from pathlib import Path
 
 from shardmix import __version__
 from shardmix.columns.statistics import Moments
-from shardmix.columns.summary import ColumnSummary
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
 from shardmix.model.jobs import JobContext, PublishWork
+from shardmix.model.manifest import MANIFEST, Manifest, ShardEntry, SourceEntry
+from shardmix.model.plan_file import PLAN_FILE
+from shardmix.model.receipts import JobReceipt, ShardReceipt
 from shardmix.model.state import State
-from shardmix.model.versions import MANIFEST, Json, PublishedVersion
+from shardmix.model.versions import PublishedVersion
 from shardmix.report import card, findings, page
-from shardmix.stages.catalog import digests
-from shardmix.stages.publish import cleanup, kept, store
-from shardmix.storage import disk, fingerprints, locks
+from shardmix.stages.catalog import digests, ledger
+from shardmix.stages.publish import assembly, cleanup, kept, store
+from shardmix.storage import disk, fingerprints, locks, records
 from shardmix.storage.workspace import Workspace
 
-_FILES = [MANIFEST, "plan.json", "stats.json", "README.md", "report.html"]
+Statistics = dict[str, dict[str, list[Moments]]]  # by split and column, for each shard
 
 
-def publish(draft: PublishWork, context: JobContext) -> None:
-    workspace, manifest = context.workspace, draft.manifest
-    previous = cleanup.latest(workspace)
+def publish(work: PublishWork, context: JobContext) -> None:
+    """Complete the manifest, write the version's files and switch `current`. Readers see nothing before that."""
+    workspace, manifest = context.workspace, work.manifest
+    previous = versions.latest(workspace)
     if previous:
-        _reuse(previous, draft, workspace)
-    statistics = _verify(manifest, workspace, previous)
-    checksums = digests.taken_checksums(workspace)
-    for source in manifest["sources"]:
-        fingerprints.check_unchanged(source["path"], source["fingerprint"])
-        source["xxh128"] = source["xxh128"] or checksums.get(source["fingerprint"])
-    measured = findings.drifts(manifest, statistics)
-    manifest["warnings"] += findings.warnings(manifest, measured)
-    name = _version_id(manifest, draft.settings)
-    manifest = {"version": name, "created": locks.now(), **manifest, "files": _FILES}
-    receipts = sorted(context.run.glob("*/*.json"), key=lambda path: (path.parent.name, int(path.stem)))
-    texts = {
-        "plan.json": json.dumps(draft.plan) + "\n",
-        "stats.json": json.dumps(card.stats(statistics), indent=1, allow_nan=False) + "\n",
-        "README.md": card.card(manifest, workspace.versions / name),
-        "report.html": page.render(manifest, draft.origins, measured, list(map(disk.read_json, receipts))),
-        MANIFEST: json.dumps(manifest, indent=1, allow_nan=False) + "\n",
-    }
+        kept.reuse(workspace, previous, manifest, work.kept)
+    statistics = _take_in_receipts(manifest, workspace, previous)
+    manifest.sources = _checked_sources(manifest.sources, workspace)
+    manifest.version, manifest.created = _version_id(work), locks.now()
+
+    texts = _report(work, statistics, context) | {PLAN_FILE: work.plan_file.text() + "\n"}
+    manifest.files = [MANIFEST, *texts]
+    texts[MANIFEST] = json.dumps(records.to_json(manifest), indent=1, allow_nan=False) + "\n"
+
     with locks.exclusive(workspace):
         if not context.run.exists():
             raise ShardmixError("A newer run has taken over this output.")
-        digests.remember(workspace, manifest["sources"])
-        disk.write_checked(workspace.work / MANIFEST, manifest)
-        _assemble(workspace, manifest, texts)
-        _repair_others(workspace, manifest)
-        _switch(workspace, name)
-        state = State.load(workspace)
-        state.version, state.recipe = name, draft.recipe
-        state.files = files_of(manifest["config"])
-        state.history = [old for old in state.history if old != name and (workspace.versions / old).exists()] + [name]
-        state.save(workspace)
+        ledger.remember(workspace, manifest.sources)
+        records.save(workspace.work / MANIFEST, manifest)
+        assembly.assemble(workspace, manifest, texts)
+        assembly.repair_older_versions(workspace, manifest)
+        assembly.switch_current(workspace, manifest.version)
+        _record_in_state(work, workspace)
         removed = cleanup.Removed()
-        cleanup.old_versions(workspace, manifest["config"]["keep_versions"], removed)
+        cleanup.old_versions(workspace, manifest.config["keep_versions"], removed)
         cleanup.work_files(workspace, removed)
     context.advance()
 
 
-def _reuse(previous: PublishedVersion, draft: PublishWork, workspace: Workspace) -> None:
-    """Have the store share the files of the previous version, for the shards that are kept or came out the same."""
-    published = {shard["path"]: shard for shard in previous.shards}
-    for shard in versions.shards_of(draft.manifest):
-        earlier = published.get(shard["path"])
-        if earlier and shard["path"] in draft.kept:
-            kept.restore(workspace, previous, earlier, shard["key"])
-        if earlier and earlier["key"] != shard["key"]:
-            receipt = store.receipt_of(workspace, shard["key"])
-            if receipt and receipt["sha256"] == earlier["sha256"]:
-                store.share(workspace, previous, earlier, shard["key"])
-
-
-def _verify(manifest: Json, workspace: Workspace, previous: PublishedVersion | None) -> findings.Statistics:
-    """Complete the manifest from the shards' receipts, and check the footers of new shards."""
-    import pyarrow.parquet as pq
-
-    checked = {shard["sha256"] for shard in previous.shards} if previous else set()
-    columns = [column["name"] for column in manifest["schema"]]
-    libraries = manifest["libraries"] = {"shardmix": __version__, "python": platform.python_version()}
-    statistics: findings.Statistics = {}
-    for name, split in manifest["splits"].items():
-        own = statistics[name] = {}
-        for shard in split["shards"]:
-            receipt = store.receipt_of(workspace, shard["key"])
-            if receipt and receipt["sha256"] not in checked:
-                with pq.ParquetFile(workspace.shard(shard["key"])) as file:
-                    if file.metadata.num_rows != shard["rows"] or file.schema_arrow.names != columns:
-                        receipt = None
-            if not receipt:
-                workspace.receipt(shard["key"]).unlink(missing_ok=True)
-                raise ShardmixError(f"{shard['path']} is missing or does not match the plan. Run again to rebuild it.")
-            shard.update(bytes=receipt["bytes"], sha256=receipt["sha256"])
-            libraries.update(receipt["libraries"])
-            for column, values in receipt["statistics"].items():
-                own.setdefault(column, []).append(Moments.of(ColumnSummary(*values)))
+def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: PublishedVersion | None) -> Statistics:
+    """Fill in the sizes, checksums and libraries of the shards from their receipts, and collect their statistics."""
+    published = {shard.sha256 for shard in previous.shards} if previous else set()
+    columns = [column.name for column in manifest.schema]
+    manifest.libraries = {"shardmix": __version__, "python": platform.python_version()}
+    statistics: Statistics = {name: {} for name in manifest.splits}
+    for name, split in manifest.splits.items():
+        for shard in split.shards:
+            receipt = _checked_receipt(workspace, shard, columns, published)
+            shard.bytes, shard.sha256 = receipt.bytes, receipt.sha256
+            manifest.libraries.update(receipt.libraries)
+            for column, summary in receipt.statistics.items():
+                statistics[name].setdefault(column, []).append(Moments.of(summary))
     return statistics
 
 
-def _version_id(manifest: Json, settings: Json) -> str:
+def _checked_receipt(workspace: Workspace, shard: ShardEntry, columns: list[str], published: set[str]) -> ShardReceipt:
+    """The receipt of a shard that has the planned rows and columns. `published` checksums need no further look."""
+    receipt = store.receipt_of(workspace, shard.key)
+    if receipt and (receipt.sha256 in published or _has_shape(workspace.shard(shard.key), shard.rows, columns)):
+        return receipt
+    workspace.receipt(shard.key).unlink(missing_ok=True)
+    raise ShardmixError(f"{shard.path} is missing or does not match the plan. Run again to rebuild it.")
+
+
+def _has_shape(path: Path, rows: int, columns: list[str]) -> bool:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path) as file:
+        return bool(file.metadata.num_rows == rows and file.schema_arrow.names == columns)
+
+
+def _checked_sources(sources: list[SourceEntry], workspace: Workspace) -> list[SourceEntry]:
+    """Make sure that no source changed during the run, and add the checksums that its jobs took."""
+    for source in sources:
+        fingerprints.check_unchanged(source.path, source.fingerprint)
+    taken = digests.taken_checksums(workspace)
+    return [replace(source, xxh128=source.xxh128 or taken.get(source.fingerprint)) for source in sources]
+
+
+def _version_id(work: PublishWork) -> str:
     """A hash of the shards and of what made them, but of no path, time or `execution` setting."""
+    manifest = work.manifest
     return disk.digest(
-        [(shard["path"], shard["sha256"]) for shard in versions.shards_of(manifest)],
-        [(source["group"], source["name"], source["rows"], source["generation"]) for source in manifest["sources"]],
-        [(skipped["group"], skipped["name"]) for skipped in manifest["skipped"]],
-        settings,
+        [(shard.path, shard.sha256) for shard in manifest.shards],
+        [(source.group, source.name, source.rows, source.generation) for source in manifest.sources],
+        [file.identity for file in manifest.skipped],
+        work.settings,
     )[:12]
 
 
-def _needs_link(workspace: Workspace, folder: Path, shard: Json) -> bool:
-    return store.is_damaged(workspace, shard) or not versions.has_size(folder / shard["path"], shard["bytes"])
+def _report(work: PublishWork, statistics: Statistics, context: JobContext) -> dict[str, str]:
+    """Add the report's warnings to the manifest, and give the texts of its files by their names."""
+    manifest = work.manifest
+    drifts = findings.drifts(records.to_json(manifest), statistics)
+    manifest.warnings += findings.warnings(records.to_json(manifest), drifts)
+    stored, source_map = records.to_json(manifest), work.source_map
+    bands = [(band.group, band.start, band.stop) for band in source_map.groups]
+    origins = {"splits": source_map.splits, "files": source_map.file_edges, "groups": bands}
+    return {
+        "stats.json": json.dumps(card.stats(statistics), indent=1, allow_nan=False) + "\n",
+        "README.md": card.card(stored, context.workspace.versions / manifest.version),
+        "report.html": page.render(stored, origins, drifts, records.to_json(_job_receipts(context.run))),
+    }
 
 
-def _assemble(workspace: Workspace, manifest: Json, texts: dict[str, str]) -> None:
-    """Build the version under a hidden name, or complete it if it was published before."""
-    final = workspace.versions / manifest["version"]
-    folder = final if final.exists() else disk.partial_name(final)
-    folder.mkdir(parents=True, exist_ok=True)
-    for shard in versions.shards_of(manifest):
-        if _needs_link(workspace, folder, shard):
-            store.link(workspace.shard(shard["key"]), folder / shard["path"])
-    for name, text in texts.items():
-        if not (folder / name).exists() or (name.endswith(".json") and not disk.read_json(folder / name, {})):
-            with disk.replacing(folder / name) as partial:
-                partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    for path in [*(folder / split for split in manifest["splits"]), folder]:
-        disk.sync(path)
-    folder.rename(final)
-    disk.sync(workspace.versions)
+def _job_receipts(run: Path) -> list[JobReceipt]:
+    """What this run's jobs measured, by rule and number."""
+    paths = sorted(run.glob("*/*.json"), key=lambda path: (path.parent.name, int(path.stem)))
+    return [receipt for path in paths if (receipt := records.load(JobReceipt, path))]
 
 
-def _repair_others(workspace: Workspace, manifest: Json) -> None:
-    """Older versions share their shards with this one, and so their damage."""
-    keys = {shard["sha256"]: shard["key"] for shard in versions.shards_of(manifest)}
-    for version in cleanup.published(workspace):
-        for shard in version.shards if version.path.name != manifest["version"] else ():
-            if shard["sha256"] in keys and _needs_link(workspace, version.path, shard):
-                store.link(workspace.shard(keys[shard["sha256"]]), version.path / shard["path"])
-    for mark in workspace.corrupt.glob("*"):
-        if mark.name in keys:
-            mark.unlink()
-
-
-def _switch(workspace: Workspace, name: str) -> None:
-    link = disk.partial_name(workspace.work / "current")
-    link.symlink_to(f"versions/{name}")
-    link.replace(workspace.current)
-    disk.sync(workspace.output)
+def _record_in_state(work: PublishWork, workspace: Workspace) -> None:
+    state, name = State.load(workspace), work.manifest.version
+    state.version, state.plan_hash = name, work.plan_hash
+    state.files = files_of(work.manifest.config)
+    state.history = [old for old in state.history if old != name and (workspace.versions / old).exists()] + [name]
+    state.save(workspace)

@@ -1,34 +1,40 @@
 """The store of an output: shards and their receipts, named by their keys. Versions share its files as hard links."""
 
-import contextlib
 import os
 import shutil
 from pathlib import Path
 
-from shardmix.model.versions import Json, PublishedVersion, has_size
-from shardmix.storage import disk
+from shardmix.model.manifest import ShardEntry
+from shardmix.model.receipts import ShardReceipt
+from shardmix.model.versions import PublishedVersion
+from shardmix.storage import disk, records
 from shardmix.storage.workspace import Workspace
 
 
-def is_damaged(workspace: Workspace, shard: Json) -> bool:
-    """Whether `verify` has marked the bytes of this shard or receipt."""
-    return (workspace.corrupt / str(shard["sha256"])).exists()
-
-
-def receipt_of(workspace: Workspace, key: str) -> Json | None:
+def receipt_of(workspace: Workspace, key: str) -> ShardReceipt | None:
     """The receipt of a stored shard, if the shard is there in its full size."""
-    receipt = disk.read_checked(workspace.receipt(key))
-    return receipt if "bytes" in receipt and has_size(workspace.shard(key), receipt["bytes"]) else None
+    receipt = records.load(ShardReceipt, workspace.receipt(key))
+    return receipt if receipt and disk.has_size(workspace.shard(key), receipt.bytes) else None
 
 
-def intact_copy(workspace: Workspace, version: PublishedVersion, shard: Json) -> Path | None:
+def holds(workspace: Workspace, key: str, shard: ShardEntry) -> bool:
+    """Whether the file under `key` has the bytes of this published shard, by its receipt."""
+    receipt = receipt_of(workspace, key)
+    return receipt is not None and receipt.sha256 == shard.sha256
+
+
+def is_damaged(workspace: Workspace, shard: ShardEntry | ShardReceipt) -> bool:
+    """Whether `verify` has marked the bytes of this shard."""
+    return (workspace.corrupt / shard.sha256).exists()
+
+
+def intact_copy(workspace: Workspace, version: PublishedVersion, shard: ShardEntry) -> Path | None:
     """A file with the bytes of a published shard, as far as sizes and the marks of `verify` tell."""
     if is_damaged(workspace, shard):
         return None
-    if has_size(path := version.path / str(shard["path"]), shard["bytes"]):
-        return path
-    receipt = receipt_of(workspace, shard["key"])
-    return workspace.shard(shard["key"]) if receipt and receipt["sha256"] == shard["sha256"] else None
+    if disk.has_size(version.path / shard.path, shard.bytes):
+        return version.path / shard.path
+    return workspace.shard(shard.key) if holds(workspace, shard.key, shard) else None
 
 
 def link(source: Path, target: Path) -> None:
@@ -39,10 +45,3 @@ def link(source: Path, target: Path) -> None:
             os.link(source, partial)
         except OSError:
             shutil.copyfile(source, partial)
-
-
-def share(workspace: Workspace, version: PublishedVersion, shard: Json, key: str) -> None:
-    """A shard that was made again under a new `key`, with the bytes of a published one, gives back its space."""
-    if path := intact_copy(workspace, version, shard):
-        with contextlib.suppress(OSError), disk.replacing(workspace.shard(key), synced=False) as partial:
-            os.link(path, partial)

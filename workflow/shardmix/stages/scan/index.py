@@ -66,11 +66,14 @@ class ScanIndex:
             u.columns and u.source.footer.revision for u in self.units
         )
 
+    def load(self) -> None:
+        """Read the results that are in the cache."""
+        if any(unit.key for unit in self.units):
+            self.records = packs.read(self.folder, ScanResult)
+
     def missing(self) -> list[ScanUnit]:
-        """The units that still need a scan."""
-        scanned = [unit for unit in self.units if unit.key]
-        self.records = packs.read(self.folder, ScanResult) if scanned else {}
-        return [unit for unit in scanned if unit.key not in self.records]
+        """The units that need a scan, and had no result at the last `load`."""
+        return [unit for unit in self.units if unit.key and unit.key not in self.records]
 
     def cells(self, generation: int | None = None) -> dict[str, Counter[tuple[int, ...]]]:
         """Rows by group and by (split, class, bin)."""

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.layout import Weights
+from shardmix.model.manifest import ClassWeights, ReweightEntry
 
 MAX_WEIGHTS = 10_000_000
 Cells = dict[str, Counter[tuple[int, ...]]]
@@ -65,8 +65,8 @@ def fit(config: Config, cells: Cells) -> Weights:
     return replace(weights, table=table.astype(np.float32).tolist())
 
 
-def describe(config: Config, weights: Weights, first: Cells, every: Cells) -> dict[str, Any]:
-    """For the manifest. Histograms and weights are flat lists, in which the last column of `bins` varies fastest."""
+def describe(config: Config, weights: Weights, first: Cells, every: Cells) -> ReweightEntry:
+    """For the manifest. `first` are the cells of the first generation, which decided the weights, and `every` all."""
     counts = _histograms(config, weights, first, mixed=False)
     table = np.array(weights.table)
     lost: Counter[str] = Counter(dict.fromkeys(("no_class", "nan", "outside", "empty_bin"), 0))
@@ -75,11 +75,7 @@ def describe(config: Config, weights: Weights, first: Cells, every: Cells) -> di
             if label < 0 or index < 0 or not table[label, index]:
                 lost["no_class" if label < 0 else {-1: "nan", -2: "outside"}.get(index, "empty_bin")] += count
     classes = {
-        name: {
-            "histogram": histogram.astype(int).tolist(),
-            "weights": row.tolist(),
-            "empty_bins": int((histogram == 0).sum()),
-        }
+        name: ClassWeights(histogram.astype(int).tolist(), row.tolist(), empty_bins=int((histogram == 0).sum()))
         for name, histogram, row in zip(weights.classes, counts, table, strict=True)
     }
-    return {"bins": weights.bins, "classes": classes, "zero_weight": dict(lost)}
+    return ReweightEntry(weights.bins, classes, zero_weight=dict(lost))

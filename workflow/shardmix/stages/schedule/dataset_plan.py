@@ -13,6 +13,7 @@ from shardmix.errors import InputError
 from shardmix.model import cache_keys
 from shardmix.model.jobs import ParquetOptions, Shard
 from shardmix.model.layout import Layout
+from shardmix.model.manifest import ClosedGenerations, Generation
 from shardmix.model.sources import ALGORITHM, Source, Span
 from shardmix.plan import entities, streams
 from shardmix.plan.allocate import apportion
@@ -22,7 +23,7 @@ from shardmix.plan.section import Request, Section, Supply, plan_section
 from shardmix.plan.streams import Stream
 from shardmix.stages.scan.index import ScanIndex, interval_of
 from shardmix.stages.scan.supply import RowSupply
-from shardmix.stages.schedule.history import Closed, Generation, History
+from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.sizes import RowSizes
 
 
@@ -72,7 +73,7 @@ class SplitPlan:
 
     request: Request
     supply: dict[str, int]  # by group, the rows that the sources have offered
-    closed: Closed | None = None  # the generations before those that are `placed`
+    closed: ClosedGenerations | None = None  # the generations before those that are `placed`
     placed: list[PlannedSection] = field(default_factory=list)
     left: Supply = field(default_factory=dict)  # the rows that no shard uses
     shard_rows: dict[int, int] = field(default_factory=dict)  # by appended generation
@@ -122,7 +123,7 @@ class DatasetPlan:
         return DatasetPlan(self.scans, self._layouts, self.sources, self.history)
 
     @property
-    def closed(self) -> dict[str, Closed]:
+    def closed(self) -> dict[str, ClosedGenerations]:
         return {name: split.closed for name, split in self.splits.items() if split.closed}
 
     @cached_property
@@ -164,7 +165,7 @@ class DatasetPlan:
             self._add(split, generation, replace(request, shard_rows=split.shard_rows.get(generation)))
         return split
 
-    def _start(self, request: Request, closed: Closed | None) -> SplitPlan:
+    def _start(self, request: Request, closed: ClosedGenerations | None) -> SplitPlan:
         return SplitPlan(request, dict(closed.available) if closed else dict.fromkeys(self.config.groups, 0), closed)
 
     def _replay(self, request: Request, history: History) -> SplitPlan:
@@ -172,7 +173,7 @@ class DatasetPlan:
         name, published = request.split, history.shards_of(request.split)
         split = self._start(request, history.closed.get(name))
         # The estimate of a row's size may have changed, so the first generation's number of shards is given.
-        first = ShardRule(count=sum(not shard["generation"] for shard in published))
+        first = ShardRule(count=sum(not shard.generation for shard in published))
         try:
             for generation in range(split.closed.generations if split.closed else 0, len(history.generations)):
                 rows = history.generations[generation].shard_rows.get(name) or history.first_shard_rows(name)
@@ -182,9 +183,9 @@ class DatasetPlan:
             return self._start(request, history.all_closed(name))
         listed = published[split.closed.shards if split.closed else 0 :]
         planned = [rows for placed in split.placed for rows in placed.shard_groups]
-        same = planned == [shard["groups"] for shard in listed] and split.supply == history.counts(name, "available")
+        same = planned == [shard.groups for shard in listed] and split.supply == history.available(name)
         # Equal counts do not prove equal rows where the shards differ and the choice of rows was corrected.
-        if not same or (any(shard["path"] in history.outdated for shard in listed) and self.scans.is_revised):
+        if not same or (any(shard.path in history.outdated for shard in listed) and self.scans.is_revised):
             return self._start(request, history.all_closed(name))
         return split
 

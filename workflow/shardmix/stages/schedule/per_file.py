@@ -1,12 +1,12 @@
 """Jobs for work that is done file by file, packed by size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from shardmix.config.formats import FORMATS
 from shardmix.memory import budget
-from shardmix.model.jobs import Job
+from shardmix.model.jobs import Job, Stage
 from shardmix.model.scan_results import KEY
 from shardmix.model.scan_rules import KeyWork, ScanUnit, ScanWork
 from shardmix.model.sources import Source
@@ -57,7 +57,19 @@ def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: JobSizing) -> l
     return pack("ingest", missing, costs, lambda some: ingest.IngestWork(folder, some), 300 * MB, sizing)
 
 
-def scan_jobs(scans: ScanIndex, units: Sequence[ScanUnit], sizing: JobSizing) -> list[Job]:
+def scan_stage(indexes: Sequence[ScanIndex], sizing: JobSizing) -> Iterator[Stage]:
+    """A stage for the scans that these indexes lack, if there are any. Afterwards each index has all its results."""
+    jobs = []
+    for scans in indexes:
+        scans.load()
+        jobs += _scan_jobs(scans, scans.missing(), sizing) if scans.missing() else []
+    if jobs:
+        yield Stage(jobs)
+        for scans in indexes:
+            scans.load()
+
+
+def _scan_jobs(scans: ScanIndex, units: Sequence[ScanUnit], sizing: JobSizing) -> list[Job]:
     shares = {group: ColumnShare(columns) for group, columns in {u.source.group: u.columns for u in units}.items()}
     chunks = [shares[unit.source.group].chunks(unit.source) for unit in units]
     costs = [

@@ -1,56 +1,79 @@
-"""A coarse map of source rows against shards, for the report. It follows a sample of rows through the plan."""
+"""Computing the report's map of sources against shards, by following a sample of rows through the plan."""
 
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardmix.model.versions import Json
+from shardmix.model.source_map import GroupBand, SourceMap
 from shardmix.plan import keyed, streams
 from shardmix.plan.keyed import Ints
-from shardmix.stages.schedule.dataset_plan import DatasetPlan, PlannedSection
+from shardmix.plan.section import Section
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
 
-_BINS = 112
-_SAMPLE = 400_000
+_GRID = 112  # cells along each side, at most
+_MOST_SAMPLES = 400_000
+_SAMPLES_PER_CELL = 100
 _PLOTTED_SPLITS = 5
 
 
-def _follow(placed: PlannedSection, every: int) -> tuple[Ints, np.ndarray, Ints]:
-    """For every so many rows: the span, about how far into it the row is, and its shard within the split."""
-    section, takes = placed.section, placed.section.pieces
-    edges = streams.edges_of(streams.lengths(takes))
-    sample = np.arange(0, edges[-1], every)
-    which = edges.searchsorted(sample, "right") - 1
-    within, shards, laps = sample - edges[which], takes["shard"][which], takes["lap"][which]
-    for number, lap in enumerate(section.laps):  # takes are in order of lap
-        own = slice(*laps.searchsorted([number, number + 1]))
-        positions = keyed.permuted(takes["position"][which[own]] + within[own], lap.size, lap.salt) + lap.start
-        shards[own] = section.cuts[lap.stream].searchsorted(positions, "right") - 1
-    depth = (takes["start"][which] + within) / (takes["subset_stop"] - takes["subset_start"])[which]
-    return takes["span"][which], depth, shards + section.request.first_shard
+class _SpanPlaces(NamedTuple):
+    """Where each span of the plan lies on the axis of all source rows, which goes from 0 to 1."""
+
+    starts: NDArray[np.float64]
+    lengths: NDArray[np.float64]
 
 
-def origins(plan: DatasetPlan) -> Json:
-    """Sources are stacked by group. Places along them are fractions of all source rows."""
-    order = list(plan.config.groups)
-    sources = sorted(plan.sources, key=lambda source: order.index(source.group))
+def source_map(plan: DatasetPlan) -> SourceMap:
+    group_order = list(plan.config.groups)
+    sources = sorted(plan.sources, key=lambda source: group_order.index(source.group))
     edges = streams.edges_of([source.footer.rows for source in sources])
-    firsts = {source.identity: int(edge) for source, edge in zip(sources, edges, strict=False)}
-    starts, sizes = (
-        np.array([(firsts[s.source.identity] + s.start, s.stop - s.start) for s in plan.spans]).T / edges[-1]
+    first_rows = {source.identity: int(edge) for source, edge in zip(sources, edges, strict=False)}
+    places = _SpanPlaces(
+        np.array([first_rows[span.source.identity] + span.start for span in plan.spans]) / edges[-1],
+        np.array([span.stop - span.start for span in plan.spans]) / edges[-1],
     )
-    splits = {}
-    for name in list(plan.config.all_splits)[:_PLOTTED_SPLITS]:
-        if not (own := plan.splits[name].placed):
-            continue
-        count, rows = plan.splits[name].shards, sum(int(p.section.rows.sum()) for p in own)
-        width = min(count, _BINS)
-        every = 1 + rows // min(_SAMPLE, 100 * _BINS * width)
-        spans, depth, shards = map(np.concatenate, zip(*(_follow(placed, every) for placed in own), strict=True))
-        heights = np.minimum((starts[spans] + depth * sizes[spans]) * _BINS, _BINS - 1).astype(int)
-        cells = np.bincount(heights * width + shards * width // count, minlength=_BINS * width).reshape(_BINS, width)
-        splits[name] = (cells / np.bincount(np.arange(count) * width // count) * (count / width)).round(1).tolist()
-    files, groups, at = (edges / edges[-1]).tolist(), [], 0
+    grids = {
+        name: _grid([planned.section for planned in split.placed], split.shards, places)
+        for name, split in list(plan.splits.items())[:_PLOTTED_SPLITS]
+        if split.placed
+    }
+    file_edges, bands, first = (edges / edges[-1]).tolist(), [], 0
     for group, members in groupby(sources, lambda source: source.group):
-        first, at = at, at + len(list(members))
-        groups.append((group, files[first], files[at]))
-    return {"splits": splits, "files": files, "groups": groups}
+        stop = first + len(list(members))
+        bands.append(GroupBand(group, file_edges[first], file_edges[stop]))
+        first = stop
+    return SourceMap(grids, file_edges, bands)
+
+
+def _grid(sections: list[Section], shards: int, places: _SpanPlaces) -> list[list[float]]:
+    """Count sampled rows of one split by their place among the sources and by their shard."""
+    width = min(shards, _GRID)
+    rows = sum(int(section.rows.sum()) for section in sections)
+    step = 1 + rows // min(_MOST_SAMPLES, _SAMPLES_PER_CELL * _GRID * width)
+    counts = np.zeros(_GRID * width, np.int64)
+    for section in sections:
+        along, shard = _follow(section, step, places)
+        grid_rows = np.minimum(along * _GRID, _GRID - 1).astype(int)
+        counts += np.bincount(grid_rows * width + shard * width // shards, minlength=len(counts))
+    # Some columns cover one shard more than others, which must not make them darker.
+    shards_per_column = np.bincount(np.arange(shards) * width // shards)
+    grid: list[list[float]] = (counts.reshape(_GRID, width) / shards_per_column * (shards / width)).round(1).tolist()
+    return grid
+
+
+def _follow(section: Section, step: int, places: _SpanPlaces) -> tuple[NDArray[np.float64], Ints]:
+    """For every `step`th row of a section: about where it lies among the sources, and its shard within the split."""
+    pieces = section.pieces
+    edges = streams.edges_of(streams.lengths(pieces))
+    sample = np.arange(0, edges[-1], step)
+    piece = edges.searchsorted(sample, "right") - 1
+    within, shards, laps = sample - edges[piece], pieces["shard"][piece], pieces["lap"][piece]
+    for number, lap in enumerate(section.laps):
+        own = slice(*laps.searchsorted([number, number + 1]))  # The pieces are in order of their laps.
+        positions = keyed.permuted(pieces["position"][piece[own]] + within[own], lap.size, lap.salt) + lap.start
+        shards[own] = section.cuts[lap.stream].searchsorted(positions, "right") - 1
+    depth = (pieces["start"][piece] + within) / (pieces["subset_stop"] - pieces["subset_start"])[piece]
+    spans = pieces["span"][piece]
+    return places.starts[spans] + depth * places.lengths[spans], shards + section.request.first_shard

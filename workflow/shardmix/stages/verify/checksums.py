@@ -4,30 +4,31 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shardmix.errors import ShardmixError, listing
-from shardmix.model.versions import Json, PublishedVersion
+from shardmix.model.manifest import ShardEntry
+from shardmix.model.versions import PublishedVersion
 from shardmix.storage import disk
 
 
-def damage(folder: Path, shard: Json) -> str | None:
-    path = folder / shard["path"]
+def damage(folder: Path, shard: ShardEntry) -> str | None:
+    path = folder / shard.path
     try:
-        if (size := path.stat().st_size) != shard["bytes"]:
-            return f"{shard['path']} has {size:,} bytes instead of {shard['bytes']:,}"
-        return None if disk.sha256(path) == shard["sha256"] else f"{shard['path']} has the wrong checksum"
+        if (size := path.stat().st_size) != shard.bytes:
+            return f"{shard.path} has {size:,} bytes instead of {shard.bytes:,}"
+        return None if disk.sha256(path) == shard.sha256 else f"{shard.path} has the wrong checksum"
     except FileNotFoundError:
-        return f"{shard['path']} is missing"
+        return f"{shard.path} is missing"
     except OSError as error:
-        return f"{shard['path']} cannot be read: {error.strerror}"
+        return f"{shard.path} cannot be read: {error.strerror}"
 
 
 def strays(version: PublishedVersion) -> list[str]:
     """A trainer that takes `train/*.parquet` would read these too."""
-    listed = {shard["path"] for shard in version.shards}
+    listed = {shard.path for shard in version.shards}
     found = (str(path.relative_to(version.path)) for path in sorted(version.path.glob("*/[!.]*.parquet")))
     return [f"{path} is not in the manifest: move it away" for path in found if path not in listed]
 
 
-def conclude(version: PublishedVersion, damaged: list[Json], problems: list[str]) -> None:
+def conclude(version: PublishedVersion, damaged: list[ShardEntry], problems: list[str]) -> None:
     """Raise if anything was found. Damage is recorded for the next run to repair."""
     if not problems:
         return
@@ -36,7 +37,7 @@ def conclude(version: PublishedVersion, damaged: list[Json], problems: list[str]
         try:
             workspace.corrupt.mkdir(exist_ok=True)
             for shard in damaged:
-                (workspace.corrupt / shard["sha256"]).touch()
+                (workspace.corrupt / shard.sha256).touch()
             advice = "The next run of the same config repairs the damaged shards."
         except OSError:
             advice = "Verify again as a user who can write to the output, and the next run will repair the damage."

@@ -16,10 +16,12 @@ from shardmix import formats, units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError, listing
 from shardmix.model.jobs import Job, Stage
+from shardmix.model.manifest import SkippedFile
+from shardmix.model.plan_file import PLAN_FILE, PlanFile
 from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.model.versions import Json, PublishedVersion
-from shardmix.stages.catalog import digests, ingest
+from shardmix.stages.catalog import ingest, ledger
 from shardmix.stages.catalog.discovery import discover
 from shardmix.stages.catalog.footers import Catalog
 from shardmix.stages.catalog.schema.layout import build_layout
@@ -32,7 +34,7 @@ from shardmix.stages.schedule.site import JobSizing, Site
 from shardmix.stages.verify import checksums, findings
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
 from shardmix.stages.verify.work import Allowance, HashWork, ShardRows, SourceRows
-from shardmix.storage import disk, files
+from shardmix.storage import files
 from shardmix.storage.workspace import Workspace
 
 Ranges = dict[tuple[str, str], list[tuple[int, int, int]]]  # by split and source path
@@ -48,9 +50,9 @@ class DeepCheck:
         """`execution` overrides that of the run."""
         self._version, manifest = version, version.manifest
         self.workspace = version.workspace or Workspace(version.path)
-        latest = State.load(self.workspace).config or manifest["config"]
+        latest = State.load(self.workspace).config or manifest.config
         self._config = loading.validate(
-            manifest["config"] | {"execution": loading.merge([latest["execution"], execution])}
+            manifest.config | {"execution": loading.merge([latest["execution"], execution])}
         )
         self.sizing = JobSizing.of(self._config.execution, site)
         self._folder = self._run = Path()
@@ -99,24 +101,25 @@ class DeepCheck:
 
     def _find_sources(self) -> list[Source]:
         """Where the last run found a source with the same content, it may have moved there."""
-        moved = {(e["group"], e["name"], e["token"]): e["path"] for e in digests.remembered(self.workspace)}
+        moved = {(entry.identity, entry.content_id): entry.path for entry in ledger.remembered(self.workspace)}
         sources, problems = [], []
         self._planned_paths = {}
-        for entry in (entry for entry in self._version.manifest["sources"] if entry["rows"]):
-            path = moved.get((entry["group"], entry["name"], entry["token"]), entry["path"])
+        for entry in (entry for entry in self._version.manifest.sources if entry.rows):
+            path = moved.get((entry.identity, entry.content_id), entry.path)
             try:
-                source = discover.source(self._config, entry["group"], entry["name"], path, files.status(path))
+                source = discover.source(self._config, entry.group, entry.name, path, files.status(path))
             except OSError as error:
                 problems.append(f"{path}: {error.strerror}")
                 continue
-            source.partitions = entry.get("partitions", source.partitions)
-            source.generation, source.content_id = entry["generation"], source.fingerprint
-            self._planned_paths[source.identity] = entry["path"], entry["rows"]
+            if entry.partitions is not None:
+                source.partitions = entry.partitions
+            source.generation, source.content_id = entry.generation, source.fingerprint
+            self._planned_paths[source.identity] = entry.path, entry.rows
             sources.append(source)
         _need_sources(problems)
         return sources
 
-    def _describe(self, bad: list[discover.Skipped]) -> None:
+    def _describe(self, bad: list[SkippedFile]) -> None:
         bad += Catalog().describe([source for source in self._sources if not formats.needs_ingest(source)])[1]
         _need_sources([f"{file.path} {file.reason}" for file in bad])
         _need_sources(
@@ -125,10 +128,10 @@ class DeepCheck:
 
     def _allow(self) -> Iterator[Allowance]:
         config = self._config
-        for name, split in self._version.manifest["splits"].items():
+        for name, split in self._version.manifest.splits.items():
             chosen = (config.weighted or config.total_rows != "auto") and not config.all_splits[name].natural
-            for group, counts in split["groups"].items():
-                rows, available = counts["rows"], max(1, counts["available"])
+            for group, counts in split.groups.items():
+                rows, available = counts.rows, max(1, counts.available)
                 if chosen or config.update == "append":
                     yield Allowance(name, group, rows // available, -(-rows // available))
                 else:
@@ -136,22 +139,22 @@ class DeepCheck:
 
     def _ranges(self) -> tuple[set[str], Ranges]:
         """The splits in which every iteration has ranges, and those ranges."""
-        iterations = disk.read_json(self._version.path / "plan.json", {}).get("iterations", [])
-        if len(iterations) != len(self._version.shards):
-            raise ShardmixError(f"{self._version.path / 'plan.json'} is missing or damaged. Run again to restore it.")
-        splits = set(self._version.manifest["splits"]) - {it["split"] for it in iterations if "ranges" not in it}
+        plan = PlanFile.of_version(self._version.path)
+        if plan is None or len(plan.iterations) != len(self._version.shards):
+            raise ShardmixError(f"{self._version.path / PLAN_FILE} is missing or damaged. Run again to restore it.")
+        splits = set(self._version.manifest.splits) - {each.split for each in plan.iterations if each.ranges is None}
         ranges: Ranges = defaultdict(list)
-        for shard, iteration in enumerate(iterations):
-            for part in iteration.get("ranges", ()):
-                ranges[iteration["split"], part["path"]].append((shard, part["start"], part["stop"]))
+        for shard, iteration in enumerate(plan.iterations):
+            for part in iteration.ranges or ():
+                ranges[iteration.split, part.path].append((shard, part.start, part.stop))
         return splits, ranges
 
     def _hash_jobs(self) -> list[Job]:
         config, manifest = self._config, self._version.manifest
         layout = with_published_types(build_layout(config, self._sources), self._version)
         scans = ScanIndex(config, layout, self._sources, self.workspace)
-        if weights := reweight.outline(config):
-            scans.weights = replace(weights, table=[c["weights"] for c in manifest["reweight"]["classes"].values()])
+        if (weights := reweight.outline(config)) and manifest.reweight:
+            scans.weights = replace(weights, table=[own.weights for own in manifest.reweight.classes.values()])
             if config.resamples:
                 scans.resample()
             else:
@@ -170,10 +173,10 @@ class DeepCheck:
             for start, stop in pairwise([*edges[:-1:step], edges[-1]]):
                 items.append(SourceRows(number, source, start, stop, unit.rules, unit.columns, own))
                 costs.append(4 * source.size * (stop - start) / edges[-1])
-        names = [name for name, split in manifest["splits"].items() for _ in split["shards"]]
+        names = [name for name, split in manifest.splits.items() for _ in split.shards]
         for number, (name, entry) in enumerate(zip(names, self._version.shards, strict=True)):
             items.append(ShardRows(number, entry, list(config.all_splits).index(name), name in ranged))
-            costs.append(4 * entry["bytes"])
+            costs.append(4 * entry.bytes)
 
         def work(some: list[SourceRows | ShardRows]) -> HashWork:
             return HashWork(self._version.path, layout, self._allowances, some, self._folder, labels_of(config))
@@ -193,7 +196,7 @@ class DeepCheck:
             *findings.leaked_keys(self._folder, self._sources, list(self._config.all_splits)),
         ]
         checksums.conclude(self._version, [shards[n] for found in hashed for n in found["damaged"]], problems)
-        rows = units.count(sum(shard["rows"] for shard in shards), "row")
+        rows = units.count(sum(shard.rows for shard in shards), "row")
         lines = [
             f"OK: all {rows} of {units.count(len(shards), 'shard')} match the sources ({units.duration(seconds)})."
         ]

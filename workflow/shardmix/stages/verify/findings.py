@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from shardmix import units
+from shardmix.model.manifest import Manifest, ShardEntry
 from shardmix.model.sources import Source
 from shardmix.model.versions import Json
 from shardmix.plan.keyed import Ints
@@ -36,29 +37,29 @@ def untraced(compared: list[Json], name: str, shards: int) -> Ints:
     return rows
 
 
-def differences(compared: list[Json], sources: list[Source], shards: list[Json]) -> Iterator[str]:
+def differences(compared: list[Json], sources: list[Source], shards: list[ShardEntry]) -> Iterator[str]:
     for name, meaning in (("lost", "missing from the shards"), ("surplus", "in the shards too often, or altered")):
         if (found := faults(compared, name)).count:
             origin, row = found.example["origin"], found.example["row"]
-            path = sources[origin].path if origin >= 0 else shards[~origin]["path"]
+            path = sources[origin].path if origin >= 0 else shards[~origin].path
             yield f"{units.count(found.count, 'row')} {meaning}, such as row {row:,} of {path}"
 
 
-def wrong_supplies(hashed: list[Json], allowances: list[Allowance], manifest: Json) -> Iterator[str]:
+def wrong_supplies(hashed: list[Json], allowances: list[Allowance], manifest: Manifest) -> Iterator[str]:
     for kind, allowance in enumerate(allowances):
         seen = sum(found["available"].get(str(kind), 0) for found in hashed)
-        stated = manifest["splits"][allowance.split]["groups"][allowance.group]["available"]
+        stated = manifest.splits[allowance.split].groups[allowance.group].available
         if seen != stated:
             yield f"'{allowance.group}' has {seen:,} rows for '{allowance.split}', and the manifest says {stated:,}"
 
 
-def wrong_shares(compared: list[Json], groups: list[str], shards: list[Json]) -> Iterator[str]:
+def wrong_shares(compared: list[Json], groups: list[str], shards: list[ShardEntry]) -> Iterator[str]:
     composition: Counter[tuple[int, int]] = Counter()
     for found in compared:
         composition.update({(shard, group): rows for shard, group, rows in found["groups"]})
     for (shard, group), rows in composition.items():
-        if rows > (stated := shards[shard]["groups"][groups[group]]):
-            yield f"{shards[shard]['path']} has {rows:,} rows of '{groups[group]}', and the manifest says {stated:,}"
+        if rows > (stated := shards[shard].groups[groups[group]]):
+            yield f"{shards[shard].path} has {rows:,} rows of '{groups[group]}', and the manifest says {stated:,}"
 
 
 def _source_row(example: dict[str, int], sources: list[Source], prefix: str = "") -> str:
@@ -69,16 +70,16 @@ def _entities_are(count: int) -> str:
     return "1 entity is" if count == 1 else f"{count:,} entities are"
 
 
-def broken_entities(folder: Path, sources: list[Source], shards: list[Json]) -> Iterator[str]:
+def broken_entities(folder: Path, sources: list[Source], shards: list[ShardEntry]) -> Iterator[str]:
     if (found := faults(of("entities", folder), "broken")).count:
-        place = f"row {found.example['shard_row']:,} of {shards[found.example['shard']]['path']}"
+        place = f"row {found.example['shard_row']:,} of {shards[found.example['shard']].path}"
         yield (
             f"keep_together: {_entities_are(found.count)} divided, incomplete or out of order, "
             f"such as the one that starts at {_source_row(found.example, sources)}: see {place}"
         )
 
 
-def missed_strata(folder: Path, sources: list[Source], shards: list[Json]) -> Iterator[str]:
+def missed_strata(folder: Path, sources: list[Source], shards: list[ShardEntry]) -> Iterator[str]:
     if (found := faults(of("strata", folder), "missed")).count:
         example = found.example
         rows = units.count(example["rows"], "row")
@@ -86,7 +87,7 @@ def missed_strata(folder: Path, sources: list[Source], shards: list[Json]) -> It
             rows += f" of '{sources[example['origin']].group}'"
         yield (
             f"stratify: {units.count(found.count, 'share')} missed by more than one row. For example, "
-            f"{shards[example['shard']]['path']} has {rows} with the value of {_source_row(example, sources)}, "
+            f"{shards[example['shard']].path} has {rows} with the value of {_source_row(example, sources)}, "
             f"and its share is {example['total'] / example['shards']:,.2f}"
         )
 

@@ -72,7 +72,7 @@ def hash_rows(work: HashWork, context: JobContext) -> None:
         except (pa.ArrowException, OSError, BadFileError) as error:
             if getattr(error, "errno", None):
                 raise
-            name = item.entry["path"] if isinstance(item, ShardRows) else item.source.path
+            name = item.entry.path if isinstance(item, ShardRows) else item.source.path
             output.problems.append(f"{name} cannot be read: {first_line(error)}")
         context.advance()
     found = {name: getattr(output, name) for name in ("problems", "damaged", "available")}
@@ -85,11 +85,11 @@ def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
         output.problems.append(problem)
         output.damaged.append(item.number)
         return
-    name = item.entry["path"]
-    shard = Source("", name, str(work.version / name), item.entry["bytes"], 0, item.entry["sha256"])
+    name = item.entry.path
+    shard = Source("", name, str(work.version / name), item.entry.bytes, 0, item.entry.sha256)
     shard.footer = formats.reader(shard).describe(shard)
-    if shard.footer.rows != item.entry["rows"]:
-        output.problems.append(f"{name} has {shard.footer.rows:,} rows instead of {item.entry['rows']:,}")
+    if shard.footer.rows != item.entry.rows:
+        output.problems.append(f"{name} has {shard.footer.rows:,} rows instead of {item.entry.rows:,}")
     if shard.footer.schema.names != work.layout.output.names or not _same_types(
         shard.footer.schema, work.layout.output
     ):

@@ -28,8 +28,8 @@ def labels_of(config: Config) -> Labels | None:
 
 def labelled_shards(config: Config, version: PublishedVersion) -> Mask:
     """Marks the shards that must have whole entities, or their shares of the strata."""
-    splits = version.manifest["splits"].values()
-    shuffled = np.array([split["shuffle"] == "global" for split in splits for _ in split["shards"]])
+    splits = version.manifest.splits.values()
+    shuffled = np.array([split.shuffle == "global" for split in splits for _ in split.shards])
     return shuffled if config.stratify else np.full(len(shuffled), bool(config.keep_together))
 
 
@@ -43,8 +43,8 @@ class ShareJobs:
     def scratch_bytes(self) -> int:
         """An estimate that takes every source row as selected, and the tallies of the strata as few."""
         config = self.config
-        source_rows: int = sum(entry["rows"] for entry in self.version.manifest["sources"])
-        rows: int = source_rows + sum(entry["rows"] for entry in self.version.shards)
+        source_rows: int = sum(entry.rows for entry in self.version.manifest.sources)
+        rows: int = source_rows + sum(entry.rows for entry in self.version.shards)
         size = rows * (records.LABELLED_ROW if labels_of(config) else records.ROW).itemsize
         if config.keep_together:
             size += rows * records.MEMBER.itemsize
@@ -65,16 +65,16 @@ class ShareJobs:
         return self.sizing.give_threads(self._for_entities() if self.config.keep_together else self._for_strata())
 
     def _for_entities(self) -> list[Job]:
-        most, shard_rows = self._room // records.MEMBER.itemsize, [shard["rows"] for shard in self.version.shards]
+        most, shard_rows = self._room // records.MEMBER.itemsize, [shard.rows for shard in self.version.shards]
         return self._jobs("entities", lambda shares: EntityWork(shares, most, shard_rows), uneven=True)
 
     def _for_strata(self) -> list[Job]:
         numbers: dict[tuple[str, int], int] = {}
         peers = np.array(
             [
-                numbers.setdefault((name, shard["generation"]), len(numbers))
-                for name, split in self.version.manifest["splits"].items()
-                for shard in split["shards"]
+                numbers.setdefault((name, shard.generation), len(numbers))
+                for name, split in self.version.manifest.splits.items()
+                for shard in split.shards
             ]
         )
         compared = findings.of("compare", self.folder)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal, SupportsInt
 
 from shardmix.model.layout import Layout
+from shardmix.model.manifest import ShardEntry
 from shardmix.model.scan_rules import ScanRules
 from shardmix.model.sources import Source
-from shardmix.model.versions import Json
 from shardmix.plan.keyed import Ints
 from shardmix.stages.verify.records import Mask, Shares
 
@@ -50,7 +50,7 @@ class SourceRows:
 @dataclass(frozen=True)
 class ShardRows:
     number: int
-    entry: Json
+    entry: ShardEntry
     split: int
     by_range: bool
 

@@ -9,10 +9,11 @@ from itertools import islice
 from shardmix import formats
 from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
+from shardmix.model.manifest import KnownFile, SkippedFile
 from shardmix.model.sources import Source, hive_values
 from shardmix.stages.catalog.discovery import links
 from shardmix.stages.catalog.discovery.braces import too_many
-from shardmix.stages.catalog.discovery.identity import KnownFile, assign_names
+from shardmix.stages.catalog.discovery.identity import assign_names
 from shardmix.stages.catalog.discovery.left_out import LeftOut
 from shardmix.stages.catalog.discovery.patterns import Pattern, natural
 from shardmix.stages.catalog.discovery.s3_patterns import S3Pattern
@@ -20,18 +21,10 @@ from shardmix.storage import files, s3
 from shardmix.storage.file_system import FileStatus
 
 
-@dataclass(frozen=True)
-class Skipped:
-    group: str
-    name: str
-    path: str
-    reason: str
-
-
 @dataclass
 class Discovery:
     sources: list[Source] = field(default_factory=list)
-    bad: list[Skipped] = field(default_factory=list)
+    bad: list[SkippedFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     reserved: list[KnownFile] = field(default_factory=list)  # published files whose names no other file may take
     matched: set[str] = field(default_factory=set)  # the paths that any pattern gave
@@ -75,7 +68,7 @@ def _sources_of(
             name = path.removeprefix(pattern.prefix).lstrip("/")
             if isinstance(status, OSError):
                 found.bad.append(
-                    Skipped(group, published.get(path, name), path, f"cannot be opened: {status.strerror}")
+                    SkippedFile(group, published.get(path, name), path, f"cannot be opened: {status.strerror}")
                 )
                 continue
             if owner := owners.get(status.inode):

@@ -7,35 +7,22 @@ named by its path below the fixed part of its pattern. Where that name is taken,
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
 
+from shardmix.model.manifest import KnownFile, Manifest
 from shardmix.model.sources import Source
-from shardmix.model.versions import Json
 from shardmix.storage import s3
 
 
-@dataclass(frozen=True)
-class KnownFile:
-    """A file that is published, or was."""
-
-    group: str
-    name: str
-    path: str
-    bytes: int
-    xxh128: str | None
-    fingerprint: str
-
-
-def known_files(manifest: Json | None) -> list[KnownFile]:
+def known_files(manifest: Manifest | None) -> list[KnownFile]:
     """A version's sources, followed by the files that have left and whose names stay reserved."""
-    entries = [*manifest["sources"], *manifest.get("departed", ())] if manifest else []
-    return [KnownFile(e["group"], e["name"], e["path"], e["bytes"], e["xxh128"], e["fingerprint"]) for e in entries]
+    entries = [*manifest.sources, *manifest.departed] if manifest else []
+    return [KnownFile(e.group, e.name, e.path, e.bytes, e.xxh128, e.fingerprint) for e in entries]
 
 
-def departed(known: Iterable[KnownFile], sources: Sequence[Source]) -> list[Json]:
+def departed(known: Iterable[KnownFile], sources: Sequence[Source]) -> list[KnownFile]:
     """For the manifest: those of the known files whose names none of the `sources` has."""
     present = {source.identity for source in sources}
-    return [asdict(file) for file in known if (file.group, file.name) not in present]
+    return [file for file in known if file.identity not in present]
 
 
 def assign_names(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> list[KnownFile]:

@@ -11,18 +11,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmix.columns import types
-from shardmix.model.layout import Layout
-from shardmix.model.versions import Json, PublishedVersion
+from shardmix.model.layout import Layout, column_entries
+from shardmix.model.manifest import ColumnEntry
+from shardmix.model.versions import PublishedVersion
 
 
 def differing_columns(version: PublishedVersion, schema: pa.Schema) -> list[str]:
     """The columns that only the version or only the schema has, or whose types differ."""
 
-    def spelled(columns: list[Json]) -> dict[str, str]:
+    def spelled(columns: list[ColumnEntry]) -> dict[str, str]:
         # Writers disagree about the name of a list's child, which is no part of its type.
-        return {c["name"]: re.sub(r"list<\w+:", "list<", f"{c['type']} {c['nullable']}") for c in columns}
+        return {each.name: re.sub(r"list<\w+:", "list<", f"{each.type} {each.nullable}") for each in columns}
 
-    then, now = spelled(version.manifest["schema"]), spelled(types.describe(schema))
+    then, now = spelled(version.manifest.schema), spelled(column_entries(schema))
     return [name for name in then | now if then.get(name) != now.get(name)]
 
 
@@ -41,8 +42,8 @@ def with_published_types(layout: Layout, version: PublishedVersion) -> Layout:
 def _stored_schema(version: PublishedVersion) -> pa.Schema:
     """The schema of the first shard that can be read."""
     for shard in version.shards:
-        stored = [version.workspace.shard(shard["key"])] if version.workspace else []
-        for path in (version.path / shard["path"], *stored):
+        stored = [version.workspace.shard(shard.key)] if version.workspace else []
+        for path in (version.path / shard.path, *stored):
             try:
                 return pq.read_schema(path)
             except (FileNotFoundError, pa.ArrowException):

@@ -1,0 +1,115 @@
+"""The middle of a run: from sources with footers to the plan of all shards, by way of any scans that it needs."""
+
+import os
+from collections import Counter
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+
+from shardmix.errors import InputError
+from shardmix.model.jobs import Stage
+from shardmix.model.layout import Layout
+from shardmix.model.manifest import Manifest
+from shardmix.model.sources import Source
+from shardmix.model.state import State
+from shardmix.run import appending, publishing, stability
+from shardmix.run.intake import Intake
+from shardmix.run.run import Run
+from shardmix.stages.catalog.schema.unify import schema_warnings
+from shardmix.stages.scan.index import ScanIndex
+from shardmix.stages.schedule import per_file
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
+from shardmix.stages.schedule.history import History
+from shardmix.storage import locks
+
+
+class Planning:
+    def __init__(self, run: Run, intake: Intake) -> None:
+        self._run, self._intake = run, intake
+
+    def plan(self, sources: list[Source]) -> Generator[Stage, None, DatasetPlan | None]:
+        """Plan the shards of these sources. There is no plan where `update: append` cannot go on."""
+        run = self._run
+        filled = [source for source in sources if source.footer.rows]
+        if not filled:
+            raise InputError("None of the sources has a row.")
+        layouts = self._intake.layouts(filled)
+        run.warnings.extend(schema_warnings(filled, layouts[-1]))
+        scans = ScanIndex(run.config, layouts[-1], filled, run.workspace)
+        if run.published:
+            yield from self._check_stability(scans, filled, run.published)
+        if run.history:
+            layouts = appending.keep_schema(run.history, layouts, run.warnings)
+            if reason := appending.reason_to_stop(run.history, layouts, filled[-1]):
+                run.notes.append(reason)
+                return None
+        layouts = yield from self._scan(scans, layouts)
+        return DatasetPlan(scans, layouts, sources, run.history)
+
+    def _scan(self, scans: ScanIndex, layouts: list[Layout]) -> Generator[Stage, None, list[Layout]]:
+        """Run the scans and checks that are not cached. Gives the layouts with the weights that they have led to."""
+        sizing = self._run.sizing
+        yield from per_file.scan_stage([scans], sizing)
+        if jobs := per_file.key_jobs(scans, sizing):
+            yield Stage(jobs)
+        if self._run.config.resamples:  # Drawing rows by their weights takes a second scan.
+            scans.resample()
+            yield from per_file.scan_stage([scans], sizing)
+            return layouts
+        return [replace(layout, weights=scans.weights) for layout in layouts]
+
+    def _check_stability(self, scans: ScanIndex, sources: list[Source], published: Manifest) -> Iterator[Stage]:
+        """Refuse types under which published rows would be selected or split otherwise, and warn of other moves."""
+        run = self._run
+        if scans.columns and (unchanged := self._intake.unchanged(sources)):
+            earlier = stability.recorded_types(published)
+            if earlier is None and len(unchanged) < len(sources):
+                earlier = self._intake.types_among(unchanged)
+            if earlier:
+                yield from stability.check(scans, unchanged, earlier, run.workspace, run.sizing)
+        run.warnings.extend(stability.check_key_type(scans, sources, published))
+        run.warnings.extend(stability.moved_files(run.config, sources, published))
+
+    def reconcile(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, DatasetPlan]:
+        """The plan to publish under `update: append`, once it is known which published shards are outdated."""
+        run = self._run
+        if outdated := (yield from self._find_outdated(plan, history)):
+            history.outdated |= outdated
+            plan = plan.again()
+            self.remember(plan)
+        newest = plan.sources[-1].generation
+        if newest == len(history.generations) and all(planned.generation < newest for planned in plan.placed):
+            run.notes.append("The new rows are too few for another shard, and wait for more.")
+            plan = (yield from self.plan([source for source in plan.sources if source.generation < newest])) or plan
+        run.warnings.extend(appending.outdated_warning(plan))
+        return plan
+
+    def _find_outdated(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, set[str]]:
+        """Make the published shards whose keys have changed once more. Gives the paths of those that differ."""
+        run = self._run
+        if not (doubtful := appending.doubtful(history, plan)):
+            return set()
+        missing = {index for index in doubtful if not publishing.is_stored(run, plan.keys[index])}
+        jobs = publishing.mix_jobs(run, plan, missing)
+        publishing.check_space(run, jobs)
+        for stage in ([*jobs.mix, *jobs.deal], jobs.gather):
+            if stage:
+                yield Stage(stage)
+        remade = {plan.keys[index]: shard for index, shard in doubtful.items()}
+        return set(appending.find_outdated(run.workspace, remade)) if run.live else set()
+
+    def remember(self, plan: DatasetPlan) -> None:
+        """Note what the plan needs, so that `gc` spares it, and what `status` shows."""
+        run, scans = self._run, plan.scans
+        if not run.live:
+            return
+        cached = {unit.key for unit in (*scans.units, *scans.measured)}
+        cached |= {per_file.keys_checked(scans), *self._intake.converted}
+        waiting: Counter[str] = Counter()
+        for split in plan.splits.values():
+            waiting.update(split.waiting)
+        with locks.exclusive(run.workspace):
+            state = State.load(run.workspace)
+            state.keys = plan.keys + sorted(cached - {""})
+            state.config, state.directory, state.scratch = run.config.as_json(), os.getcwd(), str(run.workspace.scratch)
+            state.waiting = dict(+waiting) if run.config.update == "append" else {}
+            state.save(run.workspace)

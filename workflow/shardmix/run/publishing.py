@@ -1,0 +1,125 @@
+"""The end of a run, as the head sees it: which shards are missing, and the jobs that make and publish them."""
+
+from collections.abc import Collection, Sequence
+
+from shardmix.config.shaping import shaping, without_paths
+from shardmix.model.jobs import Job, PublishWork
+from shardmix.model.layout import column_entries
+from shardmix.model.manifest import FORMAT_VERSION, Manifest
+from shardmix.model.sources import Source
+from shardmix.model.state import State
+from shardmix.run import appending, stability
+from shardmix.run.run import Run
+from shardmix.stages.catalog.discovery import identity
+from shardmix.stages.catalog.ledger import ContentLedger
+from shardmix.stages.publish import cleanup, store
+from shardmix.stages.scan import reweight
+from shardmix.stages.schedule import documents
+from shardmix.stages.schedule.costs import refuse_without_space
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
+from shardmix.stages.schedule.mix_jobs import MixJobs
+from shardmix.stages.schedule.source_map import source_map
+from shardmix.storage import disk, locks
+
+
+def is_current_and_whole(run: Run) -> bool:
+    """Whether the previous version is the current one, and needs no repair."""
+    version, workspace = run.previous, run.workspace
+    if version is None or workspace.current_version() != version.path.name:
+        return False
+    damaged = {mark.name for mark in workspace.corrupt.glob("*")}
+    return version.is_whole() and damaged.isdisjoint(shard.sha256 for shard in version.shards)
+
+
+def is_published(run: Run, plan: DatasetPlan) -> bool:
+    """Whether the previous version came from this very plan, with the sources where they are now.
+
+    Sources that have moved give the same shards. They are published again all the same, so that later runs know them.
+    """
+    if run.previous is None:
+        return False
+    state, published = State.load(run.workspace), run.previous.manifest
+    in_place = [source.path for source in plan.sources] == [entry.path for entry in published.sources]
+    return in_place and state.version == run.previous.path.name and state.plan_hash == _plan_hash(run, plan)
+
+
+def _plan_hash(run: Run, plan: DatasetPlan) -> str:
+    sources = [(source.identity, source.content_id, source.generation) for source in plan.sources]
+    skipped = [file.identity for file in run.found.bad]
+    # A rebuild has the same keys as an append that keeps outdated shards, and must still replace those.
+    return disk.digest(plan.keys, sources, skipped, shaping(run.config), *plan.outdated)
+
+
+def clean_up(run: Run) -> None:
+    """What the publish job would have done, in a run that has none."""
+    if run.live:
+        with locks.exclusive(run.workspace):
+            removed = cleanup.Removed()
+            cleanup.old_versions(run.workspace, run.config.keep_versions, removed)
+            if removed.versions or run.workspace.piles.exists():
+                cleanup.work_files(run.workspace, removed)
+
+
+def is_stored(run: Run, key: str) -> bool:
+    """Whether the store has a sound shard under this key. The receipt of a damaged one is removed."""
+    receipt = store.receipt_of(run.workspace, key)
+    if receipt and not store.is_damaged(run.workspace, receipt):
+        return True
+    if run.live:
+        run.workspace.receipt(key).unlink(missing_ok=True)
+    return False
+
+
+def mix_jobs(run: Run, plan: DatasetPlan, missing: Collection[int], unhashed: Sequence[Source] = ()) -> MixJobs:
+    """The jobs for the shards with these indices. They also take the checksums of the `unhashed` sources."""
+    return MixJobs(plan, run.sizing, missing, {source.identity: source for source in unhashed}, run.workspace.piles)
+
+
+def check_space(run: Run, jobs: MixJobs) -> None:
+    output = jobs.costs.disk[list(jobs.missing)].sum()
+    refuse_without_space({run.workspace.output: output, run.workspace.scratch: jobs.scratch})
+
+
+def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJobs, list[Job]]:
+    """The jobs that make the missing shards, and the list of those with all others up to the publish job."""
+    kept = appending.intact(run.workspace, run.history, plan.outdated) if run.history else set()
+    missing = {
+        index for index, key in enumerate(plan.keys) if plan.paths[index] not in kept and not is_stored(run, key)
+    }
+    unhashed = [source for source in plan.sources if not (source.remote or ledger.checksum(source))]
+    jobs = mix_jobs(run, plan, missing, unhashed)
+    check_space(run, jobs)
+    work = PublishWork(
+        manifest=_draft_manifest(run, plan, ledger),
+        plan_file=documents.plan_file(plan),
+        plan_hash=_plan_hash(run, plan),
+        source_map=source_map(plan),
+        settings=without_paths(shaping(run.config)),
+        kept=kept,
+    )
+    return jobs, [*jobs.mix, *jobs.deal, *jobs.gather, *jobs.digests(), Job("publish", work, 0, run.sizing.limit)]
+
+
+def _draft_manifest(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> Manifest:
+    """All of the manifest that is known before the shards are. The publish job fills in what is left empty."""
+    scans = plan.scans
+    weights = reweight.describe(run.config, scans.weights, scans.cells(0), scans.cells()) if scans.weights else None
+    return Manifest(
+        version="",
+        created="",
+        format_version=FORMAT_VERSION,
+        config=run.config.as_json(),
+        schema=column_entries(plan.layout.output),
+        cut_flow=scans.flow(plan.sources),
+        splits=documents.split_entries(plan),
+        reweight=weights,
+        sources=[ledger.entry(source) for source in plan.sources],
+        skipped=run.found.bad,
+        warnings=list(dict.fromkeys(run.warnings)),
+        libraries={},
+        files=[],
+        generations=plan.generations,
+        closed=plan.closed,
+        departed=identity.departed(run.found.reserved, plan.sources),
+        scanned_types=stability.scanned_types(scans),
+    )
