@@ -1,4 +1,4 @@
-"""Looking into folders, on a disk or on S3.
+"""Listing folders, on a disk or on S3. Discovery sees the file system through this module.
 
 `glob` and `os.path` take any error for "not there", so a passing fault would make files vanish in silence. Here
 such a fault is retried, and then raised.
@@ -14,12 +14,15 @@ from shardmix.storage import retries, s3
 
 
 class Entry(Enum):
+    """What a name in a folder is, once links are followed."""
+
     FOLDER = auto()
     FILE = auto()
     OTHER = auto()  # a dangling link, a pipe or a device
 
 
 def _mode(path: str, look: Callable[[str], os.stat_result]) -> int | None:
+    """Return the mode that `look`, which is `os.stat` or `os.lstat`, finds, or None if nothing is there."""
     try:
         return retries.call(path, lambda: look(path)).st_mode
     except (OSError, ValueError):  # `retries` has already raised whatever is the storage's fault
@@ -42,13 +45,13 @@ class Folders(ABC):
         self._listed: dict[str, dict[str, Entry]] = {}
 
     def entries(self, folder: str) -> dict[str, Entry]:
-        """What a folder holds, by name. One that does not exist holds nothing."""
+        """Return what a folder holds, by name. One that does not exist holds nothing."""
         if folder not in self._listed:
             self._listed[folder] = self._list(folder)
         return self._listed[folder]
 
     def has(self, path: str) -> bool:
-        """Whether it is there, as far as this user may see."""
+        """Whether a path exists, as far as this user may see."""
         folder, name = os.path.split(path)
         try:
             return name in self._listed[folder] if folder in self._listed else self._exists(path)
@@ -57,11 +60,11 @@ class Folders(ABC):
 
     @abstractmethod
     def read(self, path: str, count: int | None = None) -> bytes:
-        """A small file, or the first `count` bytes of any."""
+        """Return the content of a small file, or the first `count` bytes of any."""
 
     @abstractmethod
     def resolved(self, folder: str) -> str:
-        """The folder's path without links."""
+        """Return the folder's path without links."""
 
     @abstractmethod
     def _list(self, folder: str) -> dict[str, Entry]: ...
@@ -110,7 +113,10 @@ def _entry(entry: os.DirEntry[str]) -> Entry:
 
 
 class S3Folders(Folders):
-    """One listing gives all folders below `prefix`. Others are looked at only when asked for."""
+    """Folders on S3. All below `prefix` come from one listing, whose `keys` are relative to it.
+
+    Folders elsewhere are listed when they are asked for.
+    """
 
     def __init__(self, prefix: str) -> None:
         super().__init__()

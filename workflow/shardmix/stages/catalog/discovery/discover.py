@@ -1,4 +1,7 @@
-"""From the config's groups to naturally sorted files, each with its identity and fingerprint."""
+"""Turning the config's groups into naturally sorted sources, each with its name and fingerprint.
+
+This is the way into discovery. The rest of the catalog stage then reads the footers of these sources.
+"""
 
 import os
 from collections.abc import Sequence
@@ -23,6 +26,8 @@ from shardmix.storage.file_system import FileStatus
 
 @dataclass
 class Discovery:
+    """What `discover` found."""
+
     sources: list[Source] = field(default_factory=list)
     bad: list[SkippedFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -32,7 +37,11 @@ class Discovery:
 
 
 def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()) -> Discovery:
-    """Find the sources. None may lie in the `written` folders, and those that are `known` keep their names."""
+    """Find the sources of all groups.
+
+    `written` are the folders that shardmix writes to, in which no source may lie. `known` are the files of the current
+    version, which keep their names.
+    """
     found = Discovery()
     owners: dict[object, Source] = {}
     for group, settings in config.groups.items():
@@ -56,7 +65,7 @@ def _sources_of(
     owners: dict[object, Source],
     found: Discovery,
 ) -> list[Source]:
-    """One group's sources under their plain names. `published` has the names of known files by their paths.
+    """Return one group's sources under their plain names. `published` has the names of known files by their paths.
 
     `owners` has the source of each inode that was seen, in any group, so that no file is used twice through a link.
     """
@@ -73,6 +82,7 @@ def _sources_of(
                 continue
             if owner := owners.get(status.inode):
                 _refuse_across_groups(owner, group, path)
+                # Of two paths to one file the first is kept, unless only the second has been published.
                 if owner.path in published or path not in published:
                     continue
             each = owners[status.inode] = sources[status.inode] = source(config, group, name, path, status)
@@ -84,6 +94,7 @@ def _sources_of(
 
 
 def source(config: Config, group: str, name: str, path: str, status: FileStatus) -> Source:
+    """Return the source for one file of a group, with the format and the reading options that apply to it."""
     settings = config.groups[group]
     kind = settings.format or formats.by_extension(path) or "parquet"
     entry = formats.FORMATS[kind]
@@ -103,6 +114,7 @@ def _refuse_unused_options(group: str, options: dict[str, object], sources: list
 
 
 def _statuses(paths: list[str]) -> list[FileStatus | OSError]:
+    """Return the status of each file, or the error for a local one that cannot be opened."""
     if files.is_remote(paths[0]):
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(files.status, paths))
@@ -115,16 +127,11 @@ def _statuses(paths: list[str]) -> list[FileStatus | OSError]:
     return found
 
 
-def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], found: Discovery) -> list[str]:
-    for folder in written:
-        inside = os.path.realpath(pattern.prefix).startswith(os.path.realpath(folder) + "/versions")
-        if inside or pattern.reaches(folder):
-            raise InputError(
-                f"shardmix writes to {folder}, which overlaps '{pattern.text}', the input of group '{group}'. "
-                "Its own files would be taken for sources, so choose a folder outside the input."
-            )
+def _paths(group: str, group_format: str | None, pattern: Pattern, written: list[str], found: Discovery) -> list[str]:
+    """Return the paths that one pattern of a group names, links last, and add its warnings to `found`."""
+    _refuse_overlap(group, pattern, written)
     try:
-        paths = list(islice(pattern.files(kind, found.left_out), MAX_FILES + 1))
+        paths = list(islice(pattern.files(group_format, found.left_out), MAX_FILES + 1))
     except OSError as error:
         raise InputError(f"Cannot list {error.filename} for group '{group}': {error.strerror}.") from None
     if len(paths) > MAX_FILES:
@@ -141,6 +148,17 @@ def _paths(group: str, kind: str | None, pattern: Pattern, written: list[str], f
         )
     found.matched.update(paths)
     return sorted(paths, key=lambda path: (os.path.islink(path), path))
+
+
+def _refuse_overlap(group: str, pattern: Pattern, written: list[str]) -> None:
+    """Refuse a pattern that could match files in the `written` folders."""
+    for folder in written:
+        inside = os.path.realpath(pattern.prefix).startswith(os.path.realpath(folder) + "/versions")
+        if inside or pattern.reaches(folder):
+            raise InputError(
+                f"shardmix writes to {folder}, which overlaps '{pattern.text}', the input of group '{group}'. "
+                "Its own files would be taken for sources, so choose a folder outside the input."
+            )
 
 
 def _refuse_across_groups(owner: Source, group: str, path: str) -> None:

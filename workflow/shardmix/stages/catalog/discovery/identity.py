@@ -26,10 +26,11 @@ def departed(known: Iterable[KnownFile], sources: Sequence[Source]) -> list[Know
 
 
 def assign_names(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> list[KnownFile]:
-    """Rename the sources of one group, which come in the order of its patterns and with their plain names.
+    """Give the sources of one group their lasting names, in place.
 
-    `folders` are the fixed parts of the patterns. Gives the known files whose names must be remembered while they
-    are not published.
+    The `sources` come in the order of the group's patterns, and with their plain names: their paths below the
+    `folders`, which are the fixed parts of those patterns. Returns the `known` files whose names must be remembered
+    while they are not published.
     """
     matched = _recognise(sources, known, folders)
     present = set(matched.values())
@@ -54,18 +55,20 @@ def _may_return(file: KnownFile, folders: Collection[str]) -> bool:
 
 
 def _recognise(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> dict[str, KnownFile]:
-    """The known file that each source is, by the source's path.
+    """Return the known file that each source is, by the path of the source. New files are absent.
 
-    The place decides where nothing speaks against it, since telling by content means reading the files.
+    A file is recognised by its place where nothing speaks against that, since telling by content means reading it.
     """
     new_folders = set(folders).difference(parent for file in known for parent in _parents(file.path))
     in_place = _by_place(sources, known, has_moved=len(folders) == len(new_folders) == 1)
-    newcomers = {_look(source.path, source.size) for source in sources if source.path not in in_place}
+    newcomers = {_name_and_size(source.path, source.size) for source in sources if source.path not in in_place}
     matched = {}
     for source in sources:
         if file := in_place.get(source.path):
             unrivalled = (
-                len(folders) == 1 and file.bytes == source.size and _look(file.path, file.bytes) not in newcomers
+                len(folders) == 1
+                and file.bytes == source.size
+                and _name_and_size(file.path, file.bytes) not in newcomers
             )
             if unrivalled or file.fingerprint == source.fingerprint:
                 matched[source.path] = file
@@ -84,8 +87,8 @@ def _by_place(sources: list[Source], known: Sequence[KnownFile], has_moved: bool
     return {source.path: file for source in sources if (file := by_path.get(source.path) or by_name.get(source.name))}
 
 
-def _look(path: str, size: int) -> tuple[str, int]:
-    """What a file keeps when it moves to another folder."""
+def _name_and_size(path: str, size: int) -> tuple[str, int]:
+    """Return the base name and the size, which a file keeps when it moves to another folder."""
     return os.path.basename(path), size
 
 
@@ -105,18 +108,18 @@ def _by_content(
     """Match sources to known files of the same base name and content. No known file lies in `new_folders`."""
     alike: dict[tuple[str, int], list[KnownFile]] = defaultdict(list)
     for file in known:
-        alike[_look(file.path, file.bytes)].append(file)
-    rivals = Counter(_look(source.path, source.size) for source in sources)
+        alike[_name_and_size(file.path, file.bytes)].append(file)
+    rivals = Counter(_name_and_size(source.path, source.size) for source in sources)
     paths = {file.path for file in known}
     matched = {}
     for source in sorted(sources, key=lambda each: each.path not in paths):  # a file comes before a new copy of it
-        look = _look(source.path, source.size)
-        if not (candidates := alike.get(look)):
+        key = _name_and_size(source.path, source.size)
+        if not (candidates := alike.get(key)):
             continue
         first = candidates[0]
         with_folder = _lies_in(source, new_folders) and not _lies_in(first, folders)
         # A name and a size that only one file has need no further proof, if its whole folder has moved or it has not.
-        obvious = len(candidates) == rivals[look] == 1 and (first.path == source.path or with_folder)
+        obvious = len(candidates) == rivals[key] == 1 and (first.path == source.path or with_folder)
         if same := first if obvious else _with_same_content(source, candidates):
             matched[source.path] = same
             candidates.remove(same)
@@ -124,6 +127,7 @@ def _by_content(
 
 
 def _with_same_content(source: Source, candidates: list[KnownFile]) -> KnownFile | None:
+    """Return the candidate that has the source's fingerprint or, failing that, its checksum."""
     from shardmix.stages.catalog import digests
 
     same = [file for file in candidates if file.fingerprint == source.fingerprint]
@@ -139,6 +143,7 @@ def _with_same_content(source: Source, candidates: list[KnownFile]) -> KnownFile
 
 
 def _free_name(source: Source, taken: set[str]) -> str:
+    """Return the source's name, with as many of its parent folders in front as it needs not to be `taken`."""
     name, parts = source.name, source.path.split("/")
     while name in taken:
         longer = "/".join(parts[-name.count("/") - 2 :])

@@ -10,6 +10,8 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Reason:
+    """Why files are left out, in the words of the warning that names them."""
+
     what: str  # follows "3 file(s)"
     advice: str
     noun: str = "file"
@@ -17,7 +19,7 @@ class Reason:
 
 @dataclass
 class LeftOut:
-    """Collects over all patterns of a config, since one may take what another leaves out."""
+    """The files that all of a config's patterns left out. One pattern may yet take what another leaves out."""
 
     _paths: dict[tuple[str, Reason], set[str]] = field(default_factory=dict)
     _notes: dict[str, None] = field(default_factory=dict)
@@ -30,12 +32,12 @@ class LeftOut:
         self._notes[warning] = None
 
     def warnings(self, taken: Collection[str]) -> list[str]:
-        """One warning for each pattern and reason, about the files that are not among the `taken` paths."""
+        """Return one warning for each pattern and reason, about the files that are not among the `taken` paths."""
         remaining = {key: paths.difference(taken) for key, paths in self._paths.items()}
         return [_sentences(*key, paths) for key, paths in remaining.items() if paths] + list(self._notes)
 
     def explanation(self, pattern: str) -> str:
-        """Further lines for the message that a pattern matches no data file."""
+        """Return what a pattern left out, as further lines for the message that it matches no data file."""
         return "".join(f"\n{_sentences(*key, paths)}" for key, paths in self._paths.items() if key[0] == pattern)
 
 

@@ -1,4 +1,7 @@
-"""From a pattern at `s3://` to the objects that it names."""
+"""Finding the objects that a pattern at `s3://` names.
+
+All keys below the fixed prefix are listed at once and then matched, where a disk is gone through folder by folder.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +11,7 @@ from shardmix import formats
 from shardmix.errors import InputError
 from shardmix.stages.catalog.discovery import wildcards
 from shardmix.stages.catalog.discovery.braces import alternatives
-from shardmix.stages.catalog.discovery.left_out import Reason
-from shardmix.stages.catalog.discovery.patterns import Pattern
-from shardmix.stages.catalog.discovery.walking import (
+from shardmix.stages.catalog.discovery.candidates import (
     UNKNOWN_FORMAT,
     Candidate,
     Claim,
@@ -18,16 +19,25 @@ from shardmix.stages.catalog.discovery.walking import (
     is_clutter,
     matched,
 )
+from shardmix.stages.catalog.discovery.left_out import Reason
+from shardmix.stages.catalog.discovery.patterns import Pattern
 from shardmix.storage import s3
 from shardmix.storage.folders import Folders, S3Folders
 
 _NOT_PARQUET = Reason("of formats that are not read from S3", "To read them, copy them to a disk.")
 
 
+def _up_to_clutter(key: str) -> str | None:
+    """Return a key as far as its first name that is clutter, or None if it has no such name."""
+    names = key.split("/")
+    return next(("/".join(names[:depth]) for depth, name in enumerate(names, 1) if is_clutter(name)), None)
+
+
 @dataclass(frozen=True)
 class S3Pattern(Pattern):
     @classmethod
     def parse(cls, text: str) -> "S3Pattern":
+        """Split an address into its fixed prefix and the rest. A prefix alone stands for all objects below it."""
         url = text.rstrip("/")
         if magic := re.search(r"[*?\[{]", url):
             prefix = url[: magic.start()].rpartition("/")[0]
@@ -37,25 +47,25 @@ class S3Pattern(Pattern):
             prefix = url.rpartition("/")[0] if s3.is_object(url) else url
         return cls(text, prefix, alternatives(url[len(prefix) + 1 :] or "**"))
 
-    def _search(self, kind: str | None) -> tuple[Folders, list[Candidate]]:
+    def _search(self, group_format: str | None) -> tuple[Folders, list[Candidate]]:
         folders = S3Folders(self.prefix)
-        return folders, list(self._candidates(folders.keys, kind))
+        return folders, list(self._candidates(folders.keys, group_format))
 
-    def _candidates(self, keys: list[str], kind: str | None) -> Iterator[Candidate]:
+    def _candidates(self, keys: list[str], group_format: str | None) -> Iterator[Candidate]:
+        """Yield a candidate for each of the `keys`, which are relative to the prefix, that the pattern names."""
         exact = set(self.rests)
         globs = {rest: wildcards.path_matcher(rest) for rest in self.rests if wildcards.has_wildcard(rest)}
         for key in keys:
-            path, parts = f"{self.prefix}/{key}", key.split("/")
+            path = f"{self.prefix}/{key}"
             rest = next((rest for rest, matches in globs.items() if matches(key)), None)
-            clutter = [depth for depth, part in enumerate(parts, 1) if is_clutter(part)]
             if key in exact:
                 yield Candidate(path, Claim.NAMED)
             elif rest is None:
                 continue
-            elif clutter:
-                yield from hidden_partition("/".join([self.prefix, *parts[: clutter[0]]]))
-            elif kind or self.rests != ["**"] or formats.by_extension(key) == "parquet":
-                yield matched(path, rest, kind)
+            elif clutter := _up_to_clutter(key):
+                yield from hidden_partition(f"{self.prefix}/{clutter}")
+            elif group_format or self.rests != ["**"] or formats.by_extension(key) == "parquet":
+                yield matched(path, rest, group_format)
             else:
                 yield Candidate(path, _NOT_PARQUET if formats.by_extension(key) else UNKNOWN_FORMAT)
 
@@ -64,4 +74,5 @@ class S3Pattern(Pattern):
         return sorted(spelled - set(found))
 
     def reaches(self, folder: str) -> bool:
+        """shardmix writes only to disks, so a pattern at S3 never matches its output."""
         return False

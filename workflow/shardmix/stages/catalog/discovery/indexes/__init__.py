@@ -1,4 +1,8 @@
-"""Folders whose own index says which files are live. The others hold deleted, replaced or cached rows."""
+"""Tables and other folders whose own index says which files are live, such as those of Delta and Iceberg.
+
+Their other files hold deleted, replaced or cached rows. `Pattern.files` passes all that it finds through `Indexes`. A
+new kind of index is one module of this package and one entry in `_KINDS`.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -8,10 +12,10 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.errors import InputError, first_line
+from shardmix.stages.catalog.discovery.candidates import Candidate, Claim
 from shardmix.stages.catalog.discovery.indexes import delta, hudi, hugging_face, iceberg, spark_stream
 from shardmix.stages.catalog.discovery.indexes.base import Index, Kind, UnreadableError
 from shardmix.stages.catalog.discovery.left_out import Reason
-from shardmix.stages.catalog.discovery.walking import Candidate, Claim
 from shardmix.storage.folders import Folders
 
 _KINDS = [delta.KIND, iceberg.KIND, hudi.KIND, spark_stream.KIND, hugging_face.DATASET, hugging_face.CACHE]
@@ -23,14 +27,18 @@ class _Place:
 
     kind: Kind
     root: str
-    below: str = ""
+    below: str = ""  # the folder's path below `root`
 
     def of(self, name: str) -> str:
+        """Return the path below the root of a file in this folder."""
         return os.path.join(self.below, name)
 
 
 class Indexes:
-    """Holds the files that one pattern found against the indexes that govern them."""
+    """Checks the files that one pattern found against the indexes that govern them.
+
+    `prefix` is the pattern's fixed folder, and `warn` receives each warning.
+    """
 
     def __init__(self, folders: Folders, prefix: str, warn: Callable[[str], None]) -> None:
         self._folders, self._prefix, self._warn = folders, prefix, warn
@@ -39,7 +47,7 @@ class Indexes:
         self._with_dead_files: dict[str, Kind] = {}
 
     def sift(self, candidates: Sequence[Candidate]) -> Iterator[Candidate]:
-        """The candidates without the files of an index itself. Those that are not live get that as their reason."""
+        """Yield the candidates, apart from the files of an index itself. One that is not live is marked as left out."""
         for candidate in candidates:
             folder, name = os.path.split(candidate.path)
             if candidate.claim is Claim.NAMED:
@@ -57,6 +65,7 @@ class Indexes:
             self._warn(warning)
 
     def _judged(self, candidate: Candidate, place: _Place, name: str) -> Candidate:
+        """Return the candidate as it is if its index lists it or does not govern it, and else as left out."""
         kind = place.kind
         governed = candidate.claim is Claim.MATCHED and formats.by_extension(name) in (kind.format, None)
         if not governed or place.of(name) in self._index(place).live:
@@ -71,7 +80,10 @@ class Indexes:
         return self._places[folder]
 
     def _search(self, folder: str) -> _Place | None:
-        """The nearest index at or above a folder. Above the pattern's prefix, only a table's own folders lead up."""
+        """Find the nearest index at or above a folder, if there is one.
+
+        Above the pattern's prefix, the search goes on only from folders that are named like the parts of a table.
+        """
         for kind in _KINDS:
             if kind.is_at(self._folders, folder):
                 return _Place(kind, folder)
@@ -86,6 +98,7 @@ class Indexes:
         return self._place(real) if real != folder and _is_table_part(real) else None
 
     def _index(self, place: _Place) -> Index:
+        """Read the index of a place, once. One that cannot be followed raises an `InputError`."""
         if place.root not in self._indexes:
             try:
                 index = place.kind.read(self._folders, place.root, self._prefix)
@@ -99,7 +112,10 @@ class Indexes:
         return self._indexes[place.root]
 
     def _check_whole(self, root: str, index: Index) -> None:
-        """Live files may be missing from a partial copy, or have been written after the folder was listed."""
+        """Warn of live files that were not found, or refuse the table if rows could be lost.
+
+        They may be missing from a partial copy, or have been written after the folder was listed.
+        """
         paths = (os.path.join(root, name) for name in sorted(index.live))
         below = os.path.join(self._prefix, "")
         missing = [path for path in paths if path.startswith(below) and not self._folders.has(path)]

@@ -1,4 +1,4 @@
-"""What every kind of indexed folder provides."""
+"""What every kind of indexed folder provides. Each other module of this package defines a `Kind`."""
 
 import re
 from collections.abc import Callable
@@ -13,14 +13,18 @@ class UnreadableError(Exception):
 
 @dataclass(frozen=True)
 class Index:
+    """What a folder's index says: which of its files hold its rows today."""
+
     live: frozenset[str]  # paths below the root
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Kind:
+    """One kind of indexed folder: how to recognise it, and how to read its index."""
+
     name: str
-    is_at: Callable[[Folders, str], bool]
+    is_at: Callable[[Folders, str], bool]  # whether a folder is the root of one
     read: Callable[[Folders, str, str], Index]  # takes the root, and the fixed prefix of the pattern that reached it
     export: str  # how to turn it into plain Parquet; {root} stands for its folder
     format: str = "parquet"  # of the files that it governs
@@ -33,7 +37,7 @@ class Kind:
 
 
 def path_below(location: str, path: str) -> str:
-    """The part of a data file's address that lies below the table's. The two may be spelled with other schemes."""
+    """Return the part of a data file's `path` below the table's `location`. Their schemes may differ."""
     start, plain = (re.sub(r"^\w+:/*|^/", "", each) for each in (location.rstrip("/") + "/", path))
     if not plain.startswith(start):
         raise UnreadableError(f"it has data outside its folder, such as {path}")

@@ -25,6 +25,7 @@ _KNOWN_FEATURES = re.compile(
 
 
 def _actions(folders: Folders, path: str) -> Iterator[Action]:
+    """Yield the actions of one commit or checkpoint, with those of its sidecar files."""
     content = folders.read(path)
     if path.endswith(".json"):
         actions = [json.loads(line) for line in content.splitlines() if line.strip()]
@@ -39,7 +40,7 @@ def _actions(folders: Folders, path: str) -> Iterator[Action]:
 
 
 def _last_checkpoint(names: list[str]) -> tuple[int, list[str]]:
-    """The version and the files of the newest checkpoint that has all its parts. Without one, the version is -1."""
+    """Return the version and the files of the newest checkpoint that has all its parts, or -1 and no files."""
     parts: dict[tuple[int, int, str], list[str]] = {}
     for match in filter(None, map(_CHECKPOINT.fullmatch, names)):
         parts.setdefault((int(match[1]), int(match[2] or 1), match[3] or ""), []).append(match[0])
@@ -49,7 +50,7 @@ def _last_checkpoint(names: list[str]) -> tuple[int, list[str]]:
 
 
 def _log_files(names: list[str]) -> list[str]:
-    """The last checkpoint and the commits after it, in order."""
+    """Choose, among the names in a log, the last checkpoint and the commits after it, in order."""
     version, checkpoint = _last_checkpoint(names)
     commits = [name for name in sorted(names) if _COMMIT.fullmatch(name) and int(name[:20]) > version]
     for expected, name in enumerate(commits, version + 1):
@@ -61,6 +62,7 @@ def _log_files(names: list[str]) -> list[str]:
 
 
 def _read(folders: Folders, root: str, prefix: str) -> Index:
+    """Replay the log of the table at `root`, and return the files that remain."""
     log = f"{root}/_delta_log"
     added: dict[str, Action] = {}
     latest: dict[str, Action] = {}
@@ -87,7 +89,7 @@ def _read(folders: Folders, root: str, prefix: str) -> Index:
 
 
 def _refuse_mapped_columns(metadata: Action) -> None:
-    """Under column mapping the files may have other names for columns, and keep those that were dropped."""
+    """Refuse a table whose files have other names for its columns, or still hold columns that it has dropped."""
     settings = dict(metadata.get("configuration") or {})
     if settings.get("delta.columnMapping.mode", "none") == "none":
         return

@@ -13,7 +13,7 @@ _EVENT = re.compile(r"(?P<instant>\d+)(_\d+)?\.(?P<action>.+)")
 
 
 def _timeline(folders: Folders, partition: str) -> list[re.Match[str]]:
-    """The events of the table that a partition belongs to. Hudi 1 keeps them in a folder of their own."""
+    """Return the events of the table that a partition belongs to. Hudi 1 keeps them in a folder of their own."""
     root = folders.resolved(partition)
     while not folders.has(f"{root}/.hoodie"):
         if os.path.dirname(root) in (root, "s3:"):
@@ -24,6 +24,7 @@ def _timeline(folders: Folders, partition: str) -> list[re.Match[str]]:
 
 
 def _read(folders: Folders, root: str, prefix: str) -> Index:
+    """Return all base files of the partition at `root`, or refuse it if one of them may not be live."""
     names = folders.entries(root)
     if any(map(_LOG_FILE.fullmatch, names)):
         raise UnreadableError("it keeps changed rows in log files")

@@ -13,6 +13,7 @@ _INFO = "dataset_info.json"
 
 
 def _read_saved(folders: Folders, root: str, prefix: str) -> Index:
+    """Return the files that `save_to_disk` listed. A split that its DatasetDict no longer lists has none."""
     state = json.loads(folders.read(f"{root}/state.json"))
     if state.get("_indices_data_files"):
         raise UnreadableError("a file of indices chooses among its rows")
@@ -26,7 +27,7 @@ def _read_saved(folders: Folders, root: str, prefix: str) -> Index:
 
 
 def joined_splits(folders: Folders, roots: Sequence[str]) -> Iterator[str]:
-    """A warning for each DatasetDict of which one pattern reads several splits. `roots` are the folders it reads."""
+    """Yield a warning for each DatasetDict that has several splits among `roots`, the folders that a pattern reads."""
     splits: dict[str, list[str]] = {}
     for parent, split in map(os.path.split, roots):
         splits.setdefault(parent, []).append(split)
@@ -39,7 +40,7 @@ def joined_splits(folders: Folders, roots: Sequence[str]) -> Iterator[str]:
 
 
 def _read_cache(folders: Folders, root: str, prefix: str) -> Index:
-    """The folder that `load_dataset` fills lists no files, but its cache files have names of their own."""
+    """Return the Arrow files of a folder that `load_dataset` filled, without those that are named as cache files."""
     names = (name for name in folders.entries(root) if name.endswith(".arrow"))
     return Index(frozenset(name for name in names if not re.fullmatch(r"cache-[0-9a-f]{16}(_\w+)?\.arrow", name)))
 

@@ -15,12 +15,16 @@ _DELETED = 2  # the status of a manifest's entry
 
 
 def _versions(folders: Folders, root: str) -> dict[str, int]:
+    """Return the version number of each of a table's metadata files, by its name."""
     names = folders.entries(f"{root}/metadata") if folders.has(f"{root}/metadata") else {}
     return {match[0]: int(match[1]) for match in map(_METADATA.fullmatch, names) if match}
 
 
 def _metadata(folders: Folders, root: str) -> dict[str, Any]:
-    """A catalog names the current metadata file. Its number is the highest, unless a commit failed halfway."""
+    """Read the current metadata file.
+
+    Only a catalog names it. It has the highest number unless a commit failed halfway, so a tie is refused.
+    """
     versions = _versions(folders, root)
     last = max(versions.values())
     newest = [name for name, version in versions.items() if version == last]
@@ -49,7 +53,10 @@ def _names_by_id(node: Any) -> dict[int, str]:
 
 
 def _refuse_changed_columns(metadata: dict[str, Any], snapshot_ids: set[int]) -> None:
-    """Files keep the columns that they were written with. `snapshot_ids` added the live ones."""
+    """Refuse a table whose live files may hold a column that has since been renamed or dropped.
+
+    `snapshot_ids` are the snapshots that added those files.
+    """
     schemas = {schema["schema-id"]: _names_by_id(schema) for schema in metadata.get("schemas", ())}
     written = {snapshot["snapshot-id"]: snapshot.get("schema-id") for snapshot in metadata["snapshots"]}
     used = {written.get(number) for number in snapshot_ids}  # None for a snapshot that has expired

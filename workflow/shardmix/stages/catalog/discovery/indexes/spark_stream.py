@@ -23,7 +23,7 @@ def _read(folders: Folders, root: str, prefix: str) -> Index:
 
 
 def _below_root(address: str, root: str) -> str:
-    """The file's name with its Hive folders. The rest of the address no longer holds once the folder is copied."""
+    """Return a file's name with its Hive folders. The rest of its address is wrong once the folder is copied."""
     *parents, path = address.split("/")
     while parents and "=" in parents[-1] and parents[-1] != root.rpartition("/")[2]:
         path = f"{parents.pop()}/{path}"
