@@ -28,7 +28,7 @@ from shardmix.stages.catalog import ingest
 from shardmix.stages.catalog.discovery.discover import discover
 from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
 from shardmix.stages.catalog.schema.layout import build_layout
-from shardmix.stages.catalog.schema.unify import schema_warnings
+from shardmix.stages.catalog.schema.warnings import schema_warnings
 from shardmix.storage import retries
 
 PathLike = str | os.PathLike[str]

@@ -14,7 +14,7 @@ from shardmix.model.state import State
 from shardmix.run import appending, publishing, stability
 from shardmix.run.intake import Intake
 from shardmix.run.run import Run
-from shardmix.stages.catalog.schema.unify import schema_warnings
+from shardmix.stages.catalog.schema.warnings import schema_warnings
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.dataset_plan import DatasetPlan

@@ -1,4 +1,7 @@
-"""Checking the settings that look at rows against the schema, before any job starts."""
+"""Checking the settings that look at rows against the schema, before any job starts.
+
+`layout` asks first which columns they use, and then, once those have their types, whether the settings are sound.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,117 +14,166 @@ from shardmix.columns.widen import ConflictError, widen
 from shardmix.config.model import Config
 from shardmix.errors import InputError, did_you_mean
 from shardmix.model.sources import Source, hive_values
+from shardmix.stages.catalog.schema.source_columns import SourceColumns
 
 
 @dataclass(frozen=True)
 class Checked:
+    """What the types of the inputs tell about the expressions."""
+
     derived: pa.Schema
     revised: frozenset[str]  # the expressions that may give other values than they did in an earlier release
 
 
+@dataclass(frozen=True)
 class Expressions:
-    def __init__(
-        self, config: Config, derive: dict[str, dict[str, str]], known: list[str], sources: Sequence[Source]
-    ) -> None:
-        self._config, self._derive, self._known, self._sources = config, derive, known, sources
-        classes = (config.reweight.classes if config.reweight else None) or {}
-        self._shared = {"where": config.where} if config.where else {}
-        self._shared |= {f"splits.{name}.where": s.where for name, s in config.all_splits.items() if s.where}
-        self._shared |= {f"reweight.classes.{name}": text for name, text in classes.items()}
-        self._bins = list(config.reweight.bins) if config.reweight else []
-        keys = {"keep_together": config.keep_together, "stratify": config.stratify, "split_key": config.split_key}
-        self._keys = {setting: name for setting, name in keys.items() if name}
-        self._by_group = {group: self._uses(group) for group in config.groups}
-        self.used = [name for name in known if any(name in used for used in self._by_group.values())]
-        self.used_by_all = set.intersection(*self._by_group.values())
-        texts = [text for expressions in derive.values() for text in expressions.values()]
-        weighing = config.reweight and not config.resamples
-        texts += classes.values() if weighing else ()
-        self.used_for_output = {name for text in texts for name in sql.columns(text)}
-        self.used_for_output.update(self._bins if weighing else ())
+    """The settings that look at rows: `derive`, all conditions, the key columns and the bins of `reweight`."""
 
-    def _conditions(self, group: str) -> dict[str, str]:
-        own = self._config.groups[group].where
-        return self._shared | ({f"groups.{group}.where": own} if own else {})
+    config: Config
+    derive: dict[str, dict[str, str]]  # for each group, the SQL of each derived column
+    columns: SourceColumns
+    used_by_group: dict[str, set[str]]  # the source columns and derived columns that each group looks at
 
-    def _uses(self, group: str) -> set[str]:
-        known, used = list(self._known), set()
-        for name, text in self._derive[group].items():
-            used.update(self._columns(text, f"derive.{name}", known))
-            known.append(name)
-        for setting, text in self._conditions(group).items():
-            used.update(self._columns(text, setting, known))
-        for setting, name in [*self._keys.items(), *(("reweight.bins", name) for name in self._bins)]:
-            if name not in known:
-                raise InputError(f"{setting}: there is no column '{name}'. {self._advice(name, known)}")
-            used.add(name)
-        return used
+    @classmethod
+    def parse(cls, config: Config, derive: dict[str, dict[str, str]], columns: SourceColumns) -> "Expressions":
+        """Find the columns that each group looks at. A name that is no column raises an `InputError`."""
+        used = {group: _used_by(config, group, derive[group], columns) for group in config.groups}
+        return cls(config, derive, columns, used)
 
-    def _columns(self, text: str, setting: str, known: list[str]) -> list[str]:
-        names = sql.columns(text, setting)
-        for name in names:
-            if name not in known:
-                raise InputError(
-                    f"{setting}: `{sql.shortened(text)}` uses the column '{name}', which the sources do not have. "
-                    f"{self._advice(name, known)} In SQL, text goes in single quotes and odd column names in double "
-                    "quotes."
-                )
-        return names
+    @property
+    def used(self) -> list[str]:
+        """The source columns that any group looks at."""
+        return [name for name in self.columns.names if any(name in used for used in self.used_by_group.values())]
 
-    def _advice(self, name: str, known: list[str]) -> str:
-        """What to do about a column that no source has."""
-        advice = did_you_mean(name, known)
-        for source in self._sources:
-            if name in hive_values(source.path):
-                return (
-                    f"{advice} To take it from the folder {name}=… of {source.path}, "
-                    f"give the group '{source.group}' read: {{hive: path}}."
-                )
-        return advice
+    @property
+    def used_by_all(self) -> set[str]:
+        """The columns that every group looks at."""
+        return set.intersection(*self.used_by_group.values())
+
+    @property
+    def used_for_output(self) -> set[str]:
+        """The columns from which the derived columns and the weights are computed."""
+        texts = [text for expressions in self.derive.values() for text in expressions.values()]
+        used: set[str] = set()
+        if not self.config.resamples:
+            texts += _classes(self.config).values()
+            used.update(_bins(self.config))
+        return used.union(*map(sql.columns, texts))
 
     def check(self, inputs: pa.Schema) -> Checked:
-        """Check every expression against the settled types."""
+        """Check every expression against `inputs`, the unified types, and find the types of the derived columns."""
         self._check_present()
-        used = pa.schema([field for field in inputs if field.name in self.used])
+        names = set(self.used)
+        used = pa.schema([field for field in inputs if field.name in names])
         by_group: dict[str, dict[str, pa.Field]] = {}
         revised: set[str] = set()
-        for group, derive in self._derive.items():
+        for group, derive in self.derive.items():
             scope = sql.Scope(used)
             by_group[group] = {name: scope.derive(name, text) for name, text in derive.items()}
-            for setting, text in self._conditions(group).items():
+            for setting, text in _conditions(self.config, group).items():
                 scope.check_condition(text, setting)
             revised |= scope.revised
-        derived = []
-        for name in dict.fromkeys(name for expressions in self._derive.values() for name in expressions):
-            if lacking := [group for group, own in by_group.items() if name not in own]:
-                raise InputError(f"derive: group '{lacking[0]}' has no '{name}'. Give every group one, if only NULL.")
-            fields = [own[name] for own in by_group.values()]
-            try:
-                derived.append(types.roomy(widen(fields, "strict")))
-            except ConflictError:
-                raise InputError(f"derive: '{name}' has different types in the groups. Use CAST(… AS …).") from None
+        derived = _unify_derived(by_group)
         self._check_keys(pa.schema([*types.in_transit(used), *derived]))
         return Checked(pa.schema(derived), frozenset(revised))
 
     def _check_present(self) -> None:
-        if self._config.schema_rule == "union":
+        """Refuse a file that lacks a column which its group looks at, unless `schema: union` makes it null there."""
+        if self.config.schema_rule == "union":
             return
-        for source in {(s.group, id(s.footer.schema), tuple(s.partitions)): s for s in self._sources}.values():
-            absent = self._by_group[source.group].intersection(self._known) - {
-                *source.footer.schema.names,
-                *source.partitions,
-            }
-            if absent:
+        examples = {(each.group, id(each.footer.schema), tuple(each.partitions)): each for each in self.columns.sources}
+        for source in examples.values():
+            needed = self.used_by_group[source.group].intersection(self.columns.names)
+            if absent := needed.difference(source.footer.schema.names, source.partitions):
                 raise InputError(
                     f"The config uses the column '{min(absent)}', which {source.path} does not have. "
                     "Set schema: union to take it as null there."
                 )
 
     def _check_keys(self, schema: pa.Schema) -> None:
-        for setting, name in self._keys.items():
+        """Refuse a key column that is nested or has no type, and a binned column that holds no numbers."""
+        for setting, name in _keys(self.config).items():
             kind = schema.field(name).type
             if kind.num_fields or is_.is_null(kind):
                 raise InputError(f"{setting}: '{name}' is {kind}, and should hold one number or text for each row.")
-        for name in self._bins:
+        for name in _bins(self.config):
             if not types.is_number(kind := schema.field(name).type):
                 raise InputError(f"reweight.bins: '{name}' is {kind}, and should hold one number for each row.")
+
+
+def _classes(config: Config) -> dict[str, str]:
+    """Return the condition of each class of `reweight`."""
+    return (config.reweight.classes if config.reweight else None) or {}
+
+
+def _bins(config: Config) -> list[str]:
+    """Return the columns that `reweight` bins."""
+    return list(config.reweight.bins) if config.reweight else []
+
+
+def _keys(config: Config) -> dict[str, str]:
+    """Return the key columns, by the setting that names each."""
+    keys = {"keep_together": config.keep_together, "stratify": config.stratify, "split_key": config.split_key}
+    return {setting: name for setting, name in keys.items() if name}
+
+
+def _conditions(config: Config, group: str) -> dict[str, str]:
+    """Return the conditions that are applied to a group's rows, by the setting that holds each."""
+    conditions = {"where": config.where}
+    conditions |= {f"splits.{name}.where": split.where for name, split in config.all_splits.items()}
+    conditions |= {f"reweight.classes.{name}": text for name, text in _classes(config).items()}
+    conditions[f"groups.{group}.where"] = config.groups[group].where
+    return {setting: text for setting, text in conditions.items() if text}
+
+
+def _used_by(config: Config, group: str, derive: dict[str, str], columns: SourceColumns) -> set[str]:
+    """Return the columns that one group looks at. A derived column can use those that are derived before it."""
+    known, used = list(columns.names), set()
+    for name, text in derive.items():
+        used.update(_columns_in(text, f"derive.{name}", known, columns.sources))
+        known.append(name)
+    for setting, text in _conditions(config, group).items():
+        used.update(_columns_in(text, setting, known, columns.sources))
+    for setting, name in [*_keys(config).items(), *(("reweight.bins", name) for name in _bins(config))]:
+        if name not in known:
+            raise InputError(f"{setting}: there is no column '{name}'. {_advice(name, known, columns.sources)}")
+        used.add(name)
+    return used
+
+
+def _columns_in(text: str, setting: str, known: list[str], sources: Sequence[Source]) -> list[str]:
+    """Return the columns that the SQL of a setting uses, which must all be `known`."""
+    names = sql.columns(text, setting)
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"{setting}: `{sql.shortened(text)}` uses the column '{name}', which the sources do not have. "
+                f"{_advice(name, known, sources)} In SQL, text goes in single quotes and odd column names in double "
+                "quotes."
+            )
+    return names
+
+
+def _advice(name: str, known: list[str], sources: Sequence[Source]) -> str:
+    """Say what to do about a column that no source has."""
+    advice = did_you_mean(name, known)
+    for source in sources:
+        if name in hive_values(source.path):
+            return (
+                f"{advice} To take it from the folder {name}=… of {source.path}, "
+                f"give the group '{source.group}' read: {{hive: path}}."
+            )
+    return advice
+
+
+def _unify_derived(by_group: dict[str, dict[str, pa.Field]]) -> list[pa.Field]:
+    """Return one field for each derived column, given the fields that it has in each group."""
+    derived = []
+    for name in dict.fromkeys(name for own in by_group.values() for name in own):
+        if lacking := [group for group, own in by_group.items() if name not in own]:
+            raise InputError(f"derive: group '{lacking[0]}' has no '{name}'. Give every group one, if only NULL.")
+        try:
+            derived.append(types.roomy(widen([own[name] for own in by_group.values()], "strict")))
+        except ConflictError:
+            raise InputError(f"derive: '{name}' has different types in the groups. Use CAST(… AS …).") from None
+    return derived

@@ -1,8 +1,11 @@
-"""Which columns are read, which are added and which are written."""
+"""Deciding which columns are read, which are added and which are written.
+
+The catalog stage ends with this. Every job that reads rows follows the `Layout` that it gives.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -11,47 +14,78 @@ from shardmix.config.model import Config
 from shardmix.errors import InputError, did_you_mean
 from shardmix.model.layout import PROVENANCE, WEIGHT, Layout
 from shardmix.model.sources import Source
-from shardmix.stages.catalog.schema.unify import Columns, fit_categories
+from shardmix.stages.catalog.schema.categories import Categories, fit_categories, merged_categories
+from shardmix.stages.catalog.schema.metadata import output_metadata
+from shardmix.stages.catalog.schema.source_columns import SourceColumns
+from shardmix.stages.catalog.schema.unify import unify
 from shardmix.stages.catalog.schema.unreadable import Unreadable
+
+if TYPE_CHECKING:
+    from shardmix.stages.catalog.schema.expressions import Expressions
 
 
 def build_layout(config: Config, sources: Sequence[Source]) -> Layout:
-    """Settle the schema of the sources, which all have rows, and check every setting that names a column."""
-    columns = Columns(sources)
+    """Unify the schemas of the sources, which all have rows, and check every setting that names a column."""
+    columns = SourceColumns.of(sources)
     derive = {name: config.derive | group.derive for name, group in config.groups.items()}
-    added = list(dict.fromkeys(name for expressions in derive.values() for name in expressions))
-    usable = [name for name in columns.names if config.schema_rule != "common" or columns.everywhere(name)]
     unreadable = Unreadable(sources)
-    usable = [name for name in usable if name not in unreadable]
-    kept = _kept(config, usable, columns.names, added)
-    _refuse_clashes(config, added, columns.names, kept)
-    used: list[str] = []
-    checks = None
-    if _looks_at_rows(config):
-        from shardmix.stages.catalog.schema.expressions import Expressions
+    kept = _kept(config, columns, unreadable, derive)
 
-        checks = Expressions(config, derive, columns.names, sources)
-        used = checks.used
+    expressions = _expressions(config, derive, columns)
+    used = expressions.used if expressions else []
     unreadable.refuse([*(config.columns or ()), *used])
-    names = [name for name in columns.names if name in kept or name in used]
-    local = [name for name in used if name not in kept and not (checks and name in checks.used_by_all)]
-    listed: dict[tuple[str, ...], Any] = {}
-    categories = columns.categories()
-    fields = columns.unify(names, config.schema_rule, optional=local)
-    inputs = pa.schema([fit_categories(field, categories, listed, (field.name,)) for field in fields])
-    checked = checks.check(inputs) if checks else None
-    derived, revised = (checked.derived, checked.revised) if checked else (pa.schema([]), frozenset())
-    output = [field for field in (*inputs, *derived) if field.name in kept]
+
+    # A column that is not written, and that only some groups look at, need not be in the files of the others.
+    optional = set(used) - kept - expressions.used_by_all if expressions else set()
+    fields = unify(
+        columns, [name for name in columns.names if name in kept or name in used], config.schema_rule, optional
+    )
+    inputs, dictionaries = _with_categories(columns, fields)
+
+    checked = expressions.check(inputs) if expressions else None
+    derived = checked.derived if checked else pa.schema([])
+    written = [field for field in (*inputs, *derived) if field.name in kept] + _own_fields(config)
+    output = pa.schema(written, metadata=output_metadata(columns, written) or None)
+    _refuse_unwritable(output)
+
+    needed = kept | expressions.used_for_output if expressions else kept
+    return Layout(
+        inputs=inputs,
+        output=output,
+        derived=derived,
+        derive=derive,
+        reads=[field.name for field in fields if field.name in needed],
+        dictionaries=dictionaries,
+        provenance=config.provenance,
+        revised=checked.revised if checked else frozenset(),
+    )
+
+
+def _expressions(config: Config, derive: dict[str, dict[str, str]], columns: SourceColumns) -> "Expressions | None":
+    """Return the settings that look at rows, or None if there are none, which spares the import of their parser."""
+    if not _looks_at_rows(config):
+        return None
+    from shardmix.stages.catalog.schema.expressions import Expressions
+
+    return Expressions.parse(config, derive, columns)
+
+
+def _with_categories(columns: SourceColumns, fields: list[pa.Field]) -> tuple[pa.Schema, Categories]:
+    """Return the fields with room for all files' categories, and the categories that every shard is to list."""
+    categories = merged_categories(columns)
+    listed: Categories = {}
+    return pa.schema([fit_categories(field, categories, listed, (field.name,)) for field in fields]), listed
+
+
+def _own_fields(config: Config) -> list[pa.Field]:
+    """Return the columns that shardmix itself adds: the weight, and where each row came from."""
+    fields = []
     if config.reweight and not config.resamples:
-        output.append(pa.field(WEIGHT, pa.float32(), nullable=False))
+        fields.append(pa.field(WEIGHT, pa.float32(), nullable=False))
     if config.provenance:
         kinds = pa.string(), pa.string(), pa.int64()
-        output += [pa.field(name, kind, nullable=False) for name, kind in zip(PROVENANCE, kinds, strict=True)]
-    needed = set(kept) | set(checks.used_for_output if checks else ())
-    schema = pa.schema(output, metadata=columns.metadata(output) or None)
-    _refuse_unwritable(schema)
-    reads = [name for name in names if name in needed]
-    return Layout(inputs, schema, derived, derive, reads, listed, config.provenance, revised=revised)
+        fields += [pa.field(name, kind, nullable=False) for name, kind in zip(PROVENANCE, kinds, strict=True)]
+    return fields
 
 
 def _looks_at_rows(config: Config) -> bool:
@@ -62,6 +96,7 @@ def _looks_at_rows(config: Config) -> bool:
 
 
 def _matching(patterns: list[str], names: list[str], setting: str) -> set[str]:
+    """Return the names that the patterns of a `setting` match. Each pattern must match at least one."""
     matched = set()
     for pattern in patterns:
         found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
@@ -71,17 +106,26 @@ def _matching(patterns: list[str], names: list[str], setting: str) -> set[str]:
     return matched
 
 
-def _kept(config: Config, usable: list[str], known: list[str], added: list[str]) -> set[str]:
+def _kept(
+    config: Config, columns: SourceColumns, unreadable: Unreadable, derive: dict[str, dict[str, str]]
+) -> set[str]:
+    """Return the names of the source columns and derived columns that are written."""
+    known = columns.names
+    added = list(dict.fromkeys(name for expressions in derive.values() for name in expressions))
     wanted = _matching(config.columns, known + added, "columns") if config.columns else set(known)
-    kept = (wanted & set(usable) | set(added)) - _matching(
-        config.exclude_columns or [], known + added, "exclude_columns"
-    )
+    excluded = _matching(config.exclude_columns or [], known + added, "exclude_columns")
+    usable = {name for name in known if name not in unreadable}
+    if config.schema_rule == "common":
+        usable = set(filter(columns.everywhere, usable))
+    kept = ((wanted & usable) | set(added)) - excluded
     if not kept:
         raise InputError("No column is left to write. Check columns, exclude_columns and schema.")
+    _refuse_clashes(config, added, known, kept)
     return kept
 
 
 def _refuse_clashes(config: Config, added: list[str], known: list[str], kept: set[str]) -> None:
+    """Refuse a new column whose name is taken: by any source column if it is derived, and else by a kept one."""
     for name in added:
         if name in known:
             raise InputError(f"derive: the sources already have a column '{name}'. Choose another name.")

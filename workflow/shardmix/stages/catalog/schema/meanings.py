@@ -1,15 +1,13 @@
-"""Metadata that gives a column's values their meaning: class names, units, and the parameters of a type.
+"""Reading the metadata that gives a column's values their meaning: class names, units, and the parameters of a type.
 
-Files that contradict each other in it are refused, since a value would then mean two things. Where the output only
-cannot keep it, as when some files lack it, that is a warning.
+Files that contradict each other in it are refused by `metadata`, since a value would then mean two things. Where the
+output only cannot keep it, as when some files lack it, `warnings` says so.
 """
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -49,7 +47,7 @@ def _parsed(value: bytes) -> Any:
 
 
 def _entry(schema: pa.Schema, key: bytes, *steps: str) -> dict[str, Any]:
-    """A mapping within the JSON that the schema's metadata has under `key`. It is empty if there is none."""
+    """Return the mapping that `steps` lead to in the JSON under the metadata's `key`, or else an empty one."""
     node = _parsed((schema.metadata or {}).get(key, b""))
     for step in steps:
         node = node.get(step) if isinstance(node, dict) else None
@@ -57,19 +55,22 @@ def _entry(schema: pa.Schema, key: bytes, *steps: str) -> dict[str, Any]:
 
 
 def features(schema: pa.Schema) -> dict[str, Any]:
-    """How Hugging Face datasets describes each column."""
+    """Return how Hugging Face datasets describes each column, by its name."""
     return _entry(schema, HUGGING_FACE, "info", "features")
 
 
 def range_indexes(schema: pa.Schema) -> list[str]:
-    """The named pandas indexes whose values are not stored, which pandas does with any evenly spaced integers."""
+    """Return the names of the pandas indexes that are not stored as columns, as evenly spaced integers are not."""
     indexes = _entry(schema, b"pandas").get("index_columns") or []
     names = [index.get("name") for index in indexes if isinstance(index, dict)]
     return [str(name) for name in names if name is not None and name not in schema.names]
 
 
 def of_feature(feature: Any, path: FieldPath) -> Iterator[tuple[Topic, Value]]:
-    """What a Hugging Face feature says beyond the Arrow type. Its versions spell lists differently."""
+    """Yield what a Hugging Face feature says about the field at `path`, beyond its Arrow type.
+
+    Versions of that library spell lists differently, and all spellings give the same result here.
+    """
     if isinstance(feature, list):
         for inner in feature:
             yield from of_feature(inner, path)
@@ -89,7 +90,7 @@ def of_feature(feature: Any, path: FieldPath) -> Iterator[tuple[Topic, Value]]:
 
 
 def _extension(field: pa.Field) -> str | None:
-    """The name and parameters of an extension type, whether or not this process has registered it."""
+    """Return the name and parameters of a field's extension type, whether or not this process has registered it."""
     kind, metadata = field.type, field.metadata or {}
     if isinstance(kind, pa.FixedShapeTensorType):
         return f"tensor of shape {kind.shape}"
@@ -107,6 +108,7 @@ def _extension(field: pa.Field) -> str | None:
 
 
 def _of_field(field: pa.Field, path: FieldPath) -> Iterator[tuple[Topic, Value]]:
+    """Yield what the metadata of a field and of its children says."""
     if extension := _extension(field):
         yield Topic(path, _EXTENSION, decisive=True), extension
     for key, value in (field.metadata or {}).items():
@@ -118,7 +120,7 @@ def _of_field(field: pa.Field, path: FieldPath) -> Iterator[tuple[Topic, Value]]
 
 
 def of_column(schema: pa.Schema, field: pa.Field) -> Meanings:
-    """All that a schema's metadata says about the values of one of its columns."""
+    """Return all that a schema's metadata says about the values of one of its columns."""
     path = (field.name,)
     found = dict(_of_field(field, path)) | dict(of_feature(features(schema).get(field.name), path))
     if geometry := _entry(schema, b"geo", "columns", field.name):
@@ -139,7 +141,7 @@ def covers(wide: Value | None, narrow: Value) -> bool:
 
 
 def _spelled(value: Value, other: Value) -> str:
-    """Long lists of class names are shown from where they first differ."""
+    """Return `value` for a message. A long list of class names is shown from where it differs from `other`."""
     if isinstance(value, str):
         return value[:200]
     first = next((index for index, pair in enumerate(zip(value, other, strict=False)) if pair[0] != pair[1]), 0)
@@ -165,7 +167,7 @@ class Statement:
 
 
 def contradictions(statements: Sequence[Statement]) -> dict[Topic, str]:
-    """For each decisive topic on which two files differ, a clause that names both."""
+    """Return, for each decisive topic on which two files differ, a clause that names both."""
     fullest: dict[Topic, Statement] = {}
     found: dict[Topic, str] = {}
     for each in (each for each in statements if each.topic.decisive):
@@ -178,24 +180,12 @@ def contradictions(statements: Sequence[Statement]) -> dict[Topic, str]:
 
 
 def shared_feature(name: str, schemas: Sequence[pa.Schema]) -> Any:
-    """The Hugging Face feature of a column that holds for all these schemas, if it says more than the Arrow type."""
+    """Return the Hugging Face feature of a column that holds for all these schemas.
+
+    It is None if they disagree, or if the feature says no more than the Arrow type.
+    """
     own = [features(schema).get(name) for schema in schemas]
     said = [dict(of_feature(feature, (name,))) for feature in own]
     fullest = max(said, key=lambda meanings: sum(map(len, meanings.values())), default={})
     agreed = all(each.keys() == fullest.keys() and all(covers(fullest[t], each[t]) for t in each) for each in said)
     return own[said.index(fullest)] if fullest and agreed else None
-
-
-def in_order(union: list[Any], orders: Collection[tuple[Any, ...]]) -> list[Any] | None:
-    """The categories in an order that agrees with every file's, or None if the files contradict each other."""
-    places = {value: place for place, value in enumerate(union)}
-    pairs = [pair for order in orders for pair in pairwise(order)]
-    if all(places[low] < places[high] for low, high in pairs):
-        return union
-    sorter = TopologicalSorter(dict.fromkeys(union, ()))
-    for low, high in pairs:
-        sorter.add(high, low)
-    try:
-        return list(sorter.static_order())
-    except CycleError:
-        return None
