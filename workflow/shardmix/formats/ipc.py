@@ -1,4 +1,7 @@
-"""Arrow IPC, as a file (Feather) or as a stream (as Hugging Face datasets saves it), read through a memory map."""
+"""The reader of Arrow IPC, as a file (Feather) or as a stream (as Hugging Face datasets saves it).
+
+The file is mapped into memory, so that only the batches and columns that are asked for are read from the disk.
+"""
 
 import mmap
 from collections.abc import Iterator, Sequence
@@ -20,9 +23,13 @@ from shardmix.storage import files
 
 _MAGIC = b"ARROW1"
 _MOST_CATEGORIES = 1 << 16
+# For the path of each dictionary, its values in the order in which they were met.
+_SeenCategories = dict[tuple[str, ...], dict[Any, None]]
 
 
 class _File:
+    """An open file or stream. With `fields`, it gives only the columns at those positions."""
+
     def __init__(self, source: Source, fields: list[int] | None = None) -> None:
         with files.open(files.local_path(source.path)) as file:
             start = file.read(64)
@@ -40,6 +47,7 @@ class _File:
         self._batches_end = self._input.tell()  # in a stream, where the last batch that was read ends
 
     def batches(self, skip: int = 0) -> Iterator[pa.RecordBatch]:
+        """The batches after the first `skip`. The pages of each are released when the next is asked for."""
         reader = self._reader
         found = (
             map(reader.get_batch, range(skip, reader.num_record_batches))
@@ -52,7 +60,7 @@ class _File:
             self.release()
 
     def release(self) -> None:
-        """Mapped pages count as resident until they are let go."""
+        """Give the mapped pages back, which would otherwise count against the job's memory."""
         self._mapped.madvise(mmap.MADV_DONTNEED)
 
     def is_joined(self) -> bool:
@@ -77,32 +85,28 @@ class ArrowReader(Reader):
     def describe(self, source: Source) -> Footer:
         """Each batch is a chunk, since a compressed file can be read in no finer steps."""
         file = _File(source)
-        lengths, memory = [], [0] * len(file.schema)
-        categories: dict[tuple[str, ...], dict[Any, None]] = {}
-        fields = [_as_stored(field) for field in file.schema]
+        schema = pa.schema(map(_as_stored, file.schema), file.schema.metadata)
+        fields = list(schema)
+        lengths, memory = [], [0] * len(fields)
+        seen: _SeenCategories = {}
         for batch in file.batches():
             lengths.append(len(batch))
             for index, (field, column) in enumerate(zip(fields, batch.columns, strict=True)):
                 memory[index] += _decoded_bytes(column)
-                is_ordered = is_.is_dictionary(field.type) and field.type.ordered
-                for path, values in (
-                    dictionaries(column, (field.name,)) if field.type == column.type or is_ordered else ()
-                ):
-                    listed = values[: 2 * _MOST_CATEGORIES].to_pylist()
-                    categories.setdefault(path, {}).update(dict.fromkeys(each for each in listed if each is not None))
+                _note_categories(field, column, seen)
         if file.is_joined():
             raise BadFileError(messages.JOINED)
-        stored = [size * source.size // max(1, sum(memory)) for size in memory]
-        known = {path: list(values) if len(values) <= _MOST_CATEGORIES else None for path, values in categories.items()}
+        disk = [size * source.size // max(1, sum(memory)) for size in memory]
+        categories = {path: list(values) if len(values) <= _MOST_CATEGORIES else None for path, values in seen.items()}
         cut = f"{source.path} lacks the end mark of a stream, so rows may be missing after the first {sum(lengths):,}."
-        schema = pa.schema(fields, file.schema.metadata)
-        return Footer(schema, lengths, lengths, memory, stored, known, warnings=(cut,) if file.may_be_cut() else ())
+        return Footer(schema, lengths, lengths, memory, disk, categories, warnings=(cut,) if file.may_be_cut() else ())
 
     def read(
         self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
     ) -> Iterator[Handover[pa.Table]]:
         edges = source.footer.edges
         file = _File(source, sorted(map(source.footer.schema.names.index, columns)))
+        # Run-end encoded columns are expanded here, a step at a time.
         runs = {
             index: _decoded(field) for index, field in enumerate(file.schema) if "run_end_encoded<" in str(field.type)
         }
@@ -116,8 +120,17 @@ class ArrowReader(Reader):
                 file.release()
 
 
+def _note_categories(field: pa.Field, column: pa.Array, seen: _SeenCategories) -> None:
+    """Add the values of the column's dictionaries to `seen`, if they are kept under `field` or their order matters."""
+    is_ordered = is_.is_dictionary(field.type) and field.type.ordered
+    if field.type == column.type or is_ordered:
+        for path, values in dictionaries(column, (field.name,)):
+            listed = values[: 2 * _MOST_CATEGORIES].to_pylist()
+            seen.setdefault(path, {}).update(dict.fromkeys(each for each in listed if each is not None))
+
+
 def _decoded_bytes(column: pa.Array) -> int:
-    """A run of equal values is stored once, and takes room for each of its rows once it is read."""
+    """The column's size once it is read. A run of equal values is stored once, but then takes room for each row."""
     if is_.is_run_end_encoded(column.type):
         return int(column.values.nbytes * len(column) // max(1, len(column.values)))
     return int(column.nbytes)
@@ -143,7 +156,7 @@ def _decoded(field: pa.Field) -> pa.Field:
 
 
 def _as_stored(field: pa.Field) -> pa.Field:
-    """Parquet gives back dictionaries of plain strings only."""
+    """The field as a shard will give it back: `_decoded`, and with dictionaries only of plain strings or bytes."""
     field = _decoded(field)
     kind = field.type
     if not is_.is_dictionary(kind) or kind.value_type in (pa.string(), pa.binary()):

@@ -1,11 +1,16 @@
-"""What a Parquet footer says about rows, sizes and categories."""
+"""Describing a Parquet file: its rows, sizes and categories, and what is wrong with it if it cannot be opened.
 
+Nearly all of that is in the file's own footer. Only dictionaries and INT96 times need a look at the values.
+"""
+
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -27,7 +32,16 @@ _MOST_CATEGORIES = 1 << 16
 _SMALLEST_FILE = 32  # bytes
 
 
+class Leaf(NamedTuple):
+    """One of Parquet's own columns. A field of a nested type is stored in several."""
+
+    number: int  # among all of the file's
+    bits: int | None  # of one value, or None for strings, whose sizes vary
+    depth: int  # the levels of nesting above it
+
+
 def open_file(source: Source, metadata: Any = None, int96_unit: str = "us") -> pq.ParquetFile:
+    """Open a source with pyarrow. `metadata` from an earlier opening saves parsing the footer again."""
     file = files.open_native(source.path)
     metadata = metadata or pq.read_metadata(file)
     return pq.ParquetFile(
@@ -36,32 +50,38 @@ def open_file(source: Source, metadata: Any = None, int96_unit: str = "us") -> p
     )  # fmt: skip
 
 
-def leaf_layout(schema: pa.Schema) -> list[list[tuple[int, int | None, int]]]:
-    """For each field, its Parquet columns as (index, bits of a value or None for strings, list depth)."""
+def leaf_layout(schema: pa.Schema) -> list[list[Leaf]]:
+    """For each field of the schema, the Parquet columns in which it is stored."""
     return _leaf_layout(schema.serialize().to_pybytes())
 
 
 @lru_cache(maxsize=32)
-def _leaf_layout(serialized: bytes) -> list[list[tuple[int, int | None, int]]]:
-    layout: list[list[tuple[int, int | None, int]]] = []
-    index = 0
-    for field in pa.ipc.read_schema(pa.py_buffer(serialized)):
-        layout.append([])
-        for path, kind in types.leaves(field.type):
-            strings = types.is_text(kind) or types.is_bytes(kind) or is_.is_dictionary(kind)
-            layout[-1].append((index, None if strings else 0 if is_.is_null(kind) else kind.bit_width, len(path)))
-            index += 1
-    return layout
+def _leaf_layout(serialized: bytes) -> list[list[Leaf]]:
+    numbers = itertools.count()
+    return [
+        [Leaf(next(numbers), _bits(kind), len(path)) for path, kind in types.leaves(field.type)]
+        for field in pa.ipc.read_schema(pa.py_buffer(serialized))
+    ]
 
 
-def column_sizes(metadata: Any, groups: Sequence[int], layout: Sequence[Any]) -> tuple[list[int], list[int]]:
-    """Bytes of each field in these row groups, decoded and stored. Repeated strings count only once."""
+def _bits(kind: pa.DataType) -> int | None:
+    if types.is_text(kind) or types.is_bytes(kind) or is_.is_dictionary(kind):
+        return None
+    return 0 if is_.is_null(kind) else int(kind.bit_width)
+
+
+def column_sizes(metadata: Any, groups: Sequence[int], layout: Sequence[Sequence[Leaf]]) -> tuple[list[int], list[int]]:
+    """Estimate the bytes that some fields take in these row groups. `layout` has the leaves of each field.
+
+    Gives two lists with a number for each field: decoded, and stored. A string that the file's dictionary repeats
+    counts only once, so the first can be far too low.
+    """
     memory, disk = [0] * len(layout), [0] * len(layout)
     for group in map(metadata.row_group, groups):
         rows = group.num_rows
         for position, leaves in enumerate(layout):
-            for index, bits, depth in leaves:
-                column = group.column(index)
+            for number, bits, depth in leaves:
+                column = group.column(number)
                 values = column.num_values
                 size = column.total_uncompressed_size + STRING_OVERHEAD * values if bits is None else values * bits // 8
                 memory[position] += size + 8 * rows * depth
@@ -70,6 +90,7 @@ def column_sizes(metadata: Any, groups: Sequence[int], layout: Sequence[Any]) ->
 
 
 def read_footer(source: Source) -> Footer:
+    """Do what `Reader.describe` does."""
     try:
         with open_file(source) as file:
             footer = _describe(file)
@@ -87,24 +108,40 @@ def _describe(file: pq.ParquetFile) -> Footer:
     if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
         raise BadFileError(f"has two columns called '{repeated[0]}'")
     # Some writers leave the file's own row count at 0, so the row groups are counted.
-    groups = [(group.num_rows, group.total_byte_size) for group in map(metadata.row_group, range(file.num_row_groups))]
-    filled = [index for index, (rows, _) in enumerate(groups) if rows]
-    sample = filled[:: -(-len(filled) // _SAMPLED_GROUPS) or 1]
+    groups = [metadata.row_group(index) for index in range(file.num_row_groups)]
+    rows = {index: group.num_rows for index, group in enumerate(groups) if group.num_rows}
+    weights = [max(group.total_byte_size, group.num_rows) for group in groups]
+
+    # Asking every column of every row group is slow, so the sizes are those of a sample, scaled up by its weight.
+    filled = list(rows)
+    sample = filled[:: math.ceil(len(filled) / _SAMPLED_GROUPS) or 1]
     memory, disk = column_sizes(metadata, sample, leaf_layout(schema))
-    weights = [max(size, rows) for rows, size in groups]
     scale = sum(weights[index] for index in filled) / max(1, sum(weights[index] for index in sample))
-    expansion = sum(memory) * scale / max(1, sum(weights))
+    bytes_per_weight = sum(memory) * scale / max(1, sum(weights))
+    group_bytes = [round(weights[index] * bytes_per_weight) + 1 for index in filled]
+
+    chunk_rows, chunk_bytes = _join_small_groups(list(rows.values()), group_bytes)
+    return Footer(
+        schema,
+        chunk_rows,
+        chunk_bytes,
+        memory=[round(size * scale) for size in memory],
+        disk=[round(size * scale) for size in disk],
+        categories=_categories(file, schema, filled),
+    )
+
+
+def _join_small_groups(group_rows: list[int], group_bytes: list[int]) -> tuple[list[int], list[int]]:
+    """Join neighbouring row groups into chunks of up to `CHUNK_BYTES`. Gives the chunks' rows and their bytes."""
     chunk_rows: list[int] = []
     chunk_bytes: list[int] = []
-    for index in filled:
-        size = round(weights[index] * expansion) + 1
+    for rows, size in zip(group_rows, group_bytes, strict=True):
         if not chunk_rows or chunk_bytes[-1] + size > CHUNK_BYTES:
             chunk_rows.append(0)
             chunk_bytes.append(0)
-        chunk_rows[-1] += groups[index][0]
+        chunk_rows[-1] += rows
         chunk_bytes[-1] += size
-    scaled = [[round(size * scale) for size in sizes] for sizes in (memory, disk)]
-    return Footer(schema, chunk_rows, chunk_bytes, scaled[0], scaled[1], _categories(file, schema, filled))
+    return chunk_rows, chunk_bytes
 
 
 def _is_joined(source: Source, metadata: Any) -> bool:
@@ -145,7 +182,7 @@ def int96_leaves(metadata: Any, schema: pa.Schema) -> dict[str, list[int]]:
         return {}
     stored = metadata.schema
     found = {
-        field.name: [index for index, _, _ in leaves if stored.column(index).physical_type == "INT96"]
+        field.name: [leaf.number for leaf in leaves if stored.column(leaf.number).physical_type == "INT96"]
         for field, leaves in zip(schema, leaf_layout(schema), strict=True)
         if "timestamp" in str(field.type)
     }
@@ -174,7 +211,11 @@ def _with_int96(source: Source, metadata: Any, footer: Footer) -> Footer:
 
 
 def _categories(file: pq.ParquetFile, schema: pa.Schema, groups: list[int]) -> dict[tuple[str, ...], list[Any] | None]:
-    """Read the dictionaries where their size or order is part of the type. The first row brings them along."""
+    """The values of each dictionary whose size or order is part of its type, by the path of its column.
+
+    A dictionary with too many values has None. Reading the first rows of a row group usually brings its whole
+    dictionary.
+    """
     found: dict[tuple[str, ...], dict[Any, None]] = {}
     for field in schema if "dictionary<" in str(schema.types) else ():
         for path, kind in types.leaves(field.type, (field.name,)):
@@ -195,11 +236,12 @@ def _categories(file: pq.ParquetFile, schema: pa.Schema, groups: list[int]) -> d
 def _all_dictionary_pages(file: pq.ParquetFile, group: int, name: str) -> bool:
     """Whether the column is small enough to be sure that its writer never gave up on the dictionary."""
     leaves = leaf_layout(file.schema_arrow)[file.schema_arrow.names.index(name)]
-    columns = [file.metadata.row_group(group).column(index) for index, _, _ in leaves]
+    columns = [file.metadata.row_group(group).column(leaf.number) for leaf in leaves]
     return all(c.has_dictionary_page and c.total_uncompressed_size < MB // 2 + 2 * c.num_values for c in columns)
 
 
 def _diagnose(source: Source, error: Exception) -> str:
+    """The reason to give for a file on which pyarrow raised `error`."""
     try:
         with files.open(source.path) as file:
             start = file.read(64)

@@ -19,7 +19,7 @@ _BATCH_ROWS = 1 << 16
 
 @dataclass(frozen=True)
 class Extent:
-    """What a column's times need."""
+    """What a column's times need, which decides between nanoseconds and microseconds."""
 
     has_nanoseconds: bool
     has_far_years: bool  # before 1677 or after 2262
@@ -33,7 +33,10 @@ def _counts(array: pa.Array) -> pa.Array:
 
 
 def extent(opened: Callable[[str], pq.ParquetFile], leaves: Sequence[int]) -> Extent:
-    """Go through these Parquet columns in both units. `opened` gives the file for a unit."""
+    """Find what the times in the Parquet columns `leaves` need, by reading them in both units.
+
+    `opened` takes a unit, "us" or "ns", and opens the file so that it gives INT96 times in that unit.
+    """
     finer = far = False
     with opened("us") as coarse, opened("ns") as fine:
         groups = range(coarse.num_row_groups)
@@ -48,6 +51,7 @@ def extent(opened: Callable[[str], pq.ParquetFile], leaves: Sequence[int]) -> Ex
 
 
 def mend(table: pa.Table, names: set[str]) -> pa.Table:
+    """Correct the times that Arrow misreads (see `_ERROR`) in the INT96 columns with these `names`."""
     for index, field in enumerate(table.schema if names else ()):
         if field.name in names and field.type == pa.timestamp("us"):
             micros = table.column(index).cast(pa.int64())

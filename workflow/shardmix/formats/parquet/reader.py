@@ -1,59 +1,69 @@
-"""Reading Parquet: with polars where a chunk fits and its types are plain, else with pyarrow in small steps."""
+"""The reader of Parquet, which has two ways to decode a chunk.
 
+polars is the faster, but decodes whole row groups, and is trusted only with plain types. Where the chunk does not fit
+into memory, or has other types, pyarrow decodes it in small steps.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from shardmix.columns import types
 from shardmix.formats.parquet import int96
-from shardmix.formats.parquet.footer import column_sizes, int96_leaves, leaf_layout, open_file, read_footer
+from shardmix.formats.parquet.footer import Leaf, column_sizes, int96_leaves, leaf_layout, open_file, read_footer
 from shardmix.formats.protocol import HasRoom, Reader
 from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source, overlapping
 from shardmix.storage import file_names, files
 from shardmix.units import MB
 
-_COLUMN_BYTES = 16 * MB
-_SLICE_BYTES = 40 * MB
-_STEP_BYTES = 4 * MB
+_COLUMN_BYTES = 16 * MB  # of the columns that polars decodes together
+_SLICE_BYTES = 40 * MB  # of a table that is made of polars' result
+_STEP_BYTES = 4 * MB  # of a table that pyarrow decodes
 
 
 @dataclass(frozen=True)
 class _File:
-    metadata: Any
-    edges: list[int]
-    leaves: dict[str, list[Any]]
+    """What reading needs to know of a file, beyond the source's footer."""
+
+    metadata: pq.FileMetaData
+    edges: list[int]  # the first row of each row group, and then the number of rows
+    leaves: dict[str, list[Leaf]]  # by column
     int96_columns: set[str]
-    plain: set[str]  # the columns that polars may read
+    polars_columns: set[str]  # those that polars may read
 
 
-_inspected: dict[tuple[str, str], _File] = {}  # the last file, whose chunks are often read one after another
+# The last file by its path and fingerprint, since its chunks are often read one after another.
+_inspected: dict[tuple[str, str], _File] = {}
 
 
 def _inspect(source: Source) -> _File:
-    if known := _inspected.get((source.path, source.fingerprint)):
+    key = source.path, source.fingerprint
+    if known := _inspected.get(key):
         return known
-    with open_file(source) as file:
-        metadata, schema = file.metadata, file.schema_arrow
-    edges = list(accumulate((metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)), initial=0))
+    with open_file(source) as opened:
+        metadata, schema = opened.metadata, opened.schema_arrow
+    group_rows = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
+    edges = list(accumulate(group_rows, initial=0))
     leaves = dict(zip(schema.names, leaf_layout(schema), strict=True))
     int96_columns = set(int96_leaves(metadata, schema))
-    plain = {field.name for field in schema if types.is_plain(field)} - int96_columns
-    has_text_path = file_names.as_text(source.path) == source.path  # polars opens no other
-    usable = metadata.num_rows == edges[-1] and not source.remote and has_text_path
+    plain_columns = {field.name for field in schema if types.is_plain(field)} - int96_columns
+    # polars needs a local path that is valid text, and trusts a row count that some writers leave at 0.
+    has_text_path = file_names.as_text(source.path) == source.path
+    suits_polars = not source.remote and has_text_path and metadata.num_rows == edges[-1]
+    file = _File(metadata, edges, leaves, int96_columns, plain_columns if suits_polars else set())
     _inspected.clear()
-    known = _inspected[source.path, source.fingerprint] = _File(
-        metadata, edges, leaves, int96_columns, plain if usable else set()
-    )
-    return known
+    _inspected[key] = file
+    return file
 
 
 def _is_flat(file: _File, columns: Sequence[str]) -> bool:
-    """Whether all rows have one known size. A small file of them is read in less time than polars takes to start."""
-    return all(bits is not None and not depth for name in columns for _, bits, depth in file.leaves[name])
+    """Whether these columns hold neither strings nor nested values, so that all rows have one known size."""
+    return all(leaf.bits is not None and not leaf.depth for name in columns for leaf in file.leaves[name])
 
 
 class ParquetReader(Reader):
@@ -67,7 +77,7 @@ class ParquetReader(Reader):
         edges = source.footer.edges
         # A small file of flat rows is read in less time than polars takes to start.
         is_tiny = _is_flat(file, columns) and sum(source.footer.memory) < MB
-        worth_polars = file.plain.issuperset(columns) and not is_tiny
+        worth_polars = file.polars_columns.issuperset(columns) and not is_tiny
         for chunk in source.footer.chunks_with(start, stop):
             low, high = max(start, edges[chunk]), min(stop, edges[chunk + 1])
             groups = overlapping(file.edges, low, high)
@@ -81,43 +91,53 @@ class ParquetReader(Reader):
 def _with_polars(
     source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int, room: HasRoom
 ) -> list[pa.Table]:
-    """The rows, or nothing if they do not fit or polars cannot decode them.
+    """Rows [start, stop), which lie in the row `groups`, or no tables if they do not fit or polars fails on them.
 
-    Columns are decoded a few at a time and copied out in slices. polars' own buffers are half as large again as
-    their values, and a slice that owns its memory can be freed or spilled without the rest.
+    Columns are decoded a few at a time and copied out in slices. polars' own buffers are half as large again as their
+    values, and a slice that owns its memory can be freed or spilled without the rest.
     """
     memory, disk = column_sizes(file.metadata, groups, [file.leaves[name] for name in columns])
     kept = sum(memory) * (stop - start) // (file.edges[groups.stop] - file.edges[groups.start])
-    if not room(kept + 2 * max(size + stored for size, stored in zip(memory, disk, strict=True))):
+    largest_column = max(decoded + stored for decoded, stored in zip(memory, disk, strict=True))
+    if not room(kept + 2 * largest_column):
         return []
     import polars as pl
 
-    batches: dict[int, list[int]] = {}
-    positions = {name: index for index, name in enumerate(file.leaves)}
-    for name, before in zip(columns, accumulate(memory, initial=0), strict=False):
-        batches.setdefault(before // _COLUMN_BYTES, []).append(positions[name])
-    step = -(-(stop - start) // (1 + kept // _SLICE_BYTES))
+    step = math.ceil((stop - start) / (1 + kept // _SLICE_BYTES))  # the rows of a slice
     slices: list[list[pa.ChunkedArray]] = [[] for _ in range(start, stop, step)]
     scan = pl.scan_parquet(files.local_path(source.path), glob=False, hive_partitioning=False).slice(
         start, stop - start
     )
     try:
-        for batch in batches.values():
+        for batch in _column_batches(file, columns, memory):
             for column in scan.select(pl.nth(batch)).collect().to_arrow(compat_level=pl.CompatLevel.newest()).columns:
-                for index, own in enumerate(slices):
-                    own.append(pa.concat_arrays(column.slice(index * step, step).chunks))
+                for index, slice_columns in enumerate(slices):
+                    slice_columns.append(pa.concat_arrays(column.slice(index * step, step).chunks))
             del column
             if not room(0):
                 return []
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         return []  # pyarrow then meets the same fault, and its error tells the storage from the content
-    return [pa.Table.from_arrays(own, names=list(columns)) for own in slices]
+    return [pa.Table.from_arrays(slice_columns, names=list(columns)) for slice_columns in slices]
+
+
+def _column_batches(file: _File, columns: Sequence[str], sizes: list[int]) -> list[list[int]]:
+    """The columns' positions in the file, in runs of about `_COLUMN_BYTES`. `sizes` are their decoded bytes."""
+    positions = {name: index for index, name in enumerate(file.leaves)}
+    batches: dict[int, list[int]] = {}
+    for name, bytes_before in zip(columns, accumulate(sizes, initial=0), strict=False):
+        batches.setdefault(bytes_before // _COLUMN_BYTES, []).append(positions[name])
+    return list(batches.values())
 
 
 def _with_pyarrow(
     source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int
 ) -> Iterator[pa.Table]:
-    indices = [leaf[0] for name in columns for leaf in file.leaves[name]]
+    """Rows [start, stop), which lie in the row `groups`, in tables of about `_STEP_BYTES`.
+
+    pyarrow can start only at the top of a row group, so the rows before `start` are decoded and dropped.
+    """
+    indices = [leaf.number for name in columns for leaf in file.leaves[name]]
     in_nanoseconds = any("timestamp[ns" in str(source.footer.schema.field(name).type) for name in file.int96_columns)
     with open_file(source, file.metadata, "ns" if in_nanoseconds else "us") as opened:
         for group in groups:
