@@ -1,4 +1,8 @@
-"""What the formats that hold NumPy arrays have in common."""
+"""Making a table of the arrays in a file, for npy, npz and HDF5 alike.
+
+One axis of each array, the first unless `read.axis` says otherwise, runs along the rows. Further axes become lists of
+fixed size. A plain array is one column, and a structured array has a column for each of its fields.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,13 +26,13 @@ _SAMPLE_ROWS = 16  # read to estimate the size of values that vary in length
 
 @dataclass
 class Array:
-    """An array in a file. `take` reads [start, stop) along the axis that is joined, and puts that axis first."""
+    """An array in an open file. `take(start, stop)` reads those rows, and gives them with the rows' axis first."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     take: Callable[[int, int], NDArray[Any]]
     stored: int  # bytes on disk
-    seekable: bool = True
+    seekable: bool = True  # False if reaching a row means decoding all rows before it
     linked: bool = False  # reached through a link, so it has no say in the names of the other arrays' columns
 
 
@@ -76,6 +80,7 @@ class ArrayReader(Reader):
 
 
 def axis_of(source: Source, shape: tuple[int, ...]) -> int:
+    """The axis that runs along the rows in an array of this shape, counted from 0."""
     axis = int(source.options.get("axis", 0))
     if not -len(shape) <= axis < len(shape):
         raise BadFileError(f"holds an array of shape {shape}, which has no axis {axis}")
@@ -83,7 +88,11 @@ def axis_of(source: Source, shape: tuple[int, ...]) -> int:
 
 
 def _columns(arrays: Mapping[str, Array]) -> dict[str, _Origin]:
-    """A field is named after its array too where the file has several structured arrays, or where names clash."""
+    """The table's columns by name, each with the array and the field that it comes from.
+
+    A field's column is called `array_field` where the file has several structured arrays or an array has the field's
+    name, and else just `field`.
+    """
     structured = [array for array in arrays.values() if array.dtype.names]
     unlinked = sum(not array.linked for array in structured)
     columns: dict[str, _Origin] = {}
@@ -101,6 +110,7 @@ def _columns(arrays: Mapping[str, Array]) -> dict[str, _Origin]:
 
 
 def _table(arrays: Mapping[str, Array], columns: Mapping[str, _Origin], start: int, stop: int) -> pa.Table:
+    """Rows [start, stop) of these columns. Each array is read once, however many columns it gives."""
     taken = {name: arrays[name].take(start, stop) for name in {origin.array for origin in columns.values()}}
     converted, refused = {}, []
     for column, (name, part) in columns.items():
@@ -118,6 +128,7 @@ def _table(arrays: Mapping[str, Array], columns: Mapping[str, _Origin], start: i
 
 
 def _footer(source: Source, arrays: Mapping[str, Array]) -> Footer:
+    """The footer for these arrays, which must have one length. Values that vary in size are estimated from a sample."""
     if not arrays:
         raise BadFileError("holds no array with rows")
     lengths = {array.shape[axis_of(source, array.shape)] for array in arrays.values()}
@@ -143,11 +154,15 @@ def wanted_paths(source: Source) -> list[str]:
 
 
 def is_within(name: str, folder: str) -> bool:
+    """Whether `name` is `folder` itself or lies below it. Everything lies below the empty folder."""
     return not folder or f"{name}/".startswith(f"{folder}/")
 
 
 def chosen(source: Source, names: Sequence[str]) -> list[str]:
-    """The arrays that `read.dataset` names, itself or as their folder, in its order. By default all."""
+    """Those of the arrays' `names` that `read.dataset` selects, directly or by a folder, in the setting's order.
+
+    Without the setting, that is all of them. A setting that selects nothing makes the file a bad file.
+    """
     found = []
     for path in wanted_paths(source):
         within = [name for name in names if is_within(name, path)]

@@ -1,4 +1,7 @@
-"""HDF5 datasets, read by range with h5py."""
+"""The reader of HDF5, through h5py. Each dataset is an array, of which only the rows that are asked for are read.
+
+`hdf5_links` finds the datasets. This module decides which of them become columns, and under which names.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -45,28 +48,40 @@ class Hdf5Reader(base.ArrayReader):
 
 
 def _contents(source: Source, walk: Walk) -> base.Contents:
+    """The arrays to read among the datasets of a finished walk, with warnings about those that are left out."""
     entries = {entry.name: entry for entry in walk.entries}
     stored_names: dict[str, None] = {}  # one name for each object in this very file
     walk.file.visit(lambda name: stored_names.setdefault(hdf5_links.text(name)))
-    if not all(any(base.is_within(name, path) for name in entries) for path in base.wanted_paths(source)):
-        base.chosen(source, list(entries | stored_names))  # refuses with all that the file has
-    names = base.chosen(source, list(entries))
+    names = _chosen_names(source, list(entries), list(stored_names))
     _refuse_pandas_stores(source, [entries[name] for name in names])
+
     shapes = {name: _dataset(entries[name]).shape for name in names}
     rowless = [name for name, shape in shapes.items() if not shape]
     found = {name: _array(source, entries[name], name not in stored_names) for name, shape in shapes.items() if shape}
     misfits = _linked_misfits(source, found)
     found = {name: array for name, array in found.items() if name not in misfits}
-    labels, had_clash = _labels([name for name in names if name in found], found)
+
+    column_names, had_clash = _column_names([name for name in names if name in found], found)
     warnings = [
         *messages.left_out(source, "datasets without rows", rowless),
         *messages.left_out(source, "links that lead nowhere", walk.dangling),
         *messages.left_out(source, "links to arrays of another length", misfits),
-        *(warning for name, array in found.items() for warning in _losses(source, entries[name], array)),
+        *(warning for name, array in found.items() for warning in _value_warnings(source, entries[name], array)),
     ]
     # An earlier release let one of two clashing arrays replace the other, and did not watch linked files.
     revision = int(had_clash or bool(walk.linked_files))
-    return base.Contents({labels[name]: array for name, array in found.items()}, warnings, revision)
+    return base.Contents({column_names[name]: array for name, array in found.items()}, warnings, revision)
+
+
+def _chosen_names(source: Source, found: list[str], stored: list[str]) -> list[str]:
+    """The datasets that `read.dataset` chooses among those that the walk `found`.
+
+    The walk looked only where the setting points. So if a path of the setting leads to no dataset, the names of all
+    objects that are `stored` in the file are added, for the refusal to list them.
+    """
+    if not all(any(base.is_within(name, path) for name in found) for path in base.wanted_paths(source)):
+        base.chosen(source, list(dict.fromkeys([*found, *stored])))
+    return base.chosen(source, found)
 
 
 def _dataset(entry: Entry) -> Any:
@@ -74,6 +89,7 @@ def _dataset(entry: Entry) -> Any:
 
 
 def _array(source: Source, entry: Entry, linked: bool) -> base.Array:
+    """The dataset as an array. `linked` says that a link leads to it."""
     dataset = _dataset(entry)
     shape, dtype = dataset.shape, dataset.dtype
     axis = base.axis_of(source, shape)
@@ -95,7 +111,7 @@ def _array(source: Source, entry: Entry, linked: bool) -> base.Array:
 
 
 def _load_filters(entry: Entry, dataset: Any) -> None:
-    """hdf5plugin adds LZ4, zstd, Blosc and more when it is imported."""
+    """Make sure that the dataset can be decompressed. Importing hdf5plugin adds LZ4, zstd, Blosc and more."""
     is_available = require("h5py", "hdf5").h5z.filter_avail
     if all(map(is_available, entry.backing.filters)):
         return
@@ -112,7 +128,7 @@ def _load_filters(entry: Entry, dataset: Any) -> None:
 
 
 def _refuse_pandas_stores(source: Source, entries: Sequence[Entry]) -> None:
-    """pandas keeps its columns in unnamed blocks. Those are read only where `read.dataset` names them one by one."""
+    """Refuse a store of pandas, whose columns lie in unnamed blocks, unless `read.dataset` names each block."""
     named = base.wanted_paths(source)
     groups = {entry.name.rpartition("/")[0]: entry.group for entry in entries if entry.name not in named}
     for folder, group in groups.items():
@@ -132,7 +148,7 @@ def _linked_misfits(source: Source, found: dict[str, base.Array]) -> list[str]:
     return [name for name in optional if expected and lengths[name] not in expected]
 
 
-def _labels(names: Sequence[str], found: dict[str, base.Array]) -> tuple[dict[str, str], bool]:
+def _column_names(names: Sequence[str], found: dict[str, base.Array]) -> tuple[dict[str, str], bool]:
     """What each array is called in the table, and whether some had to keep their slashes to stay apart.
 
     Arrays go by the last part of their names where those all differ, and else by the whole, with `_` for `/`.
@@ -142,20 +158,21 @@ def _labels(names: Sequence[str], found: dict[str, base.Array]) -> tuple[dict[st
     own = [name for name in names if not found[name].linked]
     own_are_short = len({short[name] for name in own}) == len(own)
     shorts = Counter(short.values())
-    labels = {
+    column_names = {
         name: short[name] if own_are_short and (name in own or shorts[short[name]] == 1) else name.replace("/", "_")
         for name in names
     }
-    among_own, among_all = Counter(labels[name] for name in set(own)), Counter(labels.values())
-    for name, label in labels.items():
-        if found[name].linked and among_all[label] > 1:
-            labels[name] = f"/{name}"
-        elif among_own[label] > 1:
-            labels[name] = name
-    return labels, max(among_own.values(), default=0) > 1
+    among_own, among_all = Counter(column_names[name] for name in set(own)), Counter(column_names.values())
+    for name, column_name in column_names.items():
+        if found[name].linked and among_all[column_name] > 1:
+            column_names[name] = f"/{name}"
+        elif among_own[column_name] > 1:
+            column_names[name] = name
+    return column_names, max(among_own.values(), default=0) > 1
 
 
-def _losses(source: Source, entry: Entry, array: base.Array) -> Iterator[str]:
+def _value_warnings(source: Source, entry: Entry, array: base.Array) -> Iterator[str]:
+    """Warnings about values that may not mean what they seem to: fill values, packed numbers and enums."""
     if entry.backing.has_gaps:
         yield f"{source.path} maps no source to parts of the virtual dataset '{entry.name}', which hold its fill value."
     if packing := [name for name in ("scale_factor", "add_offset") if name in _dataset(entry).attrs]:

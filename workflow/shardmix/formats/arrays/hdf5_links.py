@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardmix.errors import BadFileError, first_line, require
 from shardmix.formats.arrays import base
@@ -34,6 +34,17 @@ class Backing:
     has_gaps: bool = False  # a virtual dataset maps nothing to some of its elements
 
 
+class _HardLink(NamedTuple):
+    """Where a chain of links ends."""
+
+    group: Any
+    key: bytes
+
+    def open(self) -> Any:
+        """The group or dataset that is there."""
+        return self.group[self.key]
+
+
 @dataclass
 class Entry:
     """A dataset under one of its names."""
@@ -45,7 +56,11 @@ class Entry:
 
 
 class Walk:
-    """Finds the datasets that `read.dataset` chooses, under all their names."""
+    """Finds the datasets that `read.dataset` chooses, under all their names. `run` fills the public attributes.
+
+    Throughout, `name` is the path under which the source shows an object, and is only for messages. `depth` counts the
+    links that were followed in a row. Opened files are closed with `closing`.
+    """
 
     def __init__(self, source: Source, closing: ExitStack) -> None:
         self._h5py = require("h5py", "hdf5")
@@ -66,6 +81,7 @@ class Walk:
         self._visit(self.file["/"], "", [])
 
     def _visit(self, group: Any, prefix: str, ancestors: list[object]) -> None:
+        """Collect the wanted datasets below `group`. `prefix` is its name, and `ancestors` the groups above it."""
         if group.id in ancestors:  # all that a cycle leads to is found under a shorter name
             return
         self._revisits += group.id in self._seen_groups
@@ -79,37 +95,38 @@ class Walk:
             if (target := self._follow(group, key, name, 0)) is None:
                 self.dangling.append(name)
                 continue
-            item = target[0][target[1]]
+            item = target.open()
             if isinstance(item, self._h5py.Group):
                 self._visit(item, f"{name}/", [*ancestors, group.id])
             elif isinstance(item, self._h5py.Dataset):
-                self.entries.append(Entry(name, *target, self._backing(item, name, 0)))
+                self.entries.append(Entry(name, target.group, target.key, self._backing(item, name, 0)))
 
-    def _follow(self, group: Any, path: bytes, name: str, depth: int) -> tuple[Any, bytes] | None:
-        """The group and the hard link at which `path` ends, or None if nothing is there. `name` is for messages."""
+    def _follow(self, group: Any, path: bytes, name: str, depth: int) -> _HardLink | None:
+        """Follow `path` from `group` to its end, or give None if nothing is there."""
         if depth > _MAX_DEPTH:
             return None
-        target: tuple[Any, bytes] | None = group, b"/" if path.startswith(b"/") else b"."
+        target: _HardLink | None = _HardLink(group, b"/" if path.startswith(b"/") else b".")
         for key in (key for key in path.split(b"/") if key not in (b"", b".")):
             if target is None:
                 break
-            parent = group if target[1] == b"." else target[0][target[1]]
+            parent = group if target.key == b"." else target.open()
             if not isinstance(parent, self._h5py.Group) or not parent.id.links.exists(key):
                 return None
             target = self._step(parent, key, name, depth)
         return target
 
-    def _step(self, group: Any, key: bytes, name: str, depth: int) -> tuple[Any, bytes] | None:
+    def _step(self, group: Any, key: bytes, name: str, depth: int) -> _HardLink | None:
+        """Follow the one link `key` of `group`, which may be hard, soft or external."""
         kind = group.id.links.get_info(key).type
         if kind == self._h5py.h5l.TYPE_HARD:
-            return group, key
+            return _HardLink(group, key)
         if kind == self._h5py.h5l.TYPE_SOFT:
             return self._follow(group, group.id.links.get_val(key), name, depth + 1)
         file_name, path = group.id.links.get_val(key)
         linked = _locate(os.fsdecode(file_name), group.file.filename, "HDF5_EXT_PREFIX")
         if linked is None:
             raise _missing(name, os.fsdecode(file_name))
-        self._note(linked)
+        self._note_linked_file(linked)
         with _blaming(name, linked):
             file = self._open(linked)
         if (target := self._follow(file, path, name, depth + 1)) is None:
@@ -121,11 +138,12 @@ class Walk:
             self._files[path] = self._closing.enter_context(self._h5py.File(files.local_path(path), "r", locking=False))
         return self._files[path]
 
-    def _note(self, path: str) -> None:
+    def _note_linked_file(self, path: str) -> None:
         if os.path.realpath(path) != os.path.realpath(self._source.path):
             self.linked_files[path] = None
 
     def _backing(self, dataset: Any, name: str, depth: int) -> Backing:
+        """Find what the dataset's values are read from, and refuse it if some of that is missing."""
         properties = dataset.id.get_create_plist()
         filters = {properties.get_filter(index)[0] for index in range(properties.get_nfilters())}
         place = Place(os.fsdecode(self._h5py.h5f.get_name(dataset.id)), text(dataset.name))
@@ -139,7 +157,7 @@ class Walk:
         return backing
 
     def _check_raw_files(self, dataset: Any, name: str) -> None:
-        """HDF5 gives zeros for what lies beyond the end of a raw file."""
+        """Refuse a dataset whose external raw files are missing or short. HDF5 would give zeros for what they lack."""
         folder = os.path.join(os.getcwd(), os.fsdecode(dataset.id.get_access_plist().get_efile_prefix()))
         remaining = dataset.size * dataset.id.get_type().get_size()
         for file_name, offset, size in dataset.external:
@@ -149,12 +167,13 @@ class Walk:
             path = os.path.join(folder, file_name)
             if not _exists(path):
                 raise _missing(name, path)
-            self._note(path)
+            self._note_linked_file(path)
             if os.path.getsize(path) < offset + needed:
                 raise BadFileError(f"takes '{name}' from {path}, which is truncated: {_WAY_OUT}")
             remaining -= needed
 
     def _add_mappings(self, dataset: Any, name: str, depth: int, backing: Backing) -> None:
+        """Add to `backing` all the datasets that a virtual dataset is made of."""
         covered = 0
         for mapping in dataset.virtual_sources():
             count, is_open_ended = self._count(mapping.vspace)
@@ -186,10 +205,10 @@ class Walk:
         if linked is None:
             yield None
             return
-        self._note(linked)
+        self._note_linked_file(linked)
         with _blaming(name, linked), self._h5py.File(files.local_path(linked), "r", locking=False) as file:
             target = self._follow(file, path.encode(), name, 0)
-            part = target[0][target[1]] if target else None
+            part = target.open() if target else None
             yield part if isinstance(part, self._h5py.Dataset) else None
 
     def _count(self, selection: Any) -> tuple[int, bool]:
@@ -202,6 +221,7 @@ class Walk:
         return selection.get_select_npoints(), False
 
     def _holds(self, part: Any, selection: Any, count: int) -> bool:
+        """Whether the dataset `part` is large enough for a selection of `count` elements."""
         if selection.get_select_type() != self._h5py.h5s.SEL_HYPERSLABS:
             return bool(part.size >= count)
         last = selection.get_select_bounds()[1]
@@ -210,18 +230,19 @@ class Walk:
 
 @contextmanager
 def walk(source: Source) -> Iterator[Walk]:
-    """A walk that has yet to `run`. Within it, all of h5py's errors are OSErrors."""
+    """Give a `Walk` that has yet to `run`. Until the context ends, all of h5py's errors become OSErrors."""
     with _as_os_errors(), ExitStack() as closing:
         yield Walk(source, closing)
 
 
 def text(name: str | bytes) -> str:
+    """An object's name as text. h5py gives bytes for a name that is not UTF-8."""
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:
-    """h5py picks an error's class by what it was doing. A fault of the disk then shows only in the text."""
+    """Turn h5py's errors into OSErrors, with the `errno` of the disk's fault where their text names one."""
     try:
         yield
     except (KeyError, RuntimeError, ValueError, TypeError) as error:
@@ -249,11 +270,15 @@ def _missing(name: str, what: str) -> BadFileError:
 
 
 def _numbered(pattern: str, number: int) -> str:
+    """A name in a virtual dataset's mapping, with `number` for each `%b` and `%` for each `%%`."""
     return "%".join(piece.replace("%b", str(number)) for piece in pattern.split("%%"))
 
 
 def _locate(name: str, holder: str, variable: str) -> str | None:
-    """The file that `holder` means by `name`. The places and their order are those of HDF5."""
+    """Find the file that a link in the file `holder` calls `name`, or give None.
+
+    The places and their order are those of HDF5, which starts with the folders in the environment `variable`.
+    """
     beside = os.path.dirname(holder)
     prefixes = [each.replace("${ORIGIN}", beside) for each in os.environ.get(variable, "").split(":") if each]
     folders = [*prefixes, beside, "", os.path.dirname(os.path.realpath(holder))]

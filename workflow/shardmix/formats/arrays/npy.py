@@ -1,4 +1,7 @@
-"""NumPy's npy and npz files, read by range. Nothing is ever unpickled."""
+"""The readers of NumPy's npy and npz files. They read only the rows that are asked for, and never unpickle.
+
+`load(as_numpy=True)` uses `read_header`, `fill` and `take` too, to read straight into its result.
+"""
 
 import io
 import lzma
@@ -21,20 +24,25 @@ from shardmix.model.sources import Source
 from shardmix.storage import files
 
 _MAX_HEADER_BYTES = 1 << 20  # NumPy's default is too small for a few hundred fields
+_WORTH_A_SEEK = 1 << 14  # bytes
 
 
 class Header(NamedTuple):
+    """What the start of an npy file says about its array."""
+
     shape: tuple[int, ...]
-    fortran: bool
+    fortran: bool  # the first axis varies fastest
     dtype: np.dtype[Any]
-    offset: int
+    offset: int  # of the first value in the file
 
     @property
     def end(self) -> int:
+        """The offset after the last value."""
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
 
 def read_header(file: IO[bytes], size: int) -> Header:
+    """Read the header of an npy file of `size` bytes that stands at its start, and refuse what cannot be read."""
     try:
         header = Header(*_parse_header(file), file.tell())
     except (ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError) as error:
@@ -63,7 +71,7 @@ def _parse_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
 
 
 def surplus_warnings(source: Source, header: Header) -> list[str]:
-    """Repeated calls of `np.save` on one open file leave further arrays behind the first."""
+    """A warning if bytes follow the array, as they do after repeated calls of `np.save` on one open file."""
     if header.end == source.size:
         return []
     return [
@@ -73,6 +81,7 @@ def surplus_warnings(source: Source, header: Header) -> list[str]:
 
 
 def fill(file: IO[bytes], offset: int, target: NDArray[Any]) -> None:
+    """Fill the contiguous array `target` with the bytes of the file from `offset` on."""
     file.seek(offset)
     view = target.reshape(-1).view(np.uint8)
     done = 0
@@ -83,16 +92,18 @@ def fill(file: IO[bytes], offset: int, target: NDArray[Any]) -> None:
 
 
 def take(file: IO[bytes], header: Header, axis: int, start: int, stop: int) -> NDArray[Any]:
-    """[start, stop) along `axis`, with the axes in their own order."""
+    """Read positions [start, stop) along `axis` of the file's array. The result has its axes in the array's order."""
     shape = header.shape[::-1] if header.fortran else header.shape
     axis = len(shape) - 1 - axis if header.fortran else axis
+    # As stored, the array is `outer` blocks. Each has `length` cells along the axis, and a cell has `inner` values.
     outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     result = np.empty((outer, stop - start, inner), header.dtype)
     cell = inner * header.dtype.itemsize
-    if outer == 1 or (length - stop + start) * cell > 1 << 14:  # the gaps are worth a seek
+    gap = (length - (stop - start)) * cell  # the unwanted bytes between the wanted parts of two blocks
+    if outer == 1 or gap > _WORTH_A_SEEK:
         for index in range(outer if result.size else 0):
             fill(file, header.offset + (index * length + start) * cell, result[index])
-    elif result.size:
+    elif result.size:  # Read whole blocks, and drop the gaps.
         step = max(1, CHUNK_BYTES // (length * cell))
         for index in range(0, outer, step):
             block = np.empty((min(step, outer - index), length, inner), header.dtype)
@@ -103,6 +114,7 @@ def take(file: IO[bytes], header: Header, axis: int, start: int, stop: int) -> N
 
 
 def _array(source: Source, file: IO[bytes], header: Header, stored: int, seekable: bool) -> base.Array:
+    """The array with this header. It takes `stored` bytes on disk."""
     axis = base.axis_of(source, header.shape)
 
     def rows(start: int, stop: int) -> NDArray[Any]:
@@ -112,6 +124,7 @@ def _array(source: Source, file: IO[bytes], header: Header, stored: int, seekabl
 
 
 def _members(source: Source, archive: zipfile.ZipFile) -> base.Contents:
+    """The arrays of an npz file that `read.dataset` chooses, with a warning about members that have no rows."""
     members = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
     found, scalars = {}, []
     for name in dict.fromkeys(base.chosen(source, list(members))):

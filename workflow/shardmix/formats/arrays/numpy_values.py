@@ -1,4 +1,4 @@
-"""NumPy values as Arrow arrays, with no value changed."""
+"""Converting NumPy values to Arrow arrays with no value changed, which `pyarrow.array` alone does not promise."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +32,7 @@ def to_arrow(values: NDArray[Any]) -> pa.Array:
 
 
 def field_of(name: str, array: pa.Array) -> pa.Field:
-    """Only times can be null, where they are NaT."""
+    """The field for an array that `to_arrow` gave. It is nullable only for times, whose NaT becomes null."""
     return pa.field(name, array.type, nullable=pa.types.is_temporal(array.type))
 
 
@@ -45,7 +45,10 @@ def scalar_dtypes(dtype: np.dtype[Any]) -> Iterator[np.dtype[Any]]:
 
 
 def is_altered_by_pyarrow(dtype: np.dtype[Any]) -> bool:
-    """pyarrow's own conversion ends a string at its first NUL, and ignores the 10 in `datetime64[10ms]`."""
+    """Whether `pyarrow.array` may change values of this dtype.
+
+    It ends a string at its first NUL, and ignores the 10 in `datetime64[10ms]`.
+    """
     return any(
         np.datetime_data(scalar)[1] != 1 if scalar.kind in "Mm" else scalar.kind in "SU"
         for scalar in scalar_dtypes(dtype)
@@ -79,7 +82,7 @@ def _struct(parts: dict[str, NDArray[Any]]) -> pa.Array:
 
 
 def _ragged(flat: NDArray[Any]) -> pa.Array:
-    """h5py gives strings and arrays of varying length as objects, and notes their type in the dtype."""
+    """Convert strings or arrays of varying length. h5py gives them as objects, and notes their type in the dtype."""
     element: Any = dict(flat.dtype.metadata or {}).get("vlen")
     if element is None:
         raise TypeError("references to objects")
@@ -93,7 +96,7 @@ def _ragged(flat: NDArray[Any]) -> pa.Array:
 
 
 def _strings(flat: NDArray[Any]) -> pa.Array:
-    """As in NumPy, the NULs at the end of a value are padding, and all others are part of it."""
+    """Convert strings of fixed width. As in NumPy, only the NULs at the end of a value are padding."""
     is_text = flat.dtype.kind == "U"
     characters = np.count_nonzero(flat.view(np.uint32 if is_text else np.uint8))
     has_inner_nul = characters != np.strings.str_len(flat).sum()
@@ -101,6 +104,7 @@ def _strings(flat: NDArray[Any]) -> pa.Array:
 
 
 def _times(flat: NDArray[Any]) -> pa.Array:
+    """Convert times or durations to a unit of Arrow's that holds them exactly."""
     stored_unit = np.datetime_data(flat.dtype)[0]
     unit = stored_unit if stored_unit in _ARROW_UNITS else _FINER_UNIT[flat.dtype.kind].get(stored_unit)
     if unit is None:

@@ -41,15 +41,18 @@ def _is_storable(kind: pa.DataType) -> bool:
 
 
 def placeholder(name: str, reason: str) -> pa.Field:
+    """The field that stands in a footer for a column that cannot be read."""
     return pa.field(name, pa.struct([]), metadata={_REASON: reason})
 
 
 def why_unreadable(field: pa.Field) -> str | None:
+    """The reason that was given to `placeholder`, or None for any other field."""
     reason = (field.metadata or {}).get(_REASON)
     return None if reason is None else str(reason.decode())
 
 
 def unreadable_warnings(source: Source, schema: pa.Schema, rows: int) -> list[str]:
+    """The warning about the placeholders in a schema. A file with rows and no other column is a bad file."""
     names = [field.name for field in schema if why_unreadable(field) is not None]
     if rows and len(names) == len(schema):
         raise BadFileError(f"has no branch that can be read. It has: {messages.quoted(names) or 'none'}")
@@ -58,7 +61,7 @@ def unreadable_warnings(source: Source, schema: pa.Schema, rows: int) -> list[st
 
 
 def column(source: Source, name: str, rows: int, values: Callable[[], Any]) -> pa.Array:
-    """These `values` as a column, once it is sure that they are what the footer announced."""
+    """Call `values` for an awkward array, and give it as the column `name`, which must have `rows` rows."""
     try:
         array = to_arrow(values())
         _check(array, source.footer.schema.field(name).type, rows)
@@ -73,7 +76,10 @@ def column(source: Source, name: str, rows: int, values: Callable[[], Any]) -> p
 
 
 def _check(array: pa.Array, announced: pa.DataType, rows: int) -> None:
-    """Members that the values lack would become nulls later on, and those that the footer lacks would vanish."""
+    """Raise ValueError unless the array has the length and the members that the footer announced.
+
+    Otherwise members that the values lack would become nulls later on, and those that the footer lacks would vanish.
+    """
     if len(array) != rows:
         raise ValueError(f"it gives {len(array):,} values for {rows:,} entries")
     if array.type != announced and dict(types.leaves(array.type)).keys() != dict(types.leaves(announced)).keys():

@@ -38,11 +38,12 @@ class NTuple:
         return Footer(schema, chunks, chunks, memory, disk, warnings=tuple(warnings))
 
     def _no_entries(self, field: Any) -> Any:
+        """An empty awkward array of the field's type."""
         form = field.to_akform()[0]
         return require("awkward", "root").Array(form.length_zero_array())[field.name]
 
     def _pages(self, column: int) -> Iterator[Any]:
-        """A column that was added while writing has no pages in the clusters before."""
+        """The pages of a stored column. One that was added while writing has none in the clusters before."""
         for cluster in self._ntuple.page_link_list:
             yield from cluster[column].pages if column < len(cluster) else ()
 
@@ -63,6 +64,7 @@ class NTuple:
                 yield Handover([pa.table({name: self._column(name, low, high, high - low < rows) for name in columns})])
 
     def _column(self, name: str, start: int, stop: int, is_slice: bool) -> pa.Array:
+        """Rows [start, stop) of a field. `is_slice` says that they are only a part of their cluster."""
         awkward = require("awkward", "root")
 
         def values() -> Any:

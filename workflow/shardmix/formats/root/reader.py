@@ -1,4 +1,4 @@
-"""ROOT files, read with uproot. Their rows lie in a TTree or an RNTuple."""
+"""The reader of ROOT files. It opens a file with uproot, and leaves the rows to the chosen TTree or RNTuple."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +22,8 @@ _NTUPLE = "ROOT::RNTuple"
 
 
 class _Rows(Protocol):
+    """A TTree or an RNTuple of an open file. Its methods do what those of `Reader` do."""
+
     def describe(self) -> Footer: ...
 
     def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[Handover[pa.Table]]: ...
@@ -29,6 +31,7 @@ class _Rows(Protocol):
 
 @contextmanager
 def _opened(source: Source) -> Iterator[Any]:
+    """Open the file with uproot. Until the context ends, the errors that damage causes become OSErrors."""
     uproot = require("uproot", "root")
     require("awkward", "root")
     try:
@@ -41,7 +44,7 @@ def _opened(source: Source) -> Iterator[Any]:
 
 
 def _choose(source: Source, file: Any) -> tuple[_Rows, list[str]]:
-    """The rows to read, and a warning about any that are passed over without being asked."""
+    """Choose the tree that `read.tree` names, or the only one. Also gives a warning if RNTuples are passed over."""
     kinds = file.classnames(cycle=False)
     trees = [name for name, kind in kinds.items() if kind in _TREES]
     ntuples = [name for name, kind in kinds.items() if kind == _NTUPLE]

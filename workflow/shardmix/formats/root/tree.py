@@ -67,6 +67,7 @@ class Tree:
         )
 
     def _field(self, name: str, branch: Any) -> pa.Field:
+        """The branch's field in the footer, which is a placeholder if the branch cannot be read."""
         if branch.num_entries < self._rows:
             return root_columns.placeholder(name, f"it has {int(branch.num_entries):,} of {self._rows:,} entries")
         field = root_columns.field_of(name, partial(self._sample, branch))
@@ -75,14 +76,20 @@ class Tree:
         return field
 
     def _sample(self, branch: Any) -> Any:
-        """Values with the branch's type. Asked for no entries, uproot gives objects other members than they have."""
+        """Values with the branch's type.
+
+        One entry is read if there is any, since for an empty range uproot gives objects other members than they have.
+        """
         if self._rows:
             return branch.array(entry_stop=1)
         form = branch.interpretation.awkward_form(branch.file)
         return require("awkward", "root").Array(form.length_zero_array())
 
     def _is_misread(self, branch: Any) -> bool:
-        """ROOT writes two more bytes after the fBits of an object that others refer to, and uproot does not know."""
+        """Whether the branch holds the flags `fBits` of objects that others refer to.
+
+        ROOT writes two more bytes after such flags, and uproot does not know that.
+        """
         if not self._rows or not branch.name.endswith("fBits"):
             return False
         first_basket = branch.array(entry_stop=branch.entry_offsets[1])
@@ -90,7 +97,10 @@ class Tree:
         return bool(flags.dtype.kind == "u" and (flags & _IS_REFERENCED).any())
 
     def _try_every_basket(self, branch: Any) -> Any:
-        """uproot fails on about every second basket that it misreads, which must not wait for a job. Gives the last."""
+        """Decode all baskets of a misread branch, and give the values of the last.
+
+        uproot fails on about every second such basket, and that should show while planning rather than in a job.
+        """
         for start, stop in itertools.pairwise(branch.entry_offsets):
             values = branch.array(entry_start=start, entry_stop=stop)
         return values
@@ -105,13 +115,13 @@ class Tree:
 
 
 def _holds_values(branch: Any) -> bool:
-    """A split object only groups its members. A split collection may also hold the number of its elements."""
+    """Whether a branch is a column. A split object only groups its members, but a collection may hold its size."""
     uproot = require("uproot", "root")
     return not branch.branches or bool(branch.num_baskets and not isinstance(branch.interpretation, uproot.AsGrouped))
 
 
 def _column_names(branches: Sequence[_Branch]) -> list[str]:
-    """A branch goes by its name, or by its path where that tells it from others. What still repeats is numbered."""
+    """Give each branch a different name: its own, or else its path, or else that with a number."""
     leaves = [each for each in branches if each.is_leaf]
     paths = {(each.name, each.path) for each in leaves}
     paths_per_name = Counter(name for name, _ in paths)
