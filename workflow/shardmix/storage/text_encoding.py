@@ -1,4 +1,8 @@
-"""Naming the encoding of a text file or a config. charset-normalizer does that, from a small sample of the file."""
+"""Finding the encoding of a text source or a config file.
+
+This module picks a small sample of the file, and charset-normalizer chooses among the few encodings that are guessed at
+all: UTF-8, UTF-16, UTF-32 and Windows-1252.
+"""
 
 import codecs
 import math
@@ -45,7 +49,11 @@ def detect(file: IO[bytes]) -> Encoding | None:
 
 
 def _not_utf8(head: bytes, file: IO[bytes]) -> bytes | None:
-    """The first passages that are not UTF-8, or None if the file is UTF-8 that they only damage."""
+    """A sample of the passages that are not UTF-8, in a file that starts with `head` and goes on in `file`.
+
+    It is empty if all is UTF-8. It is None if there are at least as many sound characters outside ASCII as passages,
+    since the file is then damaged UTF-8.
+    """
     passages: list[str] = []
     intact = 0
     blocks = chain([head], iter(partial(file.read, _BLOCK_BYTES), b""))
@@ -63,7 +71,10 @@ def _not_utf8(head: bytes, file: IO[bytes]) -> bytes | None:
 
 
 def _is_plausible(match: CharsetMatch) -> bool:
-    """Almost any bytes decode as Windows-1252 or UTF-16, but other scripts then give long runs of odd letters."""
+    """Whether the sample reads like text in the matched encoding.
+
+    Almost any bytes decode as Windows-1252 or UTF-16, but other scripts then give long runs of odd letters.
+    """
     text = str(match)
     if match.encoding == "cp1252":
         return 4 * len("".join(re.findall(r"[^\x00-\x7f]{5,}", text))) <= len(re.findall(r"[^\x00-\x7f]", text))

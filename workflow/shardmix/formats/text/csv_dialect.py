@@ -1,4 +1,7 @@
-"""Finding a delimited file's separator and header."""
+"""Finding how a delimited file is written: its separator, its header, and the lines above its first row.
+
+`sniff` is the entry. It looks only at the start of the file, and guesses only what the group's `read` leaves open.
+"""
 
 import csv
 import re
@@ -24,8 +27,10 @@ csv.field_size_limit(1 << 30)
 
 @dataclass
 class Dialect:
+    """How one file is written, with the warnings about what had to be guessed."""
+
     separator: str
-    quote: str | None
+    quote: str | None  # None if quotes are plain text
     names: list[str]
     skip: int  # lines before the first row of data
     ecsv: EcsvHeader | None = None
@@ -39,6 +44,7 @@ class Dialect:
         return self.ecsv is not None and self.separator == " "
 
     def reader(self, lines: Iterable[str], strict: bool = False) -> "Reader":
+        """A reader of the `csv` module for these lines. A `strict` one refuses quotes that do not pair up."""
         return _reader(lines, self.separator, self.quote, self.padded or self.aligned, strict)
 
 
@@ -89,9 +95,12 @@ def _is_regular(records: list[_Record]) -> bool:
     return len(set(widths[:-1])) == 1 and 1 < widths[-1] <= widths[0]
 
 
-def _separator(source: Source, lines: list[str], quote: str | None) -> str:
+def _separator_scores(lines: list[str], quote: str | None, decimal_commas: bool) -> dict[str, float]:
+    """Score each separator that gives several columns by the number of records that are as wide as the header.
+
+    A header without numbers adds half a point. If some separators give all records one width, only those are scored.
+    """
     scores, regular = {}, {}
-    decimal_commas = source.options.get("decimal") == ","
     for separator in _SEPARATORS:
         every = _records(lines, separator, quote)
         records = _from_header(every)
@@ -103,7 +112,13 @@ def _separator(source: Source, lines: list[str], quote: str | None) -> str:
             if _is_regular(every):
                 regular[separator] = scores[separator]
     # Under a wrong separator the lines within a quoted value count as rows, and may outnumber the true ones.
-    scores = regular or scores
+    return regular or scores
+
+
+def _separator(source: Source, lines: list[str], quote: str | None) -> str:
+    """Guess the separator from a sample of lines. Two that fit equally well are an error."""
+    decimal_commas = source.options.get("decimal") == ","
+    scores = _separator_scores(lines, quote, decimal_commas)
     best = [separator for separator, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and not ("\t" in best and source.format == "tsv"):
         raise InputError(f"{source.path} could be separated by {best[0]!r} or by {best[1]!r}. Set read.separator.")
@@ -140,6 +155,7 @@ class _Top:
 
 
 def sniff(source: Source, text: IO[str]) -> Dialect:
+    """Find the dialect of a file from its `text`, which stands at its start and is left somewhere after it."""
     options = source.options
     skipped = 0
     while skipped < options.get("skip_rows", 0) and text.readline():
@@ -154,7 +170,7 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
     records = _records(top.lines, separator, quote)
     if not records:
         raise BadFileError("has no header")
-    if _is_asked_for(source, top, Dialect(separator, quote, [], 0, header), records[0]):
+    if _skips_to_comment(source, top, Dialect(separator, quote, [], 0, header), records[0]):
         top = _Top([], None, [*top.comments, *top.lines])
         records = _records(top.lines, separator, quote)
     commented = any(line.startswith("#") for line in top.comments)
@@ -164,6 +180,12 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
         dialect.names = [f"column_{index}" for index in range(len(_cells(records[0], dialect)))]
     else:
         _take_header(source, top, records, dialect)
+    _warn_if_comment_fits(source, top, dialect, above)
+    return dialect
+
+
+def _warn_if_comment_fits(source: Source, top: _Top, dialect: Dialect, above: int) -> None:
+    """Warn if the last comment, in line `above`, could be the header or a row."""
     last = _last_comment(top, dialect)
     if len(last) == len(dialect.names) > 1 and last != dialect.names:
         dialect.warnings.append(
@@ -171,10 +193,9 @@ def sniff(source: Source, text: IO[str]) -> Dialect:
             f"cells as a row. If it is a comment, confirm that with read.skip_rows: {above}. If it is the header or a "
             f"row, set read.skip_rows: {above - 1}."
         )
-    return dialect
 
 
-def _is_asked_for(source: Source, top: _Top, dialect: Dialect, below: _Record) -> bool:
+def _skips_to_comment(source: Source, top: _Top, dialect: Dialect, below: _Record) -> bool:
     """Whether `read.skip_rows` points at a line that starts with `#` and has the table's width.
 
     That line is then the header or a row. Above numbers it is taken for the header anyway, without its `#`.
@@ -186,6 +207,7 @@ def _is_asked_for(source: Source, top: _Top, dialect: Dialect, below: _Record) -
 
 
 def _cells(record: _Record, dialect: Dialect) -> list[str]:
+    """The record's cells, without the empty one that spaces at the end of an aligned line give."""
     return record.cells[:-1] if dialect.aligned and not record.cells[-1] else record.cells
 
 
@@ -221,7 +243,10 @@ def _take_header(source: Source, top: _Top, records: list[_Record], dialect: Dia
 
 
 def _title_warning(source: Source, skipped: int, title: _Record, header: _Record) -> str:
-    """`title` is the record directly above the header, and both lie below `skipped` lines."""
+    """The warning that what stands above the header is left out.
+
+    `title` is the record directly above the `header`, and both lie below `skipped` lines.
+    """
     above = skipped + header.start
     warning = (
         f"What stands above line {above + 1} of {source.name} is left out as a title, and that line is taken for the "
@@ -246,7 +271,7 @@ def _refuse_numbers_as_names(source: Source, names: list[str]) -> None:
 
 
 def _check_quotes(source: Source, header: list[str], dialect: Dialect) -> None:
-    """A name may have a line break, but a stray quote in the header must not swallow rows."""
+    """Refuse or warn if a stray quote in the `header` lines swallows rows. A name may well have a line break."""
     if len(header) == 1:
         return
     try:
@@ -258,6 +283,7 @@ def _check_quotes(source: Source, header: list[str], dialect: Dialect) -> None:
 
 
 def joined_rows(source: Source, line: int) -> str:
+    """The warning that a quote in this line may have made one record of several rows."""
     return (
         f"A quote in line {line:,} of {source.name} joins lines that look like rows of their own. "
         "If they are, set read.quote: none. If not, confirm it with read.quote: '\"'."

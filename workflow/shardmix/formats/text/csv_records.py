@@ -39,6 +39,7 @@ class Records:
         self._spaces_after_quote = re.compile(rf"(?<={quote}) +(?={separator}|[\r\n]|$)")
 
     def tables(self) -> Iterator[pa.Table]:
+        """The rows as tables of strings, one for each block of text."""
         for _ in range(self._dialect.skip):
             self._text.readline()
         while lines := self._text.readlines(BLOCK):
@@ -93,7 +94,7 @@ class Records:
             return False
 
     def _record(self, first: str, following: Iterator[str]) -> bytes:
-        """The record that starts with the line `first`."""
+        """The bytes of the record that starts with the line `first`. Its further lines are taken from `following`."""
         start, record, quote = self._line, bytearray(first.encode()), self._dialect.quote or ""
         all_fit = self._fits(first)
 
@@ -128,7 +129,7 @@ class Records:
         return bytes(record)
 
     def _for_checking(self, line: str) -> str:
-        """The line with all that decides whether its quotes pair up."""
+        """Shorten a line for the strict reader, keeping all that decides whether its quotes pair up."""
         if len(line) > BLOCK:  # The reader would hold four bytes for each character.
             line = self._far_from_quotes.sub("", line)
         # Spaces after a closing quote do no harm, but the strict mode would refuse them.
@@ -151,6 +152,7 @@ class Records:
         return f"{dialect.separator.join(cells)}\n".encode()
 
     def _parse(self, block: bytes) -> pa.Table:
+        """Parse whole records into a table of strings. Except in ECSV, rows with only empty cells are dropped."""
         dialect = self._dialect
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=dialect.names)
         parsing = pyarrow.csv.ParseOptions(

@@ -25,12 +25,17 @@ _MAY_BE_INTEGERS = ("small", "long", "point or thousands", "millions")
 
 
 def _present(values: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """The values without the spaces around them, and with null for each spelling in `missing`."""
     values = pc.replace_substring(pc.utf8_trim_whitespace(values), "−", "-")
     return pc.if_else(pc.is_in(values, pa.array(missing, values.type)), None, values)
 
 
 def forms(values: pa.Array, missing: Sequence[str]) -> tuple[set[str], str | None]:
-    """The forms that occur, and a value that spoils what would otherwise be a column of numbers."""
+    """Find which of `_FORMS` occur among these strings. `missing` has the spellings of null.
+
+    Gives the forms, and an example of what makes text of a column that mostly holds numbers, or None. The forms may
+    also include "text", "negative", "huge" for integers that only uint64 holds, and "word" for a spelling of null.
+    """
     found = (
         {"word"}
         if pc.any(pc.is_in(values, pa.array([word for word in missing if word], values.type))).as_py()
@@ -52,6 +57,7 @@ def forms(values: pa.Array, missing: Sequence[str]) -> tuple[set[str], str | Non
 
 
 def _integer_forms(values: pa.Array) -> set[str]:
+    """The form of these long integers: "long" if int64 holds them, "huge" if uint64 does, and else "text"."""
     for name, kind in (("long", pa.int64()), ("huge", pa.uint64())):
         try:
             values.cast(kind)
@@ -76,7 +82,10 @@ def type_of(found: Collection[str]) -> pa.DataType:
 
 
 def parse(values: pa.Array, kind: pa.DataType, missing: Sequence[str], thousands: str | None = None) -> pa.Array:
-    """`thousands` is the mark that groups digits in this column, where it could be taken for a decimal mark."""
+    """Parse strings as `kind`, with null for the spellings in `missing`. A value that does not fit raises ArrowInvalid.
+
+    `thousands` is the mark that groups digits in this column, where it could be taken for a decimal mark.
+    """
     values = values.cast(pa.large_string())
     if kind in (pa.string(), pa.large_string()):
         return values

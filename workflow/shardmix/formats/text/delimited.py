@@ -1,4 +1,12 @@
-"""CSV, TSV and ECSV. A file is stored once as strings, which are parsed on reading, when the types are settled."""
+"""The reader of CSV, TSV and ECSV.
+
+A column's type depends on its values in all files, and a job sees only one. So the job stores the cells as strings, and
+notes which forms they have, such as integers or numbers with a decimal comma. The types follow from the forms of all
+files, and the strings are parsed when they are read.
+
+`csv_dialect` finds the separator and the header, `csv_records` cuts the text into cells, `csv_types` tells their forms,
+and `csv_marks` decides what points and commas mean.
+"""
 
 import json
 from collections import defaultdict
@@ -15,7 +23,7 @@ from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.formats.protocol import HasRoom, Ingester, Summary
 from shardmix.formats.text import csv_types, ecsv, text_files
 from shardmix.formats.text.csv_dialect import Dialect, sniff
-from shardmix.formats.text.csv_marks import Marks, Reading
+from shardmix.formats.text.csv_marks import Interpretation, Marks
 from shardmix.formats.text.csv_records import Records
 from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
@@ -25,6 +33,7 @@ _THOUSANDS = "shardmix.thousands"  # the stored file's note of the mark that gro
 
 
 def _missing(source: Source) -> list[str]:
+    """The spellings of null."""
     return ["", *source.options.get("null_values", csv_types.MISSING)]
 
 
@@ -74,6 +83,7 @@ class _Columns:
         return name in self._declared and types.is_number(self._declared[name]) and not self._dialect.ecsv
 
     def _check(self, name: str, values: pa.Array, kind: pa.DataType) -> None:
+        """Refuse the file if a value does not parse as its column's declared type."""
         thousands = {".": ",", ",": "."}.get(self._source.options.get("decimal", ""))
         try:
             csv_types.parse(values, kind, _missing(self._source), thousands)
@@ -83,19 +93,23 @@ class _Columns:
             ) from None
 
     @cached_property
-    def _readings(self) -> dict[str, Reading]:
+    def _interpretations(self) -> dict[str, Interpretation]:
+        """How each column's marks are read. Ask only after the last table, since all columns have a say."""
         marks = Marks(self._source, self._dialect.separator, self._forms.values())
-        return {name: marks.reading(name, forms, name in self._declared) for name, forms in self._forms.items()}
+        return {name: marks.interpret(name, forms, name in self._declared) for name, forms in self._forms.items()}
 
     def notes(self) -> dict[str, str]:
+        """The metadata of the converted file, which tells `read` the marks that group digits."""
         return {
-            _THOUSANDS: json.dumps({name: each.thousands for name, each in self._readings.items() if each.thousands})
+            _THOUSANDS: json.dumps(
+                {name: each.thousands for name, each in self._interpretations.items() if each.thousands}
+            )
         }
 
     def warnings(self) -> Iterator[str]:
-        for name, reading in self._readings.items():
-            yield from reading.warnings
-            if value := reading.spoiler or self._spoilers.get(name):
+        for name, interpretation in self._interpretations.items():
+            yield from interpretation.warnings
+            if value := interpretation.spoiler or self._spoilers.get(name):
                 yield (
                     f"The column '{name}' is text because of {value!r} in {self._source.name}, although it mostly "
                     "holds numbers. See read.null_values, read.decimal and read.skip_rows, or confirm it with "
@@ -105,8 +119,8 @@ class _Columns:
     def summary(self) -> dict[str, str | list[str]]:
         """For each column, the name of its declared type, or else the forms of its values."""
         columns: dict[str, str | list[str]] = {
-            name: _alias(self._declared[name]) if name in self._declared else sorted(reading.forms)
-            for name, reading in self._readings.items()
+            name: _alias(self._declared[name]) if name in self._declared else sorted(interpretation.forms)
+            for name, interpretation in self._interpretations.items()
         }
         last = self._dialect.names[-1]
         if not columns[last] and last == f"column_{len(columns) - 1}" and len(columns) > 1:
@@ -115,6 +129,7 @@ class _Columns:
 
 
 def _alias(kind: pa.DataType) -> str:
+    """A type's name in a summary, such as `int32` or `double[]`. `_type` turns it back."""
     return f"{_alias(kind.value_type)}[]" if types.is_list(kind) else str(kind)
 
 

@@ -34,7 +34,7 @@ class EcsvHeader:
 
 
 def _type(datatype: str, subtype: str | None) -> pa.DataType:
-    """What Arrow has no type for, such as a complex number, stays text."""
+    """The Arrow type for a column of the header. What Arrow has no type for, such as a complex number, stays text."""
     array = _ARRAY.fullmatch(subtype or "")
     if datatype != "string" or not array or array[1] not in {*_TYPES, "string"}:
         return pa.type_for_alias(datatype if datatype in _TYPES else "string")
@@ -45,6 +45,7 @@ def _type(datatype: str, subtype: str | None) -> pa.DataType:
 
 
 def arrays(name: str, cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Parse the JSON `cells` of the column `name` as lists of the type `kind`."""
     element = kind
     while pa.types.is_list(element):
         element = element.value_type

@@ -14,6 +14,7 @@ _CONTENT = re.compile(r"[^ \t\r\n\x1a\ufeff]")
 
 
 def blocks(file: TextFile) -> Iterator[list[Record]]:
+    """The file's records in lists, each from about `BLOCK` characters. A list may be empty."""
     with file.open() as text:
         is_array = _Cursor(text).peek() == "["
     with file.open() as text:
@@ -21,6 +22,7 @@ def blocks(file: TextFile) -> Iterator[list[Record]]:
 
 
 def _lines(text: IO[str]) -> Iterator[list[Record]]:
+    """The blocks of a file with one object in each line."""
     number = 0
     while lines := text.readlines(BLOCK):
         records = []
@@ -86,6 +88,7 @@ class _Cursor:
 
 
 def _elements(cursor: _Cursor) -> Iterator[list[Record]]:
+    """The blocks of a file that is one array of objects, which may be too large to parse at once."""
     cursor.take("[")
     records: list[Record] = []
     count, reads, goes_on = 0, cursor.reads, cursor.peek() != "]"

@@ -31,7 +31,11 @@ def _below(path: str, key: str) -> str:
 
 
 def array(values: list[Any], dtypes: Mapping[str, str], path: str = "") -> pa.Array:
-    """Unlike `pyarrow.array`, this never takes `true` for a number or a string for a list, at any depth."""
+    """Make an Arrow array of the JSON values at `path`. `dtypes` has the declared types by path.
+
+    Unlike `pyarrow.array`, this never takes `true` for a number or a string for a list, at any depth, but raises
+    NoTypeError.
+    """
     words = sorted({_WORDS[kind] for kind in set(map(type, values)) if kind in _WORDS})
     declared = pa.type_for_alias(dtypes[path]) if path in dtypes else None
     if declared is not None and (words != ["lists"] or _holds_text(declared)):
@@ -62,6 +66,7 @@ def _holds_text(kind: pa.DataType) -> bool:
 
 
 def _declared(values: list[Any], kind: pa.DataType, path: str) -> pa.Array:
+    """Convert values to their declared type by way of their text."""
     texts = [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
     try:
         return pa.array(texts, pa.string()).cast(kind)
@@ -70,7 +75,10 @@ def _declared(values: list[Any], kind: pa.DataType, path: str) -> pa.Array:
 
 
 def merged(kinds: Sequence[pa.DataType], path: str = "") -> pa.DataType:
-    """JSON has one kind of number, and an object may leave any key out."""
+    """The one type that holds the values of all these types, or NoTypeError.
+
+    Integers and floats merge, since JSON has one kind of number. So do structs, since an object may leave any key out.
+    """
     typed = [kind for kind in kinds if not is_.is_null(kind)]
     if typed and all(map(is_.is_struct, typed)):
         members: dict[str, list[pa.DataType]] = {}
@@ -106,7 +114,7 @@ def without_empty(kind: pa.DataType, substitute: pa.DataType) -> pa.DataType:
 
 
 def widened(values: pa.Array, kind: pa.DataType, path: str = "") -> pa.Array:
-    """The values under a type that `merged` and `without_empty` made of theirs."""
+    """Convert values to `kind`, which `merged` and `without_empty` made of their own type and others."""
     if values.type == kind:
         return values
     if is_.is_null(kind) or is_.is_null(values.type):

@@ -1,4 +1,8 @@
-"""JSON Lines, and JSON arrays of records. One pass over a file finds its types and a second stores its rows."""
+"""The reader of JSON Lines, and of JSON arrays of records.
+
+One pass over a file finds its types, and a second stores its rows. When they are read, they are widened to the types
+that hold the values of all files. `json_records` parses the text, and `json_types` finds the types.
+"""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -118,7 +122,7 @@ def _warnings(source: Source, kind: pa.DataType, rows: int) -> Iterator[str]:
 
 
 def _refuse_unknown_keys(sources: Sequence[Source], kinds: Sequence[pa.DataType]) -> None:
-    """A key of `read.dtypes` may be absent from a file, but not from all."""
+    """Refuse a key of `read.dtypes` that none of the files' types, `kinds`, has. Single files may lack it."""
     declared = dict.fromkeys(key for source in sources for key in source.options.get("dtypes", {}))
     known = dict.fromkeys(path for kind in dict.fromkeys(kinds) for path, _ in json_types.paths(kind))
     if unknown := [key for key in declared if key not in known]:

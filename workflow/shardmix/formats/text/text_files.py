@@ -67,6 +67,7 @@ class TextFile:
 
     @classmethod
     def of(cls, source: Source) -> "TextFile":
+        """Find the source's encoding, unless `read.encoding` names it. A file that is not text is a bad file."""
         with _unpacked(source.path) as file:
             if reason := messages.why_no_data(file.read(64)):
                 raise BadFileError(reason)
@@ -92,7 +93,7 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        """The text, with its line ends as they are."""
+        """Open the text from its start, unpacked and decoded, with its line ends as they are."""
         name = codecs.lookup(self.encoding.name).name
         with _unpacked(self.source.path) as file:
             try:
@@ -104,6 +105,7 @@ class TextFile:
 
 
 def _place(error: UnicodeError) -> str:
+    """The bytes around a decoding error, for a message."""
     if not isinstance(error, UnicodeDecodeError):
         return ""
     return f" at {error.object[max(0, error.start - 30) : error.end + 10]!r}"
@@ -112,9 +114,9 @@ def _place(error: UnicodeError) -> str:
 def store(
     tables: Iterable[pa.Table], schema: pa.Schema, target: Path | None, notes: Callable[[], Mapping[str, str]] = dict
 ) -> int:
-    """Write the tables in row groups that a job can hold, or only go through them. Gives the number of rows.
+    """Write the tables to `target` in row groups that a job can hold, and give the number of rows.
 
-    `notes` is called after the last table, and gives metadata for the file.
+    Without a `target` they are only counted. `notes` is called after the last table, and gives metadata for the file.
     """
     if target is None:
         return sum(map(len, tables))
@@ -136,14 +138,24 @@ def store(
 
 
 def footer_for(source: Source, schema: pa.Schema, rows: int) -> Footer:
-    """The footer of the converted file under the settled types, or a guess where nothing was stored."""
+    """The footer of a text source, whose final types are `schema`.
+
+    The chunks and sizes are those of its converted file. Where none was stored, they are guessed from the source's
+    size.
+    """
     if source.converted is None:
+        chunk_rows = [rows] if rows else []
         sizes = [source.size // max(1, len(schema))] * len(schema)
-        return Footer(schema, [rows][: rows > 0], [rows][: rows > 0], sizes, sizes)
+        return Footer(schema, chunk_rows, chunk_rows, sizes, sizes)
     stored = source.converted.footer
-    places = [stored.schema.get_field_index(name) for name in schema.names]
-    memory = [8 * rows if types.is_number(f.type) else stored.memory[i] for f, i in zip(schema, places, strict=True)]
-    return replace(stored, schema=schema, memory=memory, disk=[stored.disk[place] for place in places])
+    memory, disk = [], []
+    for field in schema:
+        index = stored.schema.get_field_index(field.name)
+        memory.append(
+            8 * rows if types.is_number(field.type) else stored.memory[index]
+        )  # Numbers may be stored as text.
+        disk.append(stored.disk[index])
+    return replace(stored, schema=schema, memory=memory, disk=disk)
 
 
 def read(
