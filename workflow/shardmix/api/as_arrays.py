@@ -1,4 +1,8 @@
-"""`load(as_numpy=True)`: npy files straight into the result, and other formats by way of a table."""
+"""The result of `load(as_numpy=True)`.
+
+`join` reads npy files straight into one array, with no copy in between. All other formats are read as a table, of which
+`from_table` makes the array.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -14,20 +18,21 @@ from shardmix.columns.convert import as_tensors, unstack
 from shardmix.columns.widen import ConflictError, widen
 from shardmix.errors import InputError
 from shardmix.formats.arrays import base, npy, numpy_values
-from shardmix.model.sources import Source
+from shardmix.model.sources import Source, Span
 from shardmix.storage import files, retries
 
 _BUFFER_BYTES = 512  # enough for most headers; values are read straight into their array
 
 
 def header_of(source: Source) -> npy.Header:
+    """The header of an npy file, which is a bad file if it lacks the axis to join along."""
     with files.open(source.path, _BUFFER_BYTES) as file:
         header = npy.read_header(file, source.size)
     base.axis_of(source, header.shape)
     return header
 
 
-def lengths(sources: Sequence[Source], headers: Sequence[Any], axis: int) -> list[int]:
+def lengths(sources: Sequence[Source], headers: Sequence[npy.Header], axis: int) -> list[int]:
     """Each file's length along `axis`. All other axes must agree."""
     first = headers[0].shape
     axis %= len(first)
@@ -42,6 +47,7 @@ def lengths(sources: Sequence[Source], headers: Sequence[Any], axis: int) -> lis
 
 
 def _common(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
+    """The dtype that holds the values of all these without loss, in the machine's byte order."""
     try:
         common = np.result_type(*dtypes).newbyteorder("=")
         for scalars in zip(*map(numpy_values.scalar_dtypes, dtypes), strict=True):
@@ -54,7 +60,7 @@ def _common(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
 
 
 def _check_lossless(dtypes: set[np.dtype[Any]]) -> None:
-    """NumPy also joins int64 with floats, numbers with text and durations with dates."""
+    """Raise for what NumPy would join at a loss: int64 with floats, numbers with text, or durations with dates."""
     kinds = {dtype.kind for dtype in dtypes}
     if len(dtypes) > 1 and kinds & set("iuf"):
         widen([pa.field("", pa.from_numpy_dtype(dtype)) for dtype in dtypes], "strict")
@@ -63,6 +69,7 @@ def _check_lossless(dtypes: set[np.dtype[Any]]) -> None:
 
 
 def _copy(source: Source, header: npy.Header, axis: int, start: int, target: NDArray[Any]) -> None:
+    """Fill `target` with the file's values from position `start` along `axis` on."""
     with files.open(source.path, _BUFFER_BYTES) as file:
         if axis == 0 and not header.fortran and header.dtype == target.dtype and target.size:
             npy.fill(file, header.offset + start * target[:1].nbytes, target)
@@ -72,27 +79,33 @@ def _copy(source: Source, header: npy.Header, axis: int, start: int, target: NDA
 
 def join(
     sources: Sequence[Source],
-    headers: Sequence[Any],
-    share: Sequence[tuple[Source, int, int]],
+    headers: Sequence[npy.Header],
+    share: Sequence[Span],
     axis: int,
     dtype: DTypeLike | None,
 ) -> NDArray[Any]:
+    """Read the `share` of these npy files into one array, joined along `axis`.
+
+    `headers` are those of all `sources`, so that every rank comes to the same dtype if none is given.
+    """
     shape = list(headers[0].shape)
     axis %= len(shape)
-    shape[axis] = sum(stop - start for _, start, stop in share)
+    shape[axis] = sum(span.stop - span.start for span in share)
     result = np.empty(shape, _common({header.dtype for header in headers}) if dtype is None else dtype)
     known = {source.path: header for source, header in zip(sources, headers, strict=True)}
-    at = 0
-    for source, start, stop in share:
-        header, target = known[source.path], result[(slice(None),) * axis + (slice(at, at + stop - start),)]
-        retries.call(source.path, partial(_copy, source, header, axis, start, target))
+    filled = 0
+    for span in share:
+        source, header, length = span.source, known[span.source.path], span.stop - span.start
+        target = result[(slice(None),) * axis + (slice(filled, filled + length),)]
+        retries.call(source.path, partial(_copy, source, header, axis, span.start, target))
         for warning in npy.surplus_warnings(source, header):
             warnings.warn(warning, stacklevel=3)
-        at += stop - start
+        filled += length
     return result
 
 
 def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
+    """A column as an array, with a further axis for each level of lists. The lists must have equal lengths."""
     values, shape = unstack(column.combine_chunks())
     if types.children(values.type):
         raise InputError(
@@ -111,7 +124,10 @@ def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
 
 
 def from_table(table: pa.Table, schema: pa.Schema, axis: int, dtype: DTypeLike | None) -> NDArray[Any]:
-    """One column keeps its shape. Scalar columns of one type, or with a `dtype`, become a matrix; others, records.
+    """Make one array of a table.
+
+    A single column keeps its shape. Scalar columns become a matrix if they have one type or a `dtype` is given. Any
+    other table becomes an array of records.
 
     `schema` has the sources' own types, of which the table has only the storage.
     """

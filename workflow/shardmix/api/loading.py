@@ -1,10 +1,13 @@
-"""Loading one rank's share of many files, with no pipeline run."""
+"""`shardmix.load`: one rank's share of many files, as a frame or an array.
+
+It finds and reads the files as a run does, but in the caller's process, with no jobs, no cache and no output.
+"""
 
 import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -21,7 +24,7 @@ from shardmix.config.model import Config
 from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, listing
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import SkippedFile
-from shardmix.model.sources import Source
+from shardmix.model.sources import Source, Span
 from shardmix.plan import packing
 from shardmix.stages import rows
 from shardmix.stages.catalog import ingest
@@ -32,7 +35,7 @@ from shardmix.stages.catalog.schema.warnings import schema_warnings
 from shardmix.storage import retries
 
 PathLike = str | os.PathLike[str]
-Share = list[tuple[Source, int, int]]
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -62,20 +65,16 @@ def load(
         raise InputError(f"rank is {rank}, and should be from 0 to world_size - 1, which is {world_size - 1}.")
     if balance not in ("rows", "files"):
         raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
-    options = dict(read or {}) | ({"axis": axis} if axis else {})
-    files = [os.fspath(source)] if isinstance(source, str | os.PathLike) else [os.fspath(each) for each in source]
-    group = {"files": files, "format": options.pop("format", None), "read": options}
-    config = loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
-    found = _shared(comm, [config], lambda _: discover(config, []))[0]
+    config = _config(source, columns, axis, read)
+    found = _map_over_ranks(comm, [config], lambda _: discover(config, []))[0]
     _refuse(found.bad)
     sources, axis = found.sources, config.groups["source"].read.axis or 0
     if as_numpy and not columns and all(each.format == "npy" for each in sources):
-        headers = _shared(comm, sources, lambda each: _checked(each, as_arrays.header_of))
-        _refuse([header for header in headers if isinstance(header, SkippedFile)])
+        headers = _inspect_all(comm, sources, as_arrays.header_of)
         lengths = as_arrays.lengths(sources, headers, axis)
         _warn(found.warnings)
         return as_arrays.join(sources, headers, _share(sources, lengths, rank, world_size, balance), axis, dtype)
-    _catalog(sources, comm, found.warnings)
+    _assign_footers(sources, comm, found.warnings)
     filled = [each for each in sources if each.footer.rows] or sources[:1]
     layout = _layout(config, filled)
     _warn(found.warnings + reader_warnings(sources) + schema_warnings(filled, layout))
@@ -88,8 +87,18 @@ def load(
     return array
 
 
+def _config(
+    source: PathLike | Sequence[PathLike], columns: Sequence[str] | None, axis: int, read: Mapping[str, Any] | None
+) -> Config:
+    """The arguments of `load` as a config with one group, so that they are checked and used as a run's would be."""
+    options = dict(read or {}) | ({"axis": axis} if axis else {})
+    files = [os.fspath(source)] if isinstance(source, str | os.PathLike) else [os.fspath(each) for each in source]
+    group = {"files": files, "format": options.pop("format", None), "read": options}
+    return loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
+
+
 def _order_warnings(asked: list[str], given: list[str]) -> list[str]:
-    """A matrix has no names that would show the order of its columns."""
+    """Warn if the columns that were `asked` for are `given` in another order, which a matrix would not show."""
     named = [name for name in dict.fromkeys(asked) if name in given]
     if named == [name for name in given if name in named]:
         return []
@@ -101,8 +110,11 @@ def _warn(messages: list[str]) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def _shared(comm: Any, items: Sequence[Any], work: Callable[[Any], Result]) -> list[Result]:
-    """Each rank does some items and all get all results. An error on one rank is raised on all, so none hangs."""
+def _map_over_ranks(comm: Any, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
+    """Apply `work` to all items. With a communicator, each rank does some of them, and all get all results.
+
+    An error on one rank is raised on all, so that none hangs.
+    """
     if comm is None:
         return list(map(work, items))
     size = comm.Get_size()
@@ -118,11 +130,18 @@ def _shared(comm: Any, items: Sequence[Any], work: Callable[[Any], Result]) -> l
     return [shares[index % size][index // size] for index in range(len(items))]
 
 
-def _checked(source: Source, action: Callable[[Source], Result]) -> Result | SkippedFile:
-    try:
-        return retries.call(source.path, lambda: action(source))
-    except (BadFileError, OSError) as error:
-        return SkippedFile(source.group, source.name, source.path, str(error))
+def _inspect_all(comm: Any, sources: Sequence[Source], inspect: Callable[[Source], Result]) -> list[Result]:
+    """What `inspect` gives for each source, with the work shared among the ranks. Bad files are refused together."""
+
+    def attempt(source: Source) -> Result | SkippedFile:
+        try:
+            return retries.call(source.path, lambda: inspect(source))
+        except (BadFileError, OSError) as error:
+            return SkippedFile(source.group, source.name, source.path, str(error))
+
+    results = _map_over_ranks(comm, sources, attempt)
+    _refuse([result for result in results if isinstance(result, SkippedFile)])
+    return [result for result in results if not isinstance(result, SkippedFile)]
 
 
 def _refuse(bad: Sequence[SkippedFile]) -> None:
@@ -130,27 +149,34 @@ def _refuse(bad: Sequence[SkippedFile]) -> None:
         raise InputError(f"Some files cannot be read:{listing(f'{file.path} {file.reason}' for file in bad)}")
 
 
-def _catalog(sources: list[Source], comm: Any, notes: list[str]) -> None:
+def _assign_footers(sources: list[Source], comm: Any, notes: list[str]) -> None:
+    """Give every source its footer, on all ranks. The warnings of ingested files are added to `notes`."""
     direct = [source for source in sources if not formats.needs_ingest(source)]
-    footers = _shared(comm, direct, lambda source: _checked(source, describe))
-    _refuse([footer for footer in footers if isinstance(footer, SkippedFile)])
-    for source, footer in zip(direct, footers, strict=True):
-        source.footer = footer  # type: ignore[assignment]
+    for source, footer in zip(direct, _inspect_all(comm, direct, describe), strict=True):
+        source.footer = footer
     others = [source for source in sources if formats.needs_ingest(source)]
-    outcomes = _shared(comm, others, lambda source: ingest.examine(source, None))
+    outcomes = _map_over_ranks(comm, others, lambda source: ingest.examine(source, None))
     _refuse(ingest.assign_footers(others, outcomes, notes))
 
 
-def _share(sources: list[Source], lengths: list[int], rank: int, world_size: int, balance: str) -> Share:
+def _share(sources: list[Source], lengths: list[int], rank: int, world_size: int, balance: str) -> list[Span]:
+    """The rows that fall to this rank. `lengths` has the number of rows of each source."""
     if balance == "files":
         batches = packing.largest_first([source.size for source in sources], world_size)
-        return [(sources[index], 0, lengths[index]) for index in (batches[rank] if rank < len(batches) else ())]
-    start, stop = (sum(lengths) * edge // world_size for edge in (rank, rank + 1))
-    spans = zip(sources, lengths, accumulate(lengths, initial=0), strict=False)
-    return [(s, max(start - at, 0), min(stop - at, n)) for s, n, at in spans if max(start, at) < min(stop, at + n)]
+        own = batches[rank] if rank < len(batches) else []
+        return [Span(sources[index], 0, lengths[index]) for index in own]
+    # The rank takes rows [first, last) of all sources laid end to end.
+    first, last = sum(lengths) * rank // world_size, sum(lengths) * (rank + 1) // world_size
+    spans = []
+    for source, length, offset in zip(sources, lengths, accumulate(lengths, initial=0), strict=False):
+        start, stop = max(first - offset, 0), min(last - offset, length)
+        if start < stop:
+            spans.append(Span(source, start, stop))
+    return spans
 
 
 def _layout(config: Config, sources: list[Source]) -> Layout:
+    """The columns and their common types. Advice that names a config's setting is translated for `load`."""
     try:
         return build_layout(config, sources)
     except InputError as error:
@@ -161,18 +187,28 @@ def _layout(config: Config, sources: list[Source]) -> Layout:
         ) from None
 
 
-def _read(layout: Layout, share: Share) -> pa.Table:
+def _read(layout: Layout, share: list[Span]) -> pa.Table:
     schema = types.in_transit(layout.output)
-    tables = [table for source, start, stop in share if start < stop for table in _tables(source, schema, start, stop)]
-    return pa.concat_tables([schema.empty_table(), *tables])
+    tables = [schema.empty_table()]
+    for span in share:
+        if span.start < span.stop:
+            with _readable(span.source):
+                batches = rows.read(span.source, schema, span.start, span.stop, room=lambda size: True)
+                tables += [batch.table for batch in batches]
+    return pa.concat_tables(tables)
 
 
-def _tables(source: Source, schema: pa.Schema, start: int, stop: int) -> Iterator[pa.Table]:
-    with tempfile.TemporaryDirectory() if formats.needs_ingest(source) else nullcontext() as folder:
-        if folder:
-            stored = Path(folder, "rows.parquet")
-            outcome = ingest.examine(source, stored)
-            if isinstance(outcome, ingest.BadFile):
-                _refuse([SkippedFile(source.group, source.name, source.path, outcome.bad)])
-            Catalog().describe([ingest.attach(source, stored)] if stored.exists() else [])
-        yield from (portion.table for portion in rows.read(source, schema, start, stop, lambda _: True))
+@contextmanager
+def _readable(source: Source) -> Iterator[None]:
+    """Ingest the source, if its format needs that, into a folder that lasts as long as the context."""
+    if not formats.needs_ingest(source):
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        converted = Path(folder, "rows.parquet")
+        outcome = ingest.examine(source, converted)
+        if isinstance(outcome, ingest.BadFile):
+            _refuse([SkippedFile(source.group, source.name, source.path, outcome.bad)])
+        if converted.exists():
+            Catalog().describe([ingest.attach(source, converted)])
+        yield
