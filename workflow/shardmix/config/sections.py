@@ -1,4 +1,7 @@
-"""The nested parts of the config, each with the checks that need no other part."""
+"""The nested parts of the config, such as a group or a split, each with the checks that need no other part.
+
+`model.py` joins them into `Config`. The text below each field is its entry in the reference that `make docs` writes.
+"""
 
 import re
 from functools import cached_property
@@ -30,11 +33,13 @@ def _one_of(names: list[str]) -> str:
 
 
 def refuse(condition: object, message: str) -> None:
+    """Fail a validator with this message if the condition holds."""
     if condition:
         raise ValueError(message)
 
 
 def _tab(value: object) -> object:
+    """Let a tab be spelt `tab` or `\\t`."""
     return "\t" if value in ("tab", "\\t") else value
 
 

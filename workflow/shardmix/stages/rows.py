@@ -1,4 +1,8 @@
-"""A source's rows in their settled types, with the columns that the config adds."""
+"""Reading a source's rows in the run's common types, and adding the columns that the config asks for.
+
+The scan, the mix and the deep check all see rows through this module. It stands between them and the readers in
+`formats`, which know neither the other sources nor the config.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -23,10 +27,17 @@ from shardmix.units import MB
 BATCH_BYTES = 16 * MB
 WINDOW = 1 << 19  # rows: bounds the arrays that are computed for each row
 
+# What `cells` gives in the place of a class's or a bin's number.
+NO_CLASS = -1
+NO_VALUE = -1
+OUTSIDE_BINS = -2
+
 
 @dataclass
 class RowBatch:
-    start: int
+    """Consecutive rows of one source."""
+
+    start: int  # the number of its first row in the source
     table: pa.Table
     last: bool  # the reader holds no more decoded rows
 
@@ -62,6 +73,7 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
 
 
 def unreadable(source: Source, reason: str) -> InputError:
+    """The error for a source whose damage shows only when its rows are read."""
     return InputError(
         f"The rows of {source.path} cannot be read: {reason}. Replace the file, or take it out of the group."
     )
@@ -93,13 +105,18 @@ def _conformed(table: pa.Table, schema: pa.Schema, folders: dict[str, str | None
 
 
 def schema_of(layout: Layout, names: Sequence[str]) -> pa.Schema:
+    """The schema in which jobs hold the input columns with these `names`, in the layout's order."""
     return types.in_transit(pa.schema([field for field in layout.inputs if field.name in names]))
 
 
 def frame_of(
     table: pa.Table, source: Source, derive: dict[str, str], texts: Sequence[str], names: Sequence[str]
 ) -> pl.DataFrame:
-    """A frame with the derived columns, those that `texts` use, and `names`."""
+    """Make a polars frame of the table on which the SQL expressions `texts` can be evaluated.
+
+    It has the columns that they use, those in `names`, and the derived columns. `derive` has the SQL of each of those
+    by name.
+    """
     used = {*names, *(name for text in (*texts, *derive.values()) for name in sql.columns(text))}
     chosen = table.select([name for name in table.column_names if name in used])
     frame = pl.DataFrame(chosen) if chosen.num_columns else pl.DataFrame({"": pl.repeat(None, len(table), eager=True)})
@@ -107,29 +124,37 @@ def frame_of(
 
 
 def with_derived(
-    frame: pl.DataFrame, source: Source, derive: dict[str, str], matter: np.ndarray | None = None
+    frame: pl.DataFrame, source: Source, derive: dict[str, str], relevant: np.ndarray | None = None
 ) -> pl.DataFrame:
-    """Add those derived columns that the frame lacks. Only the rows in the mask `matter` can cause an error."""
+    """Add those columns of `derive` that the frame lacks. Only rows in the mask `relevant` can cause an error."""
     for name, text in derive.items():
         if name not in frame:
-            frame = frame.hstack([sql.evaluate(text, frame, source.path, matter).alias(name)])
+            frame = frame.hstack([sql.evaluate(text, frame, source.path, relevant).alias(name)])
     return frame
 
 
-def meets(frame: pl.DataFrame, text: str, source: Source, matter: np.ndarray | None = None) -> np.ndarray:
-    """Where the condition is true, and not false or unknown."""
-    return sql.evaluate(text, frame, source.path, matter).fill_null(False).to_numpy()
+def meets(frame: pl.DataFrame, text: str, source: Source, relevant: np.ndarray | None = None) -> np.ndarray:
+    """A mask of the rows for which the SQL condition `text` is true, rather than false or null."""
+    return sql.evaluate(text, frame, source.path, relevant).fill_null(False).to_numpy()
 
 
-def cells(frame: pl.DataFrame, weights: Weights, source: Source, matter: np.ndarray | None = None) -> tuple[Ints, Ints]:
-    """Each row's class, or -1 for none, and its bin, or -1 for a NaN or a null and -2 for outside."""
-    classes = np.full(len(frame), -1)
+def cells(
+    frame: pl.DataFrame, weights: Weights, source: Source, relevant: np.ndarray | None = None
+) -> tuple[Ints, Ints]:
+    """Place each row in the table of weights. Gives the numbers of the rows' classes, and those of their bins.
+
+    A row has the first class that it meets, or `NO_CLASS`. The bins of several columns are numbered as one flat array.
+    A NaN or a null gives `NO_VALUE`, and a value beyond the edges `OUTSIDE_BINS`.
+    """
+    classes = np.full(len(frame), NO_CLASS)
     for index, (name, text) in enumerate(weights.classes.items()):
-        free = classes < 0
+        unassigned = classes < 0
         if text:
-            classes[free & meets(frame, text, source, free if matter is None else free & matter)] = index
+            classes[
+                unassigned & meets(frame, text, source, unassigned if relevant is None else unassigned & relevant)
+            ] = index
         elif name == source.group:
-            classes[free] = index
+            classes[unassigned] = index
     bins = np.zeros(len(frame), np.int64)
     outside, unknown = np.zeros(len(frame), bool), np.zeros(len(frame), bool)
     for name, edges in weights.bins.items():
@@ -137,10 +162,11 @@ def cells(frame: pl.DataFrame, weights: Weights, source: Source, matter: np.ndar
         bins = bins * (len(edges) - 1) + np.searchsorted(edges[1:-1], values, "right")
         outside |= (values < edges[0]) | (values > edges[-1])
         unknown |= np.isnan(values)
-    return classes, np.where(unknown, -1, np.where(outside, -2, bins))
+    return classes, np.where(unknown, NO_VALUE, np.where(outside, OUTSIDE_BINS, bins))
 
 
 def row_weights(classes: Ints, bins: Ints, weights: Weights) -> np.ndarray:
+    """Look up each row's weight by what `cells` gave. A row without a class or a bin weighs 0."""
     table = np.array(weights.table, np.float32)
     return np.where((classes >= 0) & (bins >= 0), table[classes, bins.clip(0)], np.float32(0))
 
