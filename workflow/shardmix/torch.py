@@ -1,4 +1,4 @@
-"""Reading shards as batches of PyTorch tensors."""
+"""Reading the shards of a published version as batches of PyTorch tensors. Training scripts import this."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +20,8 @@ else:
     torch = require("torch", "torch")
 
 __all__ = ["ShardDataset"]
+# The places in the tensor that a dataset shares with its DataLoader's workers: the epoch, the batches of it that were
+# used before it was resumed, and the number of workers, which is 0 where the main process reads.
 _EPOCH, _SKIP, _WORKERS = range(3)
 
 
@@ -52,16 +54,16 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         for name in self._columns:
             if name not in names:
                 raise InputError(f"The shards have no column '{name}'. {did_you_mean(name, names)}")
-        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        self._rank = rank if rank is not None else torch.distributed.get_rank() if distributed else 0
-        ranks: int = world_size or (torch.distributed.get_world_size() if distributed else 1)
+        self._rank, ranks = _rank_and_world_size(rank, world_size)
         if not 0 <= self._rank < ranks or not 0 < batch_size * ranks <= sum(self._rows):
             raise InputError(
                 f"'{split}' has {sum(self._rows):,} rows, which give rank {self._rank} of {ranks} "
                 f"no batch of {batch_size}."
             )
         self._batches, self.dropped_rows = divmod(sum(self._rows), batch_size * ranks)
-        self._batch_size, self._pad_to, self._seed = batch_size, pad_to, seed if shuffle else None
+        self._batch_size = batch_size
+        self._pad_to = pad_to
+        self._seed = seed if shuffle else None
         self._identity = {
             "version": published.manifest.version,
             "split": split,
@@ -70,71 +72,112 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
             "seed": self._seed,
         }
         self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()  # persistent workers see changes too
-        self._given: int | None = None
+        self._given: int | None = None  # the batches of this epoch so far, known only without workers
 
     def __len__(self) -> int:
         """Batches in an epoch, the same on every rank."""
         return int(self._batches)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order. The epoch that a loaded state is in keeps its position."""
+        """Choose the epoch, and with it the order of shards. Setting a loaded state's own epoch keeps its position."""
         if epoch != self._shared[_EPOCH]:
-            self._shared[_EPOCH], self._shared[_SKIP], self._given = epoch, 0, None
+            self._shared[_EPOCH] = epoch
+            self._shared[_SKIP] = 0
+            self._given = None
 
     def state_dict(self, batches: int | None = None) -> dict[str, Any]:
-        """The position. Workers read ahead, so with them give the `batches` that this epoch has used in all."""
+        """Return the position in the epoch, for `load_state_dict`.
+
+        DataLoader workers read ahead, so with them pass `batches`: how many this epoch has used, counted from its start
+        even if it was resumed.
+        """
         epoch, skip, workers = self._shared.tolist()
         if batches is None and workers and self._given is None:
             raise InputError(
                 "DataLoader workers read ahead, so call state_dict(batches=N) with the batches used so far."
             )
-        done = batches if batches is not None else skip if self._given is None else self._given
-        return self._identity | {"epoch": epoch, "batches": done, "workers": workers}
+        if batches is None:
+            batches = skip if self._given is None else self._given
+        return self._identity | {"epoch": epoch, "batches": batches, "workers": workers}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume from a `state_dict` of the same version, split, batch size, world size and seed."""
         if differing := [key for key, value in self._identity.items() if state.get(key) != value]:
             raise InputError(f"The state was saved with another {' and '.join(differing)}, so it cannot be resumed.")
-        self._shared[:], self._given = torch.tensor([state["epoch"], state["batches"], state["workers"]]), None
+        self._shared[:] = torch.tensor([state["epoch"], state["batches"], state["workers"]])
+        self._given = None
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        info = torch.utils.data.get_worker_info()
-        epoch, skip, before = self._shared.tolist()
-        count = info.num_workers if info else 1
-        if 0 < skip < self._batches and max(before, 1) != count:
-            raise InputError(f"The state was saved with {before} DataLoader workers. Resume with as many.")
-        self._shared[_WORKERS] = count if info else 0
-        # A DataLoader takes a batch from each worker in turn, beginning with its first. Each has a contiguous run.
-        role = ((info.id if info else 0) + skip) % count
-        first = self._rank * self._batches + sum(len(range(other, self._batches, count)) for other in range(role))
-        start, stop = (first + len(range(role, end, count)) for end in (skip, self._batches))
-        for number, table in enumerate(self._tables(epoch, start * self._batch_size, stop * self._batch_size), 1):
-            self._given = None if info else skip + number
-            batch = tensors.batch_of(table, self._pad_to)
-            made = {id(v): torch.from_numpy(v) for v in batch.values() if isinstance(v, np.ndarray)}
-            yield {name: made.get(id(value), value) for name, value in batch.items()}
-        if info is None:
+        worker = torch.utils.data.get_worker_info()  # None in the main process
+        readers = worker.num_workers if worker else 1
+        epoch, skip, saved_workers = self._shared.tolist()
+        if 0 < skip < self._batches and max(saved_workers, 1) != readers:
+            raise InputError(f"The state was saved with {saved_workers} DataLoader workers. Resume with as many.")
+        self._shared[_WORKERS] = readers if worker else 0
+        batches = self._batches_of(worker.id if worker else 0, readers, skip)
+        tables = self._tables(epoch, batches.start * self._batch_size, batches.stop * self._batch_size)
+        for number, table in enumerate(tables, 1):
+            self._given = None if worker else skip + number
+            yield _as_tensors(tensors.batch_of(table, self._pad_to))
+        if worker is None:
             self._shared[_SKIP] = 0
 
+    def _batches_of(self, reader: int, readers: int, skip: int) -> range:
+        """Return the batches of the epoch that one of this rank's `readers` has left once the rank has used `skip`.
+
+        The rank's batches are cut into one contiguous run for each reader. A DataLoader takes a batch from each reader
+        in turn, and begins with its first even when resuming. So the first takes over the run whose turn is next.
+        """
+
+        def turns(run: int, batches: int) -> int:
+            """How many of the rank's first `batches` come from this run."""
+            return len(range(run, batches, readers))
+
+        run = (reader + skip) % readers
+        first = self._rank * self._batches + sum(turns(earlier, self._batches) for earlier in range(run))
+        return range(first + turns(run, skip), first + turns(run, self._batches))
+
     def _tables(self, epoch: int, start: int, stop: int) -> Iterator[pa.Table]:
-        count, at = len(self._files), 0
+        """Yield rows [start, stop) of the epoch's order of shards, one batch at a time."""
+        count = len(self._files)
         order = range(count) if self._seed is None else keyed.shuffled(count, keyed.key(self._seed, epoch)).tolist()
-        held: list[pa.Table] = []
+        shard_start = 0
+        left_over: list[pa.Table] = []  # less than a batch, which the next row group fills up
         for shard in order:
-            for table in self._read(self._files[shard], max(start - at, 0), min(stop - at, self._rows[shard])):
-                rows = pa.concat_tables([*held, table])
+            within = max(start - shard_start, 0), min(stop - shard_start, self._rows[shard])
+            for table in self._read(self._files[shard], *within):
+                rows = pa.concat_tables([*left_over, table])
                 whole = len(rows) - len(rows) % self._batch_size
                 yield from (rows.slice(first, self._batch_size) for first in range(0, whole, self._batch_size))
-                held = [rows.slice(whole)] if whole < len(rows) else []
-            at += self._rows[shard]
+                left_over = [rows.slice(whole)] if whole < len(rows) else []
+            shard_start += self._rows[shard]
 
     def _read(self, path: Path, start: int, stop: int) -> Iterator[pa.Table]:
-        """With pyarrow, since polars' threads do not survive the fork that starts a worker."""
+        """Yield rows [start, stop) of a shard, one row group at a time.
+
+        It reads with pyarrow, since polars' threads do not survive the fork that starts a worker.
+        """
         if start >= stop:
             return
         with pq.ParquetFile(path) as file:
-            at = 0
+            group_start = 0
             for group in range(file.num_row_groups):
-                rows = file.metadata.row_group(group).num_rows
-                if at < stop and at + rows > start:
-                    yield file.read_row_group(group, self._columns, use_threads=False)[max(start - at, 0) : stop - at]
-                at += rows
+                group_stop = group_start + file.metadata.row_group(group).num_rows
+                if group_start < stop and group_stop > start:
+                    wanted = slice(max(start - group_start, 0), stop - group_start)
+                    yield file.read_row_group(group, self._columns, use_threads=False)[wanted]
+                group_start = group_stop
+
+
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Fill in what was not given from `torch.distributed`, or as for a single process if that is not in use."""
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if rank is None:
+        rank = torch.distributed.get_rank() if distributed else 0
+    return rank, world_size or (torch.distributed.get_world_size() if distributed else 1)
+
+
+def _as_tensors(batch: dict[str, Any]) -> dict[str, Any]:
+    """Replace NumPy arrays by tensors. A mask that columns share stays one tensor, so a worker sends it once."""
+    by_id = {id(value): torch.from_numpy(value) for value in batch.values() if isinstance(value, np.ndarray)}
+    return {name: by_id.get(id(value), value) for name, value in batch.items()}

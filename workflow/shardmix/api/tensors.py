@@ -1,6 +1,7 @@
-"""From a table's columns to arrays that can become tensors."""
+"""Turning a table's columns into arrays that can become tensors. `shardmix.torch` does this for every batch."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from shardmix.errors import InputError
 
 
 def _is_dense(kind: pa.DataType) -> bool:
+    """Whether every row of this type is a number, a boolean, or a block of them with a fixed shape."""
     kind = types.storage(kind)
-    return (
-        _is_dense(kind.value_type) if pa.types.is_fixed_size_list(kind) else types.is_number(kind) or kind == pa.bool_()
-    )
+    if pa.types.is_fixed_size_list(kind):
+        return _is_dense(kind.value_type)
+    return bool(types.is_number(kind) or kind == pa.bool_())
 
 
 def _dense(name: str, array: pa.Array) -> NDArray[Any]:
+    """Return the values of a dense column, with its rows on the first axis. They may share its memory."""
     if isinstance(array.type, pa.FixedShapeTensorType):
         return as_tensors(_dense(name, array.storage), array.type)
     if types.is_extension(array.type):
@@ -33,10 +36,36 @@ def _dense(name: str, array: pa.Array) -> NDArray[Any]:
     return result
 
 
+@dataclass(frozen=True)
+class _Padding:
+    """Where the values of lists go in a block with one row for each list. Longer lists are cut."""
+
+    mask: NDArray[np.bool_]  # has the shape of the block, and is true where there is a value
+    places: NDArray[np.intp]  # of those values in the flattened block
+    kept: NDArray[np.bool_] | None  # which of the lists' values fit, or None if all do
+
+    @classmethod
+    def of(cls, lengths: NDArray[np.integer[Any]], width: int) -> "_Padding":
+        mask = np.arange(width) < lengths[:, None]
+        list_starts = np.repeat(lengths.cumsum() - lengths, lengths)
+        kept = np.arange(lengths.sum()) - list_starts < width
+        return cls(mask, np.flatnonzero(mask), None if kept.all() else kept)
+
+    def pad(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return the block for the `values` of all lists, with zeros after the end of each list."""
+        padded = np.zeros((self.mask.size, *values.shape[1:]), values.dtype)
+        padded[self.places] = values if self.kept is None else values[self.kept]
+        return padded.reshape(*self.mask.shape, *values.shape[1:])
+
+
 def batch_of(table: pa.Table, pad_to: int | Mapping[str, int] | None) -> dict[str, Any]:
-    """Jagged columns are padded with zeros and get a `_mask`. What cannot be a tensor stays a Python list."""
+    """Return each column as a NumPy array, or as a Python list if it cannot be a tensor.
+
+    A jagged column is padded with zeros or cut to `pad_to`, which is one width or a width for each column. Without one
+    it is padded to its longest list. `NAME_mask` says which of its values are real.
+    """
     batch: dict[str, Any] = {}
-    masks: dict[tuple[bytes, int], tuple[NDArray[np.bool_], NDArray[np.intp], NDArray[np.bool_] | None]] = {}
+    paddings: dict[tuple[bytes, int], _Padding] = {}  # columns whose lists have the same lengths share one
     for name, column in zip(table.column_names, table.columns, strict=True):
         array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         if _is_dense(array.type):
@@ -44,15 +73,10 @@ def batch_of(table: pa.Table, pad_to: int | Mapping[str, int] | None) -> dict[st
         elif types.is_jagged(array.type) and _is_dense(array.type.value_type):
             lengths = np.diff(array.offsets.to_numpy())
             width = (pad_to.get(name) if isinstance(pad_to, Mapping) else pad_to) or int(lengths.max())
-            if (key := (lengths.tobytes(), width)) not in masks:  # the columns of one collection share all this
-                mask = np.arange(width) < lengths[:, None]
-                kept = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths) < width
-                masks[key] = mask, np.flatnonzero(mask), None if kept.all() else kept
-            mask, places, cut = masks[key]
-            values = _dense(name, array.flatten())
-            padded = np.zeros((mask.size, *values.shape[1:]), values.dtype)
-            padded[places] = values if cut is None else values[cut]
-            batch[name], batch[f"{name}_mask"] = padded.reshape(*mask.shape, *values.shape[1:]), mask
+            if (key := (lengths.tobytes(), width)) not in paddings:
+                paddings[key] = _Padding.of(lengths, width)
+            batch[name] = paddings[key].pad(_dense(name, array.flatten()))
+            batch[f"{name}_mask"] = paddings[key].mask
         else:
             batch[name] = array.to_pylist()
     return batch
