@@ -1,4 +1,7 @@
-"""Changing an array's type without changing a value."""
+"""Changing an array's type without changing a value.
+
+`conform` brings the rows of any source to the unified schema, and to the schema of a shard before they are written.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -11,11 +14,14 @@ from shardmix.columns import types
 from shardmix.columns.types import FieldPath
 from shardmix.plan.keyed import Ints
 
-Dictionaries = Mapping[FieldPath, list[str] | list[bytes]]
+Dictionaries = Mapping[FieldPath, list[str] | list[bytes]]  # the categories that every shard lists
 
 
 def nulls(kind: pa.DataType, count: int, masked: bool = True) -> pa.Array:
-    """Nulls, under which required children hold blanks, since Parquet's writer rejects nulls there."""
+    """Return `count` nulls of a type or, if not `masked`, as many blank values such as 0.
+
+    Children that are not nullable hold blanks, since Parquet's writer rejects nulls there even below a null.
+    """
     mask = pa.array(np.full(count, masked))
     if is_.is_struct(kind):
         inner = [nulls(child.type, count, child.nullable) for child in kind]
@@ -31,7 +37,7 @@ def nulls(kind: pa.DataType, count: int, masked: bool = True) -> pa.Array:
 
 
 def unnest(array: pa.Array) -> tuple[Ints, pa.Array]:
-    """The offsets from 0 and the values of any kind of list or map."""
+    """Return the offsets and the values of any kind of list or map. Row i is `values[offsets[i]:offsets[i + 1]]`."""
     if is_.is_fixed_size_list(array.type):
         size = array.type.list_size
         return np.arange(len(array) + 1) * size, array.values.slice(array.offset * size, len(array) * size)
@@ -44,7 +50,7 @@ def unnest(array: pa.Array) -> tuple[Ints, pa.Array]:
 
 
 def unstack(array: pa.Array) -> tuple[pa.Array, list[int]]:
-    """The values within lists of fixed size, and the shape that they have as a tensor."""
+    """Return the values within nested lists of fixed size, and the shape that they have as a tensor."""
     shape = [len(array)]
     while is_.is_fixed_size_list(array.type) and not array.null_count:
         shape.append(array.type.list_size)
@@ -53,13 +59,13 @@ def unstack(array: pa.Array) -> tuple[pa.Array, list[int]]:
 
 
 def as_tensors(flat: np.ndarray, kind: pa.FixedShapeTensorType) -> np.ndarray:
-    """Rows of stored values in the shape, and with the order of axes, that their tensor type gives them."""
+    """Return the rows of `flat` in the shape, and with the order of axes, that their tensor type gives them."""
     axes = kind.permutation or range(len(kind.shape))
     return flat.reshape(len(flat), *kind.shape).transpose(0, *(axis + 1 for axis in axes))
 
 
 def dictionaries(array: pa.Array, path: FieldPath) -> Iterator[tuple[FieldPath, pa.Array]]:
-    """The dictionaries within an array, at any depth."""
+    """Yield the path and the values of each dictionary within the array at `path`, at any depth."""
     kind = array.type
     if is_.is_dictionary(kind):
         yield path, array.dictionary
@@ -75,7 +81,11 @@ def dictionaries(array: pa.Array, path: FieldPath) -> Iterator[tuple[FieldPath, 
 def convert(
     array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries | None = None, path: FieldPath = ()
 ) -> pa.Array:
-    """Convert to `kind`. A dictionary gets the values listed for its path, or else the ones that occur."""
+    """Return the array's values as the type `kind`.
+
+    `path` is where the array lies in its table. A dictionary type gets the categories that `dictionaries` lists for its
+    path, or else the values that occur.
+    """
     if array.type == kind:
         return array
     if types.is_extension(array.type):
@@ -98,6 +108,7 @@ def convert(
 
 
 def _encode(array: pa.Array, kind: pa.DataType, listed: list[str] | list[bytes] | None) -> pa.Array:
+    """Return the array as a dictionary of the `listed` categories, or of its own values if none are listed."""
     values = pc.unique(array).drop_null() if listed is None else pa.array(listed, kind.value_type)
     indices = pc.index_in(array, values)
     if indices.null_count != array.null_count:
@@ -106,6 +117,8 @@ def _encode(array: pa.Array, kind: pa.DataType, listed: list[str] | list[bytes] 
 
 
 def _convert_nested(array: pa.Array, kind: pa.DataType, dictionaries: Dictionaries | None, path: FieldPath) -> pa.Array:
+    """Convert a struct, list or map child by child. A struct's member that the array lacks becomes null."""
+
     def child(values: pa.Array, index: int) -> pa.Array:
         return convert(values, types.children(kind)[index].type, dictionaries, (*path, types.step(kind, index)))
 
@@ -120,19 +133,25 @@ def _convert_nested(array: pa.Array, kind: pa.DataType, dictionaries: Dictionari
     offsets, values = unnest(array)
     if mask is not None and is_.is_fixed_size_list(array.type):
         offsets, values = np.append(0, array.value_lengths().fill_null(0).to_numpy().cumsum()), array.flatten()
-    large = is_.is_large_list(kind) or is_.is_large_list_view(kind)
-    marks = pa.array(offsets).cast(pa.int64() if large else pa.int32())
     if is_.is_map(kind):
-        keys, items = child(values.field(0), 0), child(values.field(1), 1)
-        return pa.MapArray.from_arrays(marks, keys, items, type=kind, mask=mask)
+        return _lists_of(kind, offsets, [child(values.field(0), 0), child(values.field(1), 1)], mask)
+    return _lists_of(kind, offsets, [child(values, 0)], mask)
+
+
+def _lists_of(kind: pa.DataType, offsets: Ints, children: list[pa.Array], mask: pa.Array | None) -> pa.Array:
+    """Assemble a list, list view or map from `children`: the elements, or the keys and items. `mask` marks nulls."""
+    large = is_.is_large_list(kind) or is_.is_large_list_view(kind)
+    bounds = pa.array(offsets).cast(pa.int64() if large else pa.int32())
+    if is_.is_map(kind):
+        return pa.MapArray.from_arrays(bounds, *children, type=kind, mask=mask)
     if types.is_jagged(kind):
-        return (pa.LargeListArray if large else pa.ListArray).from_arrays(marks, child(values, 0), type=kind, mask=mask)
+        return (pa.LargeListArray if large else pa.ListArray).from_arrays(bounds, *children, type=kind, mask=mask)
     view = pa.LargeListViewArray if large else pa.ListViewArray
-    return view.from_arrays(marks[:-1], pc.subtract(marks[1:], marks[:-1]), child(values, 0), type=kind, mask=mask)
+    return view.from_arrays(bounds[:-1], pc.subtract(bounds[1:], bounds[:-1]), *children, type=kind, mask=mask)
 
 
 def conform(table: pa.Table, schema: pa.Schema, dictionaries: Dictionaries | None = None) -> pa.Table:
-    """The schema's columns, found by name and converted. One that is absent is null."""
+    """Return the table with the schema's columns, found by name and converted. One that it lacks is null."""
     if table.schema.equals(schema, check_metadata=True):
         return table
     present, columns = set(table.column_names), []

@@ -1,4 +1,7 @@
-"""How much memory rows take once decoded. The measure depends on the values alone, not on their chunking."""
+"""Measuring how much memory rows take once decoded, so that jobs can cut their work to fit a budget.
+
+The measure depends on the values alone, and not on how they are chunked.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,9 +16,11 @@ from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import edges_of
 
 STRING_OVERHEAD = 24  # an offset in Arrow and a view in polars
+_OFFSET_BITS = 64  # of each list
 
 
 def _string_lengths(array: pa.Array) -> Ints:
+    """Return the length in bytes of each text or binary value, read straight from its offsets or views."""
     start, stop = array.offset, array.offset + len(array)
     if is_.is_string_view(array.type) or is_.is_binary_view(array.type):
         return np.frombuffer(array.buffers()[1], "i4")[4 * start : 4 * stop : 4].astype(np.int64)
@@ -24,7 +29,7 @@ def _string_lengths(array: pa.Array) -> Ints:
 
 
 def _bits(array: pa.Array) -> Any:
-    """Bits of each element: one number if all are alike, else an array."""
+    """Return the size of each element in bits: one number if the type makes all alike, and else an array."""
     kind = array.type
     if is_.is_null(kind) or not len(array):
         return 0
@@ -40,20 +45,28 @@ def _bits(array: pa.Array) -> Any:
         return kind.bit_width
     offsets, values = unnest(array)
     inner = _bits(values)
-    return 64 + (
-        np.diff(offsets).astype(np.int64) * inner if isinstance(inner, int) else np.diff(edges_of(inner)[offsets])
-    )
+    if isinstance(inner, int):
+        return _OFFSET_BITS + np.diff(offsets).astype(np.int64) * inner
+    return _OFFSET_BITS + np.diff(edges_of(inner)[offsets])
+
+
+def _column_bits(column: pa.ChunkedArray) -> Any:
+    """Return what `_bits` does, for all chunks of a column."""
+    chunks = [chunk for chunk in column.chunks if len(chunk)]
+    parts = [_bits(chunk) for chunk in chunks]
+    if not parts:
+        return 0
+    if len(parts) == 1 or all(isinstance(part, int) for part in parts):
+        return parts[0]
+    return np.concatenate([np.broadcast_to(part, len(chunk)) for part, chunk in zip(parts, chunks, strict=True)])
 
 
 def row_bytes(table: pa.Table, rows: Ints | None = None) -> Ints:
-    """The size of these rows, or of all. Where all are alike the result is a read-only view of one number."""
-    bits: Any = 0
-    for column in table.columns:
-        parts = [(_bits(chunk), len(chunk)) for chunk in column.chunks if len(chunk)]
-        if parts and all(isinstance(part, int) for part, _ in parts):
-            bits = bits + parts[0][0]
-        elif parts:
-            bits = bits + (parts[0][0] if len(parts) == 1 else np.concatenate([np.broadcast_to(*p) for p in parts]))
+    """Return the size in bytes of each of the `rows`, or of every row.
+
+    Where the types make all rows alike, the result is a read-only view of one number.
+    """
+    bits = sum(map(_column_bits, table.columns))
     sizes = (bits + 7) // 8
     if isinstance(sizes, int):
         return np.broadcast_to(sizes, len(table if rows is None else rows))
@@ -61,8 +74,8 @@ def row_bytes(table: pa.Table, rows: Ints | None = None) -> Ints:
 
 
 def runs_by_size(sizes: Ints, most: int) -> Iterator[tuple[int, int]]:
-    """Runs [start, stop) of at most `most` bytes each, or of one row."""
-    if sizes.strides == (0,) and len(sizes):
+    """Cut rows with these `sizes` into runs [start, stop) of at most `most` bytes. A larger row is its own run."""
+    if sizes.strides == (0,) and len(sizes):  # a view of one number, as `row_bytes` gives
         step = max(1, most // max(int(sizes[0]), 1))
         yield from ((start, min(start + step, len(sizes))) for start in range(0, len(sizes), step))
         return

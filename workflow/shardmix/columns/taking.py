@@ -13,15 +13,18 @@ from shardmix.plan.keyed import Ints
 
 
 def take(array: pa.Array, rows: Ints) -> pa.Array:
+    """Return the elements at the indices `rows`. Use it in place of pyarrow's for a column of any type."""
     return (_rebased(array) if has_nested_fixed_lists(array.type) else array).take(rows)
 
 
 def take_rows(table: pa.Table, rows: Ints) -> pa.Table:
+    """Return the table's rows at the indices `rows`, through `take`."""
     columns = [take(each.chunk(0) if each.num_chunks == 1 else each.combine_chunks(), rows) for each in table.columns]
     return pa.Table.from_arrays(columns, schema=table.schema) if columns else table.take(rows)
 
 
 def has_nested_fixed_lists(kind: pa.DataType) -> bool:
+    """Whether a type has, at any depth, a fixed-size list of fixed-size lists."""
     kind = types.storage(kind)
     if is_.is_fixed_size_list(kind) and is_.is_fixed_size_list(types.storage(kind.value_type)):
         return True
@@ -29,7 +32,10 @@ def has_nested_fixed_lists(kind: pa.DataType) -> bool:
 
 
 def _rebased(array: pa.Array) -> pa.Array:
-    """The same values, not copied, in which no fixed-size list is a slice: only the innermost values are."""
+    """Return the same values, without a copy, in a form where no fixed-size list is a slice.
+
+    The offset of the slice moves down to the innermost values, where pyarrow handles it correctly.
+    """
     kind = array.type
     if types.is_extension(kind):
         return pa.ExtensionArray.from_storage(kind, _rebased(array.storage))

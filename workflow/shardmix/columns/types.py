@@ -1,11 +1,14 @@
-"""Walking Arrow types, and the form that each takes between reading and writing."""
+"""Questions about Arrow types, and the form that each type takes between reading and writing.
+
+This is the base of the package `columns`. It looks only at types, and never at values.
+"""
 
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 from pyarrow import types as is_
 
-FieldPath = tuple[str, ...]
+FieldPath = tuple[str, ...]  # a column's name, followed by a `step` for each level of nesting
 _EXACT_IN_POLARS = {pa.bool_(), pa.float32(), pa.float64(), pa.date32()} | {
     pa.timestamp(unit, zone) for unit in ("ms", "us", "ns") for zone in (None, "UTC")
 }
@@ -20,6 +23,7 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def is_jagged(kind: pa.DataType) -> bool:
+    """Whether it is a list whose length may differ from row to row, and is not a list view."""
     return bool(is_.is_list(kind) or is_.is_large_list(kind))
 
 
@@ -38,10 +42,12 @@ def is_extension(kind: pa.DataType) -> bool:
 
 
 def storage(kind: pa.DataType) -> pa.DataType:
+    """Return the type in which an extension type is stored. Any other type is returned as it is."""
     return kind.storage_type if is_extension(kind) else kind
 
 
 def children(kind: pa.DataType) -> list[pa.Field]:
+    """Return the fields inside a type: a struct's members, a list's element, or a map's key and item."""
     kind = storage(kind)
     if is_.is_map(kind):
         return [kind.key_field, kind.item_field]
@@ -49,7 +55,7 @@ def children(kind: pa.DataType) -> list[pa.Field]:
 
 
 def with_children(kind: pa.DataType, fields: Sequence[pa.Field]) -> pa.DataType:
-    """The same kind of container around other fields."""
+    """Return the same kind of container with `fields` as its children. A type without children is unchanged."""
     if is_.is_struct(kind):
         return pa.struct(fields)
     if is_.is_map(kind):
@@ -62,12 +68,15 @@ def with_children(kind: pa.DataType, fields: Sequence[pa.Field]) -> pa.DataType:
 
 
 def step(kind: pa.DataType, index: int) -> str:
-    """A child's name in a path. Writers disagree about the names inside lists and maps, so those are numbered."""
+    """Return the name that child `index` has in a `FieldPath`.
+
+    Writers disagree about the names inside lists and maps, so those are numbered.
+    """
     return str(kind.field(index).name) if is_.is_struct(kind) else str(index)
 
 
 def leaves(kind: pa.DataType, path: FieldPath = ()) -> Iterator[tuple[FieldPath, pa.DataType]]:
-    """The types that hold values, in the order of Parquet's columns."""
+    """Yield the path and type of each innermost field, in the order of Parquet's columns."""
     kind = storage(kind)
     if not kind.num_fields:
         yield path, kind
@@ -93,7 +102,10 @@ def _has_plain_type(field: pa.Field) -> bool:
 
 
 def roomy(field: pa.Field, loose: bool = False) -> pa.Field:
-    """The field with 64-bit offsets and no dictionaries, extensions or metadata. `loose` makes all nullable."""
+    """Return the field with 64-bit offsets, and without dictionaries, extension types or metadata.
+
+    `loose` also makes it nullable at every depth.
+    """
     kind = storage(field.type)
     if is_.is_dictionary(kind):
         kind = kind.value_type
@@ -110,5 +122,8 @@ def roomy(field: pa.Field, loose: bool = False) -> pa.Field:
 
 
 def in_transit(schema: pa.Schema) -> pa.Schema:
-    """The schema of rows on their way to a shard. Plain columns pass to polars and back without a copy."""
+    """Return the schema that rows have between being read and being written to a shard.
+
+    In this form, the columns that are `is_plain` pass to polars and back without a copy.
+    """
     return pa.schema([roomy(field, loose=is_plain(field)).with_nullable(True) for field in schema])

@@ -1,4 +1,7 @@
-"""The one type that holds several files' types without loss. It never depends on their order."""
+"""Finding the one type that holds several files' types without loss. The catalog unifies each column with it.
+
+Whether there is such a type, and what it can hold, never depends on the order of the files.
+"""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +21,11 @@ class ConflictError(Exception):
 
 
 def widen(fields: Sequence[pa.Field], rule: str, absent: bool = False) -> pa.Field:
-    """Merge fields of one name. `rule` is the config's `schema`, which also applies inside structs."""
+    """Return the field that holds all these fields of one name, or raise a `ConflictError`.
+
+    `rule` is the config's `schema`, which also applies to the members of structs. `absent` says that some files lack
+    the field, which makes it nullable. Metadata is kept where all fields agree on it.
+    """
     typed = [field for field in fields if not is_.is_null(field.type)] or fields[:1]
     kinds = [field.type for field in typed]
     kind = _type(kinds, rule)
@@ -34,6 +41,7 @@ def widen(fields: Sequence[pa.Field], rule: str, absent: bool = False) -> pa.Fie
 
 
 def _type(kinds: list[pa.DataType], rule: str) -> pa.DataType:
+    """Return the type that holds all `kinds`, whatever they are. The functions below each take one family."""
     first = kinds[0]
     same = all(kind == first for kind in kinds)
     if any(map(types.is_extension, kinds)):
@@ -54,7 +62,11 @@ def _type(kinds: list[pa.DataType], rule: str) -> pa.DataType:
 
 
 def _tensor(tensors: list[pa.DataType], kinds: list[pa.DataType], rule: str) -> pa.DataType:
-    """Tensors are stored flat, so their storage would join even where their shapes do not."""
+    """Widen `kinds`, of which `tensors` are tensor types.
+
+    Tensors are stored flat, so their shapes and axes are compared here: their storage would join even where those
+    differ.
+    """
     axes = [(kind.shape, kind.permutation or list(range(len(kind.shape)))) for kind in tensors]
     names = {tuple(kind.dim_names or ()) for kind in tensors}
     if any(each != axes[0] for each in axes) or len(names - {()}) > 1:
@@ -67,6 +79,7 @@ def _tensor(tensors: list[pa.DataType], kinds: list[pa.DataType], rule: str) -> 
 
 
 def _scalar(kinds: list[pa.DataType]) -> pa.DataType:
+    """Widen differing types that have no children."""
     if all(map(types.is_number, kinds)):
         return _number(kinds)
     if all(map(types.is_text, kinds)):
@@ -84,6 +97,7 @@ def _scalar(kinds: list[pa.DataType]) -> pa.DataType:
 
 
 def _temporal(kinds: list[pa.DataType]) -> pa.DataType:
+    """Widen timestamps, times or durations to the finest unit. Time zones must agree, or all mean UTC."""
     if not any(all(map(test, kinds)) for test in (is_.is_timestamp, is_.is_time, is_.is_duration)):
         raise ConflictError
     finest = max(kinds, key=lambda kind: _UNITS.index(kind.unit))
@@ -96,6 +110,7 @@ def _temporal(kinds: list[pa.DataType]) -> pa.DataType:
 
 
 def _number(kinds: list[pa.DataType]) -> pa.DataType:
+    """Return the narrowest type that holds every value of these integer and float types exactly."""
     signed, unsigned, floating = (
         max((kind.bit_width for kind in kinds if test(kind)), default=0)
         for test in (is_.is_signed_integer, is_.is_unsigned_integer, is_.is_floating)
@@ -111,15 +126,22 @@ def _number(kinds: list[pa.DataType]) -> pa.DataType:
     raise ConflictError
 
 
-def _nested(kinds: list[pa.DataType], rule: str) -> pa.DataType:
-    if all(map(is_.is_struct, kinds)):
-        members: dict[str, list[pa.Field]] = {}
-        for field in (field for kind in kinds for field in kind):
+def _struct(kinds: list[pa.DataType], rule: str) -> pa.DataType:
+    """Widen structs member by member. `rule` says what becomes of a member that only some of them have."""
+    members: dict[str, list[pa.Field]] = {}
+    for kind in kinds:
+        for field in kind:
             members.setdefault(field.name, []).append(field)
-        kept = [fields for fields in members.values() if rule != "common" or len(fields) == len(kinds)]
-        if not kept or (rule == "strict" and any(len(fields) < len(kinds) for fields in kept)):
-            raise ConflictError
-        return pa.struct([widen(fields, rule, len(fields) < len(kinds)) for fields in kept])
+    kept = [fields for fields in members.values() if rule != "common" or len(fields) == len(kinds)]
+    if not kept or (rule == "strict" and any(len(fields) < len(kinds) for fields in kept)):
+        raise ConflictError
+    return pa.struct([widen(fields, rule, absent=len(fields) < len(kinds)) for fields in kept])
+
+
+def _nested(kinds: list[pa.DataType], rule: str) -> pa.DataType:
+    """Widen structs, lists or maps. Lists of different kinds become large lists, unless all have fixed sizes."""
+    if all(map(is_.is_struct, kinds)):
+        return _struct(kinds, rule)
     if not (all(map(types.is_list, kinds)) or all(map(is_.is_map, kinds))):
         raise ConflictError
     inner = [widen(fields, rule) for fields in zip(*map(types.children, kinds), strict=True)]
