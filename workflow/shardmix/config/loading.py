@@ -1,4 +1,7 @@
-"""From YAML files and overrides to a checked `Config`."""
+"""Turning YAML files and overrides into a checked `Config`, which is where every run starts.
+
+`read_yaml` reads one file, `merge` lays the files and overrides over each other, and `validate` checks the result.
+"""
 
 import io
 import re
@@ -15,7 +18,7 @@ from shardmix.errors import InputError, listing
 from shardmix.storage import text_encoding
 
 MAX_VALUES = 3_000_000
-_MEASURES = {"count", "rows", "size"}
+_MEASURES = {"count", "rows", "size"}  # the keys of `shards` that exclude each other
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -50,7 +53,10 @@ def _text(path: Path) -> str:
 
 
 def _count(node: yaml.Node, known: dict[int, int]) -> int:
-    """The number of values once aliases are expanded, found without expanding them."""
+    """Return how many values a node has once its aliases are expanded, without expanding them.
+
+    `known` holds the counts of the nodes that were already visited, by their `id`.
+    """
     if isinstance(node, yaml.ScalarNode):
         return 1
     if id(node) not in known:
@@ -60,6 +66,7 @@ def _count(node: yaml.Node, known: dict[int, int]) -> int:
 
 
 def _value(node: yaml.Node, path: Path) -> Any:
+    """Return a node's value. Only plain integers, null, true and false are converted, and other scalars stay text."""
     if isinstance(node, yaml.MappingNode):
         return _mapping(node, path)
     if isinstance(node, yaml.SequenceNode):
@@ -72,6 +79,7 @@ def _value(node: yaml.Node, path: Path) -> Any:
 
 
 def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
+    """Return a mapping, with the keys that it inherits through `<<`. A repeated key is refused."""
     inherited: dict[str, Any] = {}
     own: dict[str, Any] = {}
     for key, child in node.value:
@@ -97,19 +105,18 @@ def merge(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            if (
-                key == "shards"
-                and isinstance(value, Mapping)
-                and isinstance(merged.get(key), Mapping)
-                and _MEASURES & value.keys()
-            ):
-                merged[key] = {name: old for name, old in merged[key].items() if name not in _MEASURES}
-            nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-            merged[key] = merge([merged[key], value]) if nested else value
+            earlier = merged.get(key)
+            if isinstance(value, Mapping) and isinstance(earlier, Mapping):
+                if key == "shards" and _MEASURES & value.keys():
+                    earlier = {name: old for name, old in earlier.items() if name not in _MEASURES}
+                merged[key] = merge([earlier, value])
+            else:
+                merged[key] = value
     return merged
 
 
 def validate(settings: Mapping[str, Any]) -> Config:
+    """Return the `Config` for these settings, or raise an `InputError` that lists their problems."""
     try:
         return Config.model_validate(dict(settings))
     except ValidationError as error:
@@ -118,6 +125,7 @@ def validate(settings: Mapping[str, Any]) -> Config:
 
 
 def _explain(problem: dict[str, Any]) -> str:
+    """Reword one of pydantic's errors as a line that names the setting and says what is wrong with it."""
     place = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     given = problem["input"]

@@ -1,4 +1,7 @@
-"""The one model of the config. Validation, the JSON schema and the reference all come from it."""
+"""The model of the config, with its top-level settings. The nested ones are in `sections`.
+
+Validation, the JSON schema and the reference all come from it, so the docstring of a setting is shown to users.
+"""
 
 import re
 from fractions import Fraction
@@ -15,6 +18,7 @@ ALL_ROWS = (Fraction(0), Fraction(1))
 
 
 def _as_group(value: object) -> object:
+    """Let a pattern, or a list of them, stand for a group that has only `files`."""
     return value if isinstance(value, dict | Group) else {"files": value}
 
 
@@ -80,26 +84,30 @@ class Config(ConfigSection):
 
     @property
     def all_splits(self) -> dict[str, Split]:
+        """The splits that are written: the folds, the named splits, or else `train` alone."""
         if self.folds:
             return {f"fold{k}": Split(fraction=Fraction(1, self.folds)) for k in range(self.folds)}
         return self.splits or {"train": Split(load_range=ALL_ROWS)}
 
     @property
     def weighted(self) -> bool:
+        """Whether the groups have weights."""
         return any(group.weight for group in self.groups.values())
 
     @property
     def resamples(self) -> bool:
+        """Whether `reweight` works by resampling rows, and not by adding a column of weights."""
         return self.reweight is not None and self.reweight.mode == "resample"
 
     def shuffle_of(self, split: Split) -> Shuffle:
+        """Return a split's own `shuffle`, or else the config's."""
         return split.shuffle or self.shuffle
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 
     @model_validator(mode="after")
-    def _groups(self) -> Self:
+    def _check_groups_and_output(self) -> Self:
         refuse(not self.groups, "groups is empty: name at least one, such as groups: {QCD: data/QCD_*.parquet}")
         refuse("://" in self.output + (self.execution.scratch or ""), "output and scratch must be on a disk")
         bare = [name for name, group in self.groups.items() if not group.weight]
@@ -109,7 +117,7 @@ class Config(ConfigSection):
         return self
 
     @model_validator(mode="after")
-    def _splits(self) -> Self:
+    def _check_splits(self) -> Self:
         refuse(self.folds and self.splits, "give splits or folds, not both")
         refuse(self.folds and not 2 <= self.folds <= 1000, "folds goes from 2 to 1,000")
         refuse(self.split_key and not (self.folds or self.splits), "split_key needs splits or folds")
@@ -123,7 +131,7 @@ class Config(ConfigSection):
         return self
 
     @model_validator(mode="after")
-    def _pairs(self) -> Self:
+    def _check_stratify_and_keep_together(self) -> Self:
         shuffles = {self.shuffle_of(split) for split in self.all_splits.values()}
         refuse(self.stratify and "global" not in shuffles, "stratify needs shuffle: global")
         refuse(self.stratify and self.cuts != "rows", f"stratify needs cuts: rows, not {self.cuts}")
@@ -134,7 +142,7 @@ class Config(ConfigSection):
         return self
 
     @model_validator(mode="after")
-    def _reweight(self) -> Self:
+    def _check_reweight(self) -> Self:
         if self.reweight is None:
             return self
         refuse("train" not in self.all_splits, "reweight takes its histograms from a split called train, so no folds")

@@ -1,4 +1,7 @@
-"""Types of config values that take a number in any of the ways people write it."""
+"""The types of the config's values, for the fields in `model` and `sections`.
+
+They accept a value in any of the ways people write it, such as `1e6`, `1/3`, `512MB`, or one text for a list.
+"""
 
 import re
 from decimal import Decimal, InvalidOperation
@@ -16,7 +19,7 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def _exact(value: object) -> Fraction:
-    """The number that was written: 0.1 is one tenth."""
+    """Return exactly the number that was written, so that 0.1 is one tenth."""
     if isinstance(value, Fraction):
         return value
     if isinstance(value, int | float | str) and not isinstance(value, bool):
@@ -31,6 +34,7 @@ def _exact(value: object) -> Fraction:
 
 
 def _plain(value: Fraction) -> int | float | str:
+    """Return a fraction in the simplest form for JSON that `_exact` reads back unchanged."""
     if value.denominator == 1:
         return int(value)
     return float(value) if _exact(float(value)) == value else str(value)
@@ -44,6 +48,7 @@ def _whole(value: object) -> int:
 
 
 def _with_unit(value: object, units: dict[str, int], wanted: str) -> int:
+    """Return a number times the factor of its unit. `wanted` describes a valid value, for the error message."""
     match = re.fullmatch(r"\s*([\d_.]+(?:e[+-]?\d+)?)\s*([a-z]*)\s*", str(value).lower())
     if match is None or match[2] not in units:
         raise ValueError(f"should be {wanted}")
@@ -79,10 +84,12 @@ def _text(value: object) -> object:
 
 
 def _listed(value: object) -> object:
+    """Let a single value stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _dtype(alias: str) -> str:
+    """Check the name of an Arrow type. Python's `str`, `int` and `float` are replaced by Arrow's names."""
     import pyarrow as pa
 
     alias = {"str": "string", "int": "int64", "float": "float64"}.get(alias, alias)
