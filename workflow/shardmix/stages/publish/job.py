@@ -16,7 +16,7 @@ from shardmix.model.plan_file import PLAN_FILE
 from shardmix.model.receipts import JobReceipt, ShardReceipt
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
-from shardmix.report import card, findings, page
+from shardmix.report import card, drift, findings, page, stats
 from shardmix.stages.catalog import digests, ledger
 from shardmix.stages.publish import assembly, cleanup, kept, store
 from shardmix.storage import disk, fingerprints, locks, records
@@ -108,14 +108,14 @@ def _version_id(work: PublishWork) -> str:
 def _report(work: PublishWork, statistics: Statistics, context: JobContext) -> dict[str, str]:
     """Add the report's warnings to the manifest, and give the texts of its files by their names."""
     manifest = work.manifest
-    drifts = findings.drifts(records.to_json(manifest), statistics)
-    manifest.warnings += findings.warnings(records.to_json(manifest), drifts)
+    drifts = drift.measure(manifest.schema, statistics)
+    manifest.warnings += findings.warnings(manifest, drifts)
     stored, source_map = records.to_json(manifest), work.source_map
     bands = [(band.group, band.start, band.stop) for band in source_map.groups]
     origins = {"splits": source_map.splits, "files": source_map.file_edges, "groups": bands}
     return {
-        "stats.json": json.dumps(card.stats(statistics), indent=1, allow_nan=False) + "\n",
-        "README.md": card.card(stored, context.workspace.versions / manifest.version),
+        "stats.json": json.dumps(records.to_json(stats.summarise(statistics)), indent=1, allow_nan=False) + "\n",
+        "README.md": card.render(manifest, context.workspace.versions / manifest.version),
         "report.html": page.render(stored, origins, drifts, records.to_json(_job_receipts(context.run))),
     }
 
