@@ -3,6 +3,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from shardmix.report.files import SKIP_PLOTS
+
+# Drawing would slow down each of the thousands of versions that the tests publish. Real jobs inherit the variable.
+os.environ[SKIP_PLOTS] = "1"
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -17,3 +22,9 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _plots_where_they_matter(request, monkeypatch):
+    if any(request.node.get_closest_marker(name) for name in ("plots", "cluster", "compat", "install")):
+        monkeypatch.delenv(SKIP_PLOTS)

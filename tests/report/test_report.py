@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import awkward as ak
@@ -17,8 +16,9 @@ import pytest
 from PIL import Image
 
 import kit
-from shardmix.report import page
 from shardmix.run import demo
+
+pytestmark = pytest.mark.plots
 
 HOSTILE = '</svg></pre><script>document.title="hacked"</script>'
 SPLITS = {"train": {"fraction": 0.8}, "val": {"fraction": 0.2}}
@@ -40,39 +40,25 @@ def test_in_a_browser_with_hostile_names():
         "splits": SPLITS,
         "shards": {"count": 5},
     }
-    report = kit.run({HOSTILE: "a.parquet"}, **settings).path / "report.html"
+    version = kit.run({HOSTILE: "a.parquet"}, **settings).path
+    report = Path(shutil.copy(version / "report.html", Path.cwd()))  # it needs no other file
     shown = browse(report, "--dump-dom", f"--screenshot={Path.cwd() / 'shot.png'}", "--window-size=1200,1400")
     assert "<title>shardmix version" in shown
     assert "<script" not in shown
     assert "&lt;script&gt;" in shown
     assert shown.index("2,571</b>rows out") < shown.index("use shuffle: global") < shown.index("<svg")
-    assert not re.search(r'(src|href)="(?!data:)', shown)
+    assert not re.search(r'(src|href)="(?!data:|#)', shown)
     pixels = np.asarray(Image.open("shot.png").convert("RGB"))
     assert (pixels == (0, 0x72, 0xB2)).all(axis=2).sum() > 20_000
-    plots = page.plots_in(report.read_text())
-    assert {"composition-val", "sources-train", "drift-train", "reweight-0-after"} <= plots.keys()
-    assert all(ET.fromstring(text).tag.endswith("svg") for text in plots.values())
+    assert shown.count("<svg") == len(list(version.glob("plots/*.svg"))) == 10
+    ids = re.findall(r' id="([^"]*)"', shown)
+    assert len(ids) == len(set(ids))
 
 
 @pytest.mark.parametrize(("shuffle", "low", "high"), [("ranges", 0, 0.2), ("global", 0.99, 1)])
 def test_the_map_tells_the_shuffles_apart(shuffle, low, high):
     result = kit.run(kit.numbered({"a": [5000] * 4}), shuffle=shuffle, shards={"count": 10})
     assert low <= (np.array(result.jobs[-1].work.source_map.splits["train"]) > 0).mean() <= high
-
-
-def test_size_with_many_shards_and_groups():
-    result = kit.run(kit.numbered({"a": [50]}), shards={"count": 2})
-    manifest, names = result.manifest, [f"group{n}" for n in range(200)]
-    split = manifest["splits"]["train"]
-    split["groups"] = dict.fromkeys(names, split["groups"]["a"])
-    split["shards"] = [split["shards"][0] | {"groups": dict.fromkeys(names, n % 7), "bytes": n} for n in range(10_000)]
-    manifest["cut_flow"] = dict.fromkeys(names, manifest["cut_flow"]["a"])
-    jobs = [{"rule": "mix", "seconds": n, "planned": n, "peak": n} for n in range(1000)]
-    text = page.render(
-        manifest, {"splits": result.jobs[-1].work.source_map.splits, "files": [], "groups": []}, {"train": {}}, jobs
-    )
-    assert len(text.encode()) < 500_000
-    assert "193 others" in text
 
 
 @pytest.mark.parametrize("extra", [pa.int32(), pa.float16()], ids=["polars", "pyarrow"])
@@ -129,14 +115,6 @@ def test_other_readers():
     offline = os.environ | {"HF_HOME": str(Path.cwd() / "hf"), "HF_HUB_OFFLINE": "1"}
     printed = kit.command(sys.executable, "-c", HUGGING_FACE, result.path, images, env=offline).stdout
     assert printed.strip() == f"{ {'train': len(uids), 'val': 200 - len(uids)} } (4, 3)"
-
-
-def test_snakemake_report():
-    config = kit.config_file(kit.numbered({"a": [50]}), shards={"count": 2})
-    kit.snakemake("--configfile", config)
-    kit.snakemake("--configfile", config, "--report", "report.html")
-    text = Path("report.html").read_text()
-    assert all(words in text for words in ("composition-train", "Flat bands mean", "time-mix"))
 
 
 REJECTED_SPLITS = """

@@ -1,8 +1,8 @@
-# In: the current version's report.html. Out: its main plots, for `snakemake --report`.
+# In: the current version's plots. Out: copies of them, for `snakemake --report`.
 
 
 rule plot:
-    """Copy one plot out of the version's own report."""
+    """Copy one plot out of the version."""
     output:
         report(
             ".snakemake/shardmix/plots/{version}/{plot}.svg",

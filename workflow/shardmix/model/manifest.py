@@ -159,3 +159,8 @@ class Manifest:
     def shards(self) -> list[ShardEntry]:
         """The shards of all splits, in order."""
         return [shard for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def folders(self) -> list[str]:
+        """The folders within the version: one for each split, and that of the plots."""
+        return [*self.splits, *{path.rpartition("/")[0] for path in self.files if "/" in path}]

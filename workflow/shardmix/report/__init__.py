@@ -1,4 +1,8 @@
-"""What comes with a version for people to read: the report, the statistics and the dataset card."""
+"""What comes with a version for people to read: the report, its plots, the statistics and the dataset card.
+
+The publish job asks `drift` and `findings` for warnings, and then `files` for the text of each file. A plot is
+described in `plots` and drawn in `drawing`, the only module that uses matplotlib.
+"""
 
 from functools import cache
 
@@ -9,9 +13,10 @@ from shardmix import units
 
 @cache
 def templates() -> jinja2.Environment:
+    """The templates of this folder. Those for HTML escape every value."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
-        autoescape=jinja2.select_autoescape(["html.j2", "svg.j2"]),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

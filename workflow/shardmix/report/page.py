@@ -1,66 +1,53 @@
-"""`report.html`, and the way back from it to its plots."""
+"""`report.html`. It holds copies of the plots, so that it works offline and without the version's other files."""
 
 import re
+from collections.abc import Sequence
 
 import yaml
+from markupsafe import Markup
 
-from shardmix.model.versions import Json
-from shardmix.report import plots, templates
-from shardmix.report.drift import Drift
+from shardmix.model.manifest import Manifest
+from shardmix.model.receipts import JobReceipt
+from shardmix.report import templates
+from shardmix.report.drift import Drifts
+from shardmix.report.plots import Plots, by_rule
 
-_MOST_ROWS = 1000
+_MOST_ROWS = 1000  # of a table
+_MOST_CONFIG_CHARACTERS = 100_000
+_CUT_FLOW_STEPS = ("source", "load_range", "where", "group_where", "splits", "resample")
 
 
-def render(manifest: Json, origins: Json, drifts: dict[str, dict[str, Drift]], jobs: list[Json]) -> str:
-    splits = manifest["splits"]
-    charts = {
-        name: [
-            plots.composition(name, split),
-            plots.source_map(name, split, origins),
-            plots.sizes(name, split),
-            *([plots.drift(name, drifts[name])] if drifts[name] else []),
-        ]
-        for name, split in splits.items()
-        if name in origins["splits"]
-    }
-    rules = {rule: [job for job in jobs if job["rule"] == rule] for rule in dict.fromkeys(job["rule"] for job in jobs)}
-    limit = manifest["config"]["execution"]["memory"]
-    return (
-        templates()
-        .get_template("report.html.j2")
-        .render(
-            m=manifest,
-            charts=charts,
-            drifts=drifts,
-            rules=rules,
-            steps=[
-                step
-                for step in ("source", "load_range", "where", "group_where", "splits", "resample")
-                if any(step in flow for flow in manifest["cut_flow"].values())
-            ],
-            groups=[(name, *group) for name, split in splits.items() for group in split["groups"].items()][:_MOST_ROWS],
-            histograms=list(plots.histograms(manifest["reweight"])) if "reweight" in manifest else [],
-            loads=[
-                chart
-                for rule, own in rules.items()
-                if rule in ("mix", "deal", "gather")
-                for chart in plots.load(rule, own, limit)
-            ],
-            config=yaml.safe_dump(
-                _given(manifest["config"]), sort_keys=False, allow_unicode=True, default_flow_style=None
-            )[:100_000],
-            most=_MOST_ROWS,
-        )
+def render(manifest: Manifest, drifts: Drifts, jobs: Sequence[JobReceipt], plots: Plots, svgs: dict[str, str]) -> str:
+    """The page. `svgs` has the drawn plots by name, and a plot that it lacks is left out."""
+    groups = [
+        (name, group, counts) for name, split in manifest.splits.items() for group, counts in split.groups.items()
+    ]
+    config = yaml.safe_dump(
+        _without_unset(manifest.config), sort_keys=False, allow_unicode=True, default_flow_style=None
+    )
+    template = templates().get_template("report.html.j2")
+    return template.render(
+        manifest=manifest,
+        plots=plots,
+        svgs={name: _as_element(svg) for name, svg in svgs.items()},
+        drifts=drifts,
+        rules=by_rule(jobs),
+        steps=[step for step in _CUT_FLOW_STEPS if any(step in flow for flow in manifest.cut_flow.values())],
+        groups=groups[:_MOST_ROWS],
+        config=config[:_MOST_CONFIG_CHARACTERS],
+        most_rows=_MOST_ROWS,
     )
 
 
-def _given(value: object) -> object:
-    """Settings without those that are off."""
-    if not isinstance(value, dict):
-        return value
-    return {key: kept for key, item in value.items() if (kept := _given(item)) not in (None, {})}
+def _as_element(svg: str) -> Markup:
+    """An SVG file as a part of a page: without its XML header, and without the ids that all plots have in common."""
+    element = svg[svg.index("<svg") :].replace("<svg", '<svg role="img"', 1)
+    return Markup(re.sub(r'<g id="[^"]*"', "<g", element))
 
 
-def plots_in(page: str) -> dict[str, str]:
-    """The plots of a rendered report by name, each as an SVG file."""
-    return {match[1]: match[0] for match in re.finditer(r'<svg [^>]*data-plot="([\w-]+)".*?</svg>', page, re.DOTALL)}
+def _without_unset(settings: object) -> object:
+    """The settings without those that are None, and without the sections that this leaves empty."""
+    if not isinstance(settings, dict):
+        return settings
+    cleaned = {key: _without_unset(value) for key, value in settings.items()}
+    return {key: value for key, value in cleaned.items() if value not in (None, {})}

@@ -75,16 +75,17 @@ class SnakemakeAdapter:
         return [str(workspace.versions / version / "manifest.json")] if version else []
 
     def plots(self) -> list[str]:
-        """Write the current version's plots as files of their own."""
+        """Put the current version's plots where the rule `plot` has its output, and give their paths."""
         from shardmix.model import versions
-        from shardmix.report.page import plots_in
+        from shardmix.report import files
 
         version = versions.resolve(self._open().task.workspace.output)
         folder = Path(self.root, "plots", version.manifest.version)
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in plots_in((version.path / "report.html").read_text(encoding="utf-8")).items():
-            (folder / f"{name}.svg").write_text(text, encoding="utf-8")
-        return sorted(map(str, folder.glob("*.svg")))
+        plots = files.plots_of(version.manifest, version.path)
+        for name, svg in plots.items():
+            (folder / name).write_text(svg, encoding="utf-8")
+        return sorted(str(folder / name) for name in plots)
 
     def stage_receipts(self, wildcards: Any) -> list[str]:
         # Snakemake skips missing files whose final results exist, unless something that they come from is newer.

@@ -6,10 +6,38 @@ A version appears by one rename and becomes current by another, so that a crash 
 from pathlib import Path
 
 from shardmix.model import versions
-from shardmix.model.manifest import Manifest, ShardEntry
+from shardmix.model.manifest import MANIFEST, Manifest, ShardEntry
+from shardmix.model.versions import PublishedVersion
+from shardmix.report import files
 from shardmix.stages.publish import store
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
+
+
+def as_first_published(
+    workspace: Workspace, manifest: Manifest, texts: dict[str, str], previous: PublishedVersion | None
+) -> dict[str, str]:
+    """Of this run's `texts`, give those that belong to the version. This alone needs no lock.
+
+    A version that is there already keeps the plots that it was first published with. They can differ from this run's:
+    early releases stored none, and the plots of jobs depend on which jobs ran.
+    """
+    folder = workspace.versions / manifest.version
+    if not folder.exists():
+        return texts
+    if listed := disk.read_json(folder / MANIFEST, {}).get("files"):
+        paths = listed
+    elif previous and previous.manifest.version == manifest.version:
+        paths = previous.manifest.files
+    else:  # no manifest of it is left
+        paths = [*texts, *(path for path in files.job_plot_paths(manifest) if (folder / path).exists())]
+    kept = {path: text for path, text in texts.items() if not files.is_plot(path)}
+    for path in filter(files.is_plot, paths):
+        if (folder / path).exists():
+            kept[path] = (folder / path).read_text(encoding="utf-8", errors="replace")
+        else:
+            kept[path] = texts.get(path) or files.lost_plot(path)
+    return kept
 
 
 def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) -> None:
@@ -25,10 +53,11 @@ def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) ->
             store.link(workspace.shard(shard.key), folder / shard.path)
     for name, text in texts.items():
         if _needs_writing(folder / name):
+            (folder / name).parent.mkdir(exist_ok=True)
             with disk.replacing(folder / name) as partial:
                 partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    for path in [*(folder / split for split in manifest.splits), folder]:
-        disk.sync(path)
+    for name in [*manifest.folders, "."]:
+        disk.sync(folder / name)
     folder.rename(final)
     disk.sync(workspace.versions)
 

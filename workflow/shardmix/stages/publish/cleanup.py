@@ -64,7 +64,7 @@ def old_versions(workspace: Workspace, keep: int, removed: Removed) -> None:
                 MANIFEST,
             ]
             removed.files(version.path / name for name in names)
-            for folder in [*(version.path / split for split in version.manifest.splits), version.path]:
+            for folder in [*(version.path / name for name in version.manifest.folders), version.path]:
                 with contextlib.suppress(OSError):  # a user's own files stay, and so does their folder
                     folder.rmdir()
             removed.versions.append(version.path.name)

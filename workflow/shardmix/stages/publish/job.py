@@ -16,13 +16,12 @@ from shardmix.model.plan_file import PLAN_FILE
 from shardmix.model.receipts import JobReceipt, ShardReceipt
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
-from shardmix.report import card, drift, findings, page, stats
+from shardmix.report import drift, files, findings
+from shardmix.report.stats import ShardMoments
 from shardmix.stages.catalog import digests, ledger
 from shardmix.stages.publish import assembly, cleanup, kept, store
 from shardmix.storage import disk, fingerprints, locks, records
 from shardmix.storage.workspace import Workspace
-
-Statistics = dict[str, dict[str, list[Moments]]]  # by split and column, for each shard
 
 
 def publish(work: PublishWork, context: JobContext) -> None:
@@ -36,6 +35,7 @@ def publish(work: PublishWork, context: JobContext) -> None:
     manifest.version, manifest.created = _version_id(work), locks.now()
 
     texts = _report(work, statistics, context) | {PLAN_FILE: work.plan_file.text() + "\n"}
+    texts = assembly.as_first_published(workspace, manifest, texts, previous)
     manifest.files = [MANIFEST, *texts]
     texts[MANIFEST] = json.dumps(records.to_json(manifest), indent=1, allow_nan=False) + "\n"
 
@@ -54,12 +54,12 @@ def publish(work: PublishWork, context: JobContext) -> None:
     context.advance()
 
 
-def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: PublishedVersion | None) -> Statistics:
+def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: PublishedVersion | None) -> ShardMoments:
     """Fill in the sizes, checksums and libraries of the shards from their receipts, and collect their statistics."""
     published = {shard.sha256 for shard in previous.shards} if previous else set()
     columns = [column.name for column in manifest.schema]
     manifest.libraries = {"shardmix": __version__, "python": platform.python_version()}
-    statistics: Statistics = {name: {} for name in manifest.splits}
+    statistics: ShardMoments = {name: {} for name in manifest.splits}
     for name, split in manifest.splits.items():
         for shard in split.shards:
             receipt = _checked_receipt(workspace, shard, columns, published)
@@ -105,19 +105,13 @@ def _version_id(work: PublishWork) -> str:
     )[:12]
 
 
-def _report(work: PublishWork, statistics: Statistics, context: JobContext) -> dict[str, str]:
+def _report(work: PublishWork, statistics: ShardMoments, context: JobContext) -> dict[str, str]:
     """Add the report's warnings to the manifest, and give the texts of its files by their names."""
     manifest = work.manifest
     drifts = drift.measure(manifest.schema, statistics)
     manifest.warnings += findings.warnings(manifest, drifts)
-    stored, source_map = records.to_json(manifest), work.source_map
-    bands = [(band.group, band.start, band.stop) for band in source_map.groups]
-    origins = {"splits": source_map.splits, "files": source_map.file_edges, "groups": bands}
-    return {
-        "stats.json": json.dumps(records.to_json(stats.summarise(statistics)), indent=1, allow_nan=False) + "\n",
-        "README.md": card.render(manifest, context.workspace.versions / manifest.version),
-        "report.html": page.render(stored, origins, drifts, records.to_json(_job_receipts(context.run))),
-    }
+    folder = context.workspace.versions / manifest.version
+    return files.render(manifest, folder, work.source_map, statistics, drifts, _job_receipts(context.run))
 
 
 def _job_receipts(run: Path) -> list[JobReceipt]:
