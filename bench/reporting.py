@@ -1,15 +1,24 @@
-"""What the report and the statistics cost: `reporting.py CONFIG`, after a run of that config."""
+"""What the report and the statistics cost: `reporting.py CONFIG`, after a run of that config.
+
+Without a config it gives the CPU seconds for drawing the most and the fullest plots that a run can have.
+"""
 
 import json
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 
 import shardmix
 from shardmix.columns.statistics import Statistics
 from shardmix.config import loading
+from shardmix.model.manifest import ClassWeights, GroupCounts, Manifest, ReweightEntry, ShardEntry, SplitEntry
+from shardmix.model.receipts import JobReceipt
+from shardmix.model.source_map import GroupBand, SourceMap
+from shardmix.report import plots
+from shardmix.report.drift import Drift
 from shardmix.run.pipeline import Pipeline
 from shardmix.stages.schedule.site import Site
 from shardmix.stages.schedule.source_map import source_map as map_of
@@ -37,7 +46,58 @@ def source_map(pipeline: Pipeline) -> float:
     return time.perf_counter() - started
 
 
-if __name__ == "__main__":
+def most_plots() -> plots.Plots:
+    """Five splits of 2,000 shards and 19 groups, reweighting of eight classes on three columns, and three rules."""
+    rng = np.random.default_rng(0)
+    names, groups = [f"split{n}" for n in range(5)], [f"a long group {n}" for n in range(19)]
+
+    def shard() -> ShardEntry:
+        rows = dict(zip(groups, rng.integers(5000, 20_000, len(groups)).tolist(), strict=True))
+        return ShardEntry("", sum(rows.values()), rows, 0, "", int(rng.integers(10**8, 2 * 10**8)), "")
+
+    split = SplitEntry(1, "global", dict.fromkeys(groups, GroupCounts(1, 1, 0, 0)), [shard() for _ in range(2000)])
+    bins = {column: np.linspace(0, 1000, 41).tolist() for column in "xyz"}
+    classes = {g: ClassWeights(rng.integers(0, 9, 40**3).tolist(), rng.random(40**3).tolist(), 0) for g in groups[:8]}
+    manifest = Manifest(
+        version="",
+        created="",
+        format_version=1,
+        config={"execution": {"memory": 10**9}},
+        schema=[],
+        cut_flow={},
+        splits=dict.fromkeys(names, split),
+        reweight=ReweightEntry(bins, classes, {}),
+        sources=[],
+        skipped=[],
+        warnings=[],
+        libraries={},
+        files=[],
+    )
+    bands = [GroupBand(group, n / len(groups), (n + 1) / len(groups)) for n, group in enumerate(groups)]
+    sources = SourceMap(
+        {name: rng.random((112, 112)).tolist() for name in names}, np.linspace(0, 1, 39).tolist(), bands
+    )
+    drifts = {name: {column: Drift(rng.normal(size=2000).tolist(), 1, 1) for column in "xyz"} for name in names}
+    jobs = [
+        JobReceipt(rule, "", 1, 1, 60 + 9 * rng.random(), int(rng.integers(10**8, 10**9)), 0, 0)
+        for rule in ("mix", "deal", "gather")
+        for _ in range(1000)
+    ]
+    return plots.of_run(manifest, sources, drifts, jobs)
+
+
+def drawing(charts: plots.Plots) -> float:
+    """The CPU seconds for importing matplotlib and drawing. Call it once in a process."""
+    started = time.process_time()
+    from shardmix.report.drawing import draw
+
+    draw(charts.all())
+    return time.process_time() - started
+
+
+if __name__ == "__main__" and len(sys.argv) == 1:
+    print(drawing(most_plots()))
+elif __name__ == "__main__":
     config = loading.validate(loading.read_yaml(Path(sys.argv[1])))
     files = shardmix.open(config.output).files()
     seconds = {"scalars": statistics(files, False), "lists": statistics(files, True)}

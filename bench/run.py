@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 from functools import partial
@@ -93,19 +94,24 @@ def deep(_: int) -> None:
     table("`verify --deep` under `memory: 1GB`", ["Input", "Seconds", "Largest process"], rows)
 
 
-def report(_: int) -> None:
+def _most_plots(repeats: int) -> float:
+    """Each repeat is a new process, so that the import of matplotlib counts."""
+    command = [sys.executable, str(HERE / "reporting.py")]
+    return statistics.median(float(subprocess.check_output(command)) for _ in range(repeats))
+
+
+def report(repeats: int) -> None:
     run = shardmix(data.standard(), 14)
     parts = json.loads(subprocess.check_output([sys.executable, HERE / "reporting.py", DATA / "config.yaml"]))
     jobs = sum(job["rule"] == "mix" for job in run.jobs)
     costs = {
         "Statistics of scalar columns, in each job": parts["scalars"] / jobs,
         "The map of sources": parts["map"],
-        "The whole publish job, which renders the report": max(
-            j["seconds"] for j in run.jobs if j["rule"] == "publish"
-        ),
+        "The whole publish job, which draws the plots": max(j["seconds"] for j in run.jobs if j["rule"] == "publish"),
     }
     costs |= {"Together": sum(costs.values()), "`list_stats` on top": (parts["lists"] - parts["scalars"]) / jobs}
     rows: list[list[object]] = [[name, f"{cost:.2f}", f"{cost / run.seconds:.1%}"] for name, cost in costs.items()]
+    rows.append(["Drawing the most plots that a run can have, in CPU seconds", f"{_most_plots(repeats):.2f}", ""])
     table("The report", ["Part", "Seconds", "Of the standard job"], rows)
 
 
