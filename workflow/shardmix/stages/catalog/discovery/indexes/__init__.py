@@ -49,12 +49,13 @@ class Indexes:
     def sift(self, candidates: Sequence[Candidate]) -> Iterator[Candidate]:
         """Yield the candidates, apart from the files of an index itself. One that is not live is marked as left out."""
         for candidate in candidates:
-            folder, name = os.path.split(candidate.path)
             if candidate.claim is Claim.NAMED:
                 yield candidate
-            elif name == hugging_face.SPLITS:
                 continue
-            elif (place := self._place(folder)) is None:
+            folder, name = os.path.split(candidate.path)
+            if name == hugging_face.SPLITS:
+                continue
+            if (place := self._place(folder)) is None:
                 yield candidate
             elif not place.kind.index_files.fullmatch(place.of(name)):
                 yield self._judged(candidate, place, name)
