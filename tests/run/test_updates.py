@@ -13,6 +13,7 @@ from shardmix.cli import app, status
 from shardmix.errors import LockedError, ShardmixError
 from shardmix.model import versions
 from shardmix.stages.verify import checksums
+from shardmix.storage import records
 from shardmix.storage.workspace import Workspace
 
 FOUR = {"shards": {"count": 4}}
@@ -20,7 +21,7 @@ APPEND = {"shards": {"rows": 20}, "update": "append"}
 
 
 def state():
-    return status.collect(Workspace(Path("out").absolute()))
+    return records.to_json(status.collect(Workspace(Path("out").absolute())))
 
 
 def kept():
