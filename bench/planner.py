@@ -3,8 +3,9 @@
 import numpy as np
 
 from shardmix.plan import streams
+from shardmix.plan.planner import plan_section
 from shardmix.plan.quotas import ShardRule
-from shardmix.plan.section import Request, plan_section
+from shardmix.plan.section import Request
 
 sizes = np.random.default_rng(0).integers(1000, 200_000, 100_000)
 spans = np.split(np.arange(100_000), [64_000, 79_000])

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from shardmix.errors import InputError
 from shardmix.plan import cuts, keyed, packing, streams
 from shardmix.plan.allocate import apportion, spread, spread_table
+from shardmix.plan.planner import plan_section
 from shardmix.plan.quotas import ShardRule
-from shardmix.plan.section import Request, plan_section
+from shardmix.plan.section import Request
 
 
 def within_one(counts, parts):

@@ -1,4 +1,7 @@
-"""Streams of entities. Each piece is then a run of rows with one key, and an entity's runs are neighbours."""
+"""Streams under `keep_together`, where the rows that share a key form an entity that no cut may divide.
+
+Each piece is then one run of rows with one key, and the runs of an entity are neighbours in their stream.
+"""
 
 import numpy as np
 
@@ -15,6 +18,7 @@ def _firsts(pieces: Pieces) -> Ints:
 
 
 def _sizes(pieces: Pieces) -> Ints:
+    """The rows of each entity."""
     return np.add.reduceat(lengths(pieces), _firsts(pieces)) if len(pieces) else np.zeros(0, np.int64)
 
 
@@ -37,37 +41,46 @@ def sample(pieces: Pieces, rows: int, salt: int) -> tuple[Pieces, Pieces]:
 
 
 def boundaries(stream: Stream) -> Ints:
+    """The positions at which the stream may be cut, with 0 and its end."""
     return edges_of(np.concatenate([np.zeros(0, np.int64), *map(_sizes, stream.laps)]))
 
 
+def count(stream: Stream) -> int:
+    return len(boundaries(stream)) - 1
+
+
 def cut(streams: list[Stream], parts: int) -> Ints:
-    """The best cuts of each stream. Those with fewer entities than parts take turns."""
+    """Cut each stream into `parts` parts of whole entities, as equal as they can be.
+
+    Streams with fewer entities than parts take turns, so that their entities do not all land in the same parts.
+    """
     edges = [boundaries(stream) for stream in streams]
-    few = [index for index, marks in enumerate(edges) if len(marks) <= parts]
-    turns = dict(zip(few, spread([len(edges[index]) - 1 for index in few], parts), strict=True))
+    small = [index for index, own in enumerate(edges) if len(own) <= parts]
+    entities_per_part = dict(zip(small, spread([len(edges[index]) - 1 for index in small], parts), strict=True))
     return np.array(
         [
-            marks[edges_of(turns[index]) if index in turns else cuts.balanced(marks, parts)]
-            for index, marks in enumerate(edges)
+            own[edges_of(entities_per_part[index]) if index in entities_per_part else cuts.balanced(own, parts)]
+            for index, own in enumerate(edges)
         ]
     )
 
 
 def place(streams: list[Stream], stream_cuts: Ints, salt: int | None) -> Pieces:
-    """Give each run its shard and its final position. With a salt, the entities of a shard are shuffled."""
-    placed, numbers, count = [], [], 0
-    for stream, marks in zip(streams, stream_cuts, strict=True):
-        pieces = joined(stream.laps)
+    """Give each piece its shard and its final position. With a salt, the entities of a shard are shuffled."""
+    parts, entity_numbers, numbered = [], [], 0
+    for stream, own_cuts in zip(streams, stream_cuts, strict=True):
+        pieces, edges = joined(stream.laps), boundaries(stream)
         starts = edges_of(lengths(pieces))[:-1]
-        edges = boundaries(stream)
-        pieces["shard"], pieces["lap"] = marks.searchsorted(starts, "right") - 1, -1
-        placed.append(pieces)
-        numbers.append(edges.searchsorted(starts, "right") + count)
-        count += len(edges)
-    pieces, number = joined(placed), np.concatenate(numbers)
-    pieces = pieces[np.lexsort((number if salt is None else keyed.hashed(number, salt), pieces["shard"]))]
+        pieces["shard"], pieces["lap"] = own_cuts.searchsorted(starts, "right") - 1, -1
+        parts.append(pieces)
+        # Each copy of an entity gets a number of its own, across all streams.
+        entity_numbers.append(edges.searchsorted(starts, "right") + numbered)
+        numbered += len(edges)
+    pieces, numbers = joined(parts), np.concatenate(entity_numbers)
+    pieces = pieces[np.lexsort((numbers if salt is None else keyed.hashed(numbers, salt), pieces["shard"]))]
     starts = edges_of(lengths(pieces))[:-1]
-    pieces["position"] = starts - starts[pieces["shard"].searchsorted(pieces["shard"])]
+    shard_starts = starts[pieces["shard"].searchsorted(pieces["shard"])]
+    pieces["position"] = starts - shard_starts
     return pieces
 
 

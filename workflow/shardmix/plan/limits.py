@@ -13,7 +13,7 @@ MAX_CELLS = 100_000_000
 
 @dataclass
 class PlanSize:
-    """Running totals over the sections of one plan."""
+    """Running totals over the streams of one section."""
 
     repeated_pieces: int = 0
     parts: int = 0  # a group or a stratum in a shard, as plan.json and the manifest list them

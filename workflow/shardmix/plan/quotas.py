@@ -12,12 +12,15 @@ MAX_SHARD_ROWS = 2**32 - 1  # a slot is a number of 32 bits
 
 @dataclass(frozen=True)
 class ShardRule:
+    """The config's `shards`. At most one of `count`, `rows` and `size` is set."""
+
     count: int | None = None
     rows: int | None = None
     size: int | None = None
     multiple_of: int = 1
 
     def shards(self, rows: int, disk_bytes: int) -> int:
+        """The number of shards for this many rows, which take about `disk_bytes`."""
         if self.count:
             wanted = self.count
         elif self.rows:
@@ -29,6 +32,7 @@ class ShardRule:
 
 
 def most_without_repeats(supplies: Sequence[int], weights: Sequence[Fraction] | None) -> int:
+    """The largest total at which no group has to give more rows than it supplies."""
     if weights is None:
         return sum(supplies)
     return int(min(supply / weight for supply, weight in zip(supplies, weights, strict=True)) * sum(weights))

@@ -1,27 +1,38 @@
-"""Streams: the ordered rows that one group, or one stratum of it, gives to one split.
+"""Streams and pieces: how a plan speaks of billions of rows without listing any.
 
-A span is a run of rows in one file, each with a label. Of the `size` rows that have a piece's label, the piece
-considers those that a keyed permutation sends into [a, b), in file order, and of them it holds [lo, hi).
-Without a scan all rows have label 0, and without a subset [a, b) is [0, size): a piece is then a plain range.
+A stream is the ordered rows that one group, or one stratum of it, gives to one split. It is a list of pieces, and a
+piece picks rows of one span, which is a range of a file. It does so in three steps:
+
+1. A scan has given each row of the span a label. Take the `label_rows` rows that have the piece's `label`.
+2. A keyed permutation gives each of those a number. Keep the ones numbered [`subset_start`, `subset_stop`).
+3. Count the kept rows in file order, and take rows [`start`, `stop`) of them.
+
+Without a scan all rows have label 0, and without a subset step 2 keeps them all. A piece is then a plain range of rows.
 """
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shardmix.plan.allocate import apportion
 from shardmix.plan.keyed import Ints
 
+# An array of PIECE. A plan can have millions of pieces, which are too many for Python objects.
 Pieces = NDArray[Any]
 PIECE = np.dtype(
     [
-        ("span", "<i4"),
+        ("span", "<i4"),  # its number in the plan's list of spans
         ("label", "<i4"),
-        *((name, "<i8") for name in ("label_rows", "subset_start", "subset_stop", "start", "stop")),
+        ("label_rows", "<i8"),
+        ("subset_start", "<i8"),
+        ("subset_stop", "<i8"),
+        ("start", "<i8"),
+        ("stop", "<i8"),
         ("entity", "<u8"),  # the hash of the keep_together key
-        # A placed piece starts at slot `at` of `shard`, or at position `at` of the permuted lap `lap`.
+        # The planner sets one of `shard` and `lap`, and the other stays -1. The piece's rows fill consecutive slots of
+        # that shard, or consecutive positions of that lap, from `position` on.
         ("shard", "<i4"),
         ("lap", "<i4"),
         ("position", "<i8"),
@@ -29,10 +40,43 @@ PIECE = np.dtype(
 )
 
 
-def whole_pieces(spans: Any, labels: Any, sizes: Any) -> Pieces:
-    pieces = np.zeros(len(sizes), PIECE)
+@dataclass
+class Laps:
+    """A stream's rows as a sequence of laps. No row is twice in one lap, so repeating a group takes several."""
+
+    distinct: list[Pieces] = field(default_factory=list)
+    order: list[int] = field(default_factory=list)  # indices into `distinct`
+
+    @classmethod
+    def once(cls, pieces: Pieces) -> "Laps":
+        return cls([pieces], [0])
+
+
+@dataclass
+class Stream:
+    group: str
+    stratum: str  # empty without `stratify`
+    content: Laps
+
+    @property
+    def name(self) -> str:
+        return f"{self.group}/{self.stratum}" if self.stratum else self.group
+
+    @property
+    def laps(self) -> list[Pieces]:
+        """The pieces of each lap, in order."""
+        return [self.content.distinct[index] for index in self.content.order]
+
+    @property
+    def rows(self) -> int:
+        return sum(map(rows_of, self.laps))
+
+
+def whole_pieces(spans: ArrayLike, labels: ArrayLike, rows: Ints) -> Pieces:
+    """Pieces that each hold all the `rows` that have one of the labels in one of the spans."""
+    pieces = np.zeros(len(rows), PIECE)
     pieces["span"], pieces["label"] = spans, labels
-    pieces["label_rows"] = pieces["subset_stop"] = pieces["stop"] = sizes
+    pieces["label_rows"] = pieces["subset_stop"] = pieces["stop"] = rows
     pieces["shard"] = pieces["lap"] = -1
     return pieces
 
@@ -42,7 +86,14 @@ def joined(parts: list[Pieces]) -> Pieces:
 
 
 def lengths(pieces: Pieces) -> Ints:
+    """The rows of each piece."""
     result: Ints = pieces["stop"] - pieces["start"]
+    return result
+
+
+def subset_rows(pieces: Pieces) -> Ints:
+    """The rows of the subset that each piece is a part of."""
+    result: Ints = pieces["subset_stop"] - pieces["subset_start"]
     return result
 
 
@@ -50,66 +101,57 @@ def rows_of(pieces: Pieces) -> int:
     return int(lengths(pieces).sum())
 
 
-def edges_of(sizes: Any) -> Ints:
-    """0 and the running totals."""
+def edges_of(sizes: ArrayLike) -> Ints:
+    """The boundaries of parts of these sizes that lie end to end: 0, and then the running totals."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
 def are_ranges(pieces: Pieces) -> NDArray[np.bool_]:
-    result: NDArray[np.bool_] = (pieces["label"] == 0) & (
-        pieces["subset_stop"] - pieces["subset_start"] == pieces["label_rows"]
-    )
+    """For each piece, whether its `start` and `stop` simply count the rows of its span."""
+    result: NDArray[np.bool_] = (pieces["label"] == 0) & (subset_rows(pieces) == pieces["label_rows"])
     return result
 
 
 def divide(pieces: Pieces, cuts: Ints) -> Pieces:
-    """Cut a stream at these positions. `shard` becomes the part's number and `at` the position within it."""
+    """Cut a stream into parts at these positions, which begin with 0. A piece that lies across a cut is divided.
+
+    In the result, `shard` is the number of each piece's part, and `position` where it starts within that part.
+    """
     edges = edges_of(lengths(pieces))
-    marks = np.union1d(edges, cuts)
-    starts = marks[:-1]
-    index = edges.searchsorted(starts, "right") - 1
-    parts: Pieces = pieces[index]
-    parts["start"] += starts - edges[index]
-    parts["stop"] = parts["start"] + np.diff(marks)
-    parts["shard"] = cuts.searchsorted(starts, "right") - 1
-    parts["position"] = starts - cuts[parts["shard"]]
-    return parts
+    boundaries = np.union1d(edges, cuts)
+    starts = boundaries[:-1]
+    original = edges.searchsorted(starts, "right") - 1
+    divided: Pieces = pieces[original]
+    divided["start"] += starts - edges[original]
+    divided["stop"] = divided["start"] + np.diff(boundaries)
+    divided["shard"] = cuts.searchsorted(starts, "right") - 1
+    divided["position"] = starts - cuts[divided["shard"]]
+    return divided
 
 
 def head(pieces: Pieces, rows: int) -> tuple[Pieces, Pieces]:
     """The first `rows` rows, and the others."""
-    parts = divide(pieces, np.array([0, rows]))
-    return parts[parts["shard"] == 0], parts[parts["shard"] == 1]
+    divided = divide(pieces, np.array([0, rows]))
+    return divided[divided["shard"] == 0], divided[divided["shard"] == 1]
 
 
 def sample(pieces: Pieces, rows: int) -> tuple[Pieces, Pieces]:
-    """A uniform subset of whole pieces, to which each gives its share, and the other rows."""
+    """A uniform subset of `rows` rows, and the others. The pieces must be whole, and each gives its share."""
+    shares = apportion(rows, pieces["label_rows"].tolist())
     chosen, others = pieces.copy(), pieces.copy()
-    chosen["subset_stop"] = chosen["stop"] = others["subset_start"] = apportion(rows, pieces["label_rows"].tolist())
-    others["stop"] = others["subset_stop"] - others["subset_start"]
+    chosen["subset_stop"] = chosen["stop"] = others["subset_start"] = shares
+    others["stop"] = subset_rows(others)
     return chosen[chosen["stop"] > 0], others[others["stop"] > 0]
 
 
-@dataclass
-class Stream:
-    group: str
-    stratum: str
-    laps: list[Pieces] = field(default_factory=list)  # no row is twice in one lap
-    supply: int = 0  # the rows that it could choose from
+def repeat(whole: Pieces, extra: Pieces, rest: Pieces, times: int, in_order: bool) -> Laps:
+    """Laps that hold the `whole` stream `times` times, and then `extra`, which with `rest` makes up the whole.
 
-    @property
-    def name(self) -> str:
-        return f"{self.group}/{self.stratum}" if self.stratum else self.group
-
-    @property
-    def rows(self) -> int:
-        return sum(map(rows_of, self.laps))
-
-
-def repeat(whole: Pieces, extra: Pieces, rest: Pieces, times: int, in_order: bool) -> list[Pieces]:
-    """`times` laps of the whole and one of `extra`, which with `rest` makes up the whole.
-
-    Starting each round with `extra` keeps the copies of every row a whole round apart.
+    Unless the rows must stay `in_order`, each round starts with `extra`. That keeps the copies of every row a whole
+    round apart.
     """
-    laps = [whole] * times if in_order or not len(extra) else [extra, rest] * times
-    return [lap for lap in (*laps, extra) if len(lap)]
+    parts = {"whole": whole, "extra": extra, "rest": rest}
+    one_round = ["whole"] if in_order or not len(extra) else ["extra", "rest"]
+    names = [name for name in [*one_round * times, "extra"] if len(parts[name])]
+    distinct = list(dict.fromkeys(names))
+    return Laps([parts[name] for name in distinct], [distinct.index(name) for name in names])

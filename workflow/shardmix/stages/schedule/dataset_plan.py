@@ -18,8 +18,9 @@ from shardmix.model.sources import ALGORITHM, Source, Span
 from shardmix.plan import entities, streams
 from shardmix.plan.allocate import apportion
 from shardmix.plan.cuts import Interval
+from shardmix.plan.planner import plan_section
 from shardmix.plan.quotas import ShardRule
-from shardmix.plan.section import Request, Section, Supply, plan_section
+from shardmix.plan.section import Request, Section, Supply
 from shardmix.plan.streams import Stream
 from shardmix.stages.scan.index import ScanIndex, interval_of
 from shardmix.stages.scan.supply import RowSupply

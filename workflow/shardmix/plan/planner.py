@@ -1,0 +1,205 @@
+"""Planning one section in three steps: choose each stream's rows, cut the streams into shards, and place the pieces."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from shardmix.errors import InputError
+from shardmix.plan import cuts, entities, quotas, streams
+from shardmix.plan.allocate import spread, spread_table
+from shardmix.plan.keyed import Ints
+from shardmix.plan.limits import PlanSize
+from shardmix.plan.quotas import MAX_SHARD_ROWS, MAX_SHARDS
+from shardmix.plan.section import Lap, Request, Section, Supply
+from shardmix.plan.streams import Laps, Pieces, Stream
+
+MAX_LAPS = 100_000
+# Gives the rows of each file of a stream, and the part of every file that the stream holds.
+FileSizes = Callable[[Stream], tuple[Sequence[int], cuts.Interval]]
+
+
+def plan_section(
+    request: Request, supply: Supply, disk_bytes: Callable[[Pieces], float], files: FileSizes
+) -> tuple[Section | None, Supply]:
+    """Plan the shards that the request asks for from the rows in `supply`. Also gives the rows that are left.
+
+    `disk_bytes` estimates what pieces take in a shard, and only `cuts: weaver` needs `files`. There is no section when
+    an append has too few rows for another shard.
+    """
+    size = PlanSize()
+    chosen, left = _choose_rows(request, supply, size)
+    if request.shard_rows:
+        count = _appended_shards(request, supply)
+        if not count or (request.entities and sum(map(entities.count, chosen)) < count):
+            return None, supply
+    else:
+        estimate = sum(disk_bytes(lap) for stream in chosen for lap in stream.laps)
+        count = request.shards.shards(sum(stream.rows for stream in chosen), round(estimate))
+    _check_shard_count(request, chosen, count)
+    size.add_shards(request.split, chosen, count)
+    section = Section(request, chosen, _cut(request, chosen, count, files))
+    _check_shard_rows(section)
+    _place(section)
+    return section, left
+
+
+def _check_shard_count(request: Request, chosen: list[Stream], count: int) -> None:
+    if request.first_shard + count > MAX_SHARDS:
+        raise InputError(f"'{request.split}' would have {count:,} shards, and the limit is {MAX_SHARDS:,}.")
+    if (rows := sum(stream.rows for stream in chosen)) < count:
+        raise InputError(
+            f"'{request.split}' has {rows:,} rows, which are too few for {count:,} shards. "
+            "Ask for fewer shards, or check load_range, where and splits."
+        )
+
+
+def _check_shard_rows(section: Section) -> None:
+    request = section.request
+    if not section.rows.all():
+        cause = "keep_together leaves too few entities" if request.entities else f"cuts: {request.cuts} leaves no row"
+        raise InputError(
+            f"{cause} for some of the {section.shards:,} shards of '{request.split}'. Ask for fewer shards."
+        )
+    if section.rows.max() > MAX_SHARD_ROWS:
+        raise InputError(
+            f"A shard of '{request.split}' would have {section.rows.max():,} rows, and the limit is "
+            f"{MAX_SHARD_ROWS:,}. Ask for more shards."
+        )
+
+
+# Step 1: choosing the rows.
+
+
+def _choose_rows(request: Request, supply: Supply, size: PlanSize) -> tuple[list[Stream], Supply]:
+    """A stream for each group and stratum, with as many rows as the weights give it, and the rows that none uses."""
+    if request.shard_rows:
+        total = _appended_shards(request, supply) * request.shard_rows
+    else:
+        total = _most_without_repeats(request, supply) if request.total_rows is None else request.total_rows
+    wanted = quotas.quotas(*_rows_and_weights(request, supply), total)
+    chosen, left = [], {}
+    for ((group, stratum), pieces), rows in zip(supply.items(), wanted, strict=True):
+        laps, left[group, stratum] = _draw(request, group, pieces, rows, size)
+        chosen.append(Stream(group, stratum, laps))
+    return chosen, left
+
+
+def _rows_and_weights(request: Request, supply: Supply) -> tuple[list[list[int]], list[Fraction] | None]:
+    """For each group: the rows that each of its strata offers, and its weight."""
+    groups: dict[str, list[int]] = {}
+    for (group, _), pieces in supply.items():
+        groups.setdefault(group, []).append(streams.rows_of(pieces))
+    return list(groups.values()), [request.weights[group] for group in groups] if request.weights else None
+
+
+def _most_without_repeats(request: Request, supply: Supply) -> int:
+    groups, weights = _rows_and_weights(request, supply)
+    return quotas.most_without_repeats([sum(strata) for strata in groups], weights)
+
+
+def _appended_shards(request: Request, supply: Supply) -> int:
+    """How many whole shards the supply fills."""
+    assert request.shard_rows
+    step = request.shards.multiple_of
+    return _most_without_repeats(request, supply) // request.shard_rows // step * step
+
+
+def _draw(request: Request, group: str, pieces: Pieces, rows: int, size: PlanSize) -> tuple[Laps, Pieces]:
+    """Draw `rows` rows from the pieces, with repeats if they have fewer. Also gives the pieces that stay unused."""
+    if not rows:
+        return Laps(), pieces
+    if request.entities and request.shuffle == "global":
+        pieces = entities.in_random_order(pieces, request.salt("entities", group))
+    if request.shard_rows:  # An append takes the rows that have waited longest.
+        first, rest = (entities.head if request.entities else streams.head)(pieces, rows)
+        return Laps.once(first), rest
+    times, more = divmod(rows, streams.rows_of(pieces))
+    if times > MAX_LAPS:
+        raise InputError(
+            f"The group '{group}' would be repeated {times:,} times, and the limit is {MAX_LAPS:,}. "
+            "Lower its weight or total_rows."
+        )
+    size.add_repeats(group, times, len(pieces), request.entities)
+    if not more:
+        return Laps([pieces], [0] * times), pieces[:0]
+    if request.entities:
+        extra, rest = entities.sample(pieces, more, request.salt("subset", group))
+    else:
+        extra, rest = streams.sample(pieces, more)
+    unused = rest[:0] if times else rest
+    return streams.repeat(pieces, extra, rest, times, in_order=request.shuffle == "none"), unused
+
+
+# Step 2: cutting the streams.
+
+
+def _cut(request: Request, chosen: list[Stream], count: int, files: FileSizes) -> Ints:
+    """The boundaries of `count` shards in each stream, by the rule that the config calls `cuts`."""
+    if request.cuts == "weaver":
+        return np.array([cuts.weaver(*files(stream), count) for stream in chosen])
+    if request.cuts != "rows":
+        return np.array([_cut_as_catboost(request, stream, count) for stream in chosen])
+    if request.entities:
+        return entities.cut(chosen, count)
+    totals = [stream.rows for stream in chosen]
+    if any(stream.stratum for stream in chosen):
+        groups = {name: index for index, name in enumerate(dict.fromkeys(stream.group for stream in chosen))}
+        strata = {name: index for index, name in enumerate(dict.fromkeys(stream.stratum for stream in chosen))}
+        counts = spread_table(totals, [(groups[stream.group], strata[stream.stratum]) for stream in chosen], count)
+    else:
+        counts = spread(totals, count)
+    return np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
+
+
+def _cut_as_catboost(request: Request, stream: Stream, count: int) -> list[int]:
+    if not stream.rows:
+        return [0] * (count + 1)
+    edges = entities.boundaries(stream) if request.entities else None
+    try:
+        return cuts.catboost(stream.rows, count, request.cuts == "catboost_old", edges)
+    except InputError as error:
+        raise InputError(f"The group '{stream.group}' in '{request.split}' has {error}") from None
+
+
+# Step 3: placing the pieces.
+
+
+def _place(section: Section) -> None:
+    """Give the section its pieces, each with the place that its rows go to."""
+    request = section.request
+    if request.entities:
+        salt = None if request.shuffle == "none" else request.salt("order")
+        section.pieces = entities.place(section.streams, section.cuts, salt)
+    elif request.shuffle == "global":
+        section.pieces, section.laps = _place_in_laps(section)
+    else:
+        section.pieces = _place_in_shards(section)
+
+
+def _place_in_shards(section: Section) -> Pieces:
+    """Each shard takes consecutive rows of each stream."""
+    parts = []
+    for stream, stream_cuts, first_slots in zip(section.streams, section.cuts, section.first_slots, strict=True):
+        pieces = streams.divide(streams.joined(stream.laps), stream_cuts)
+        pieces["position"] += first_slots[pieces["shard"]]
+        parts.append(pieces)
+    pieces = streams.joined(parts)
+    return pieces[pieces["shard"].argsort(kind="stable")]
+
+
+def _place_in_laps(section: Section) -> tuple[Pieces, list[Lap]]:
+    """Each lap is permuted before its stream is cut, so a piece's rows scatter over many shards."""
+    parts, laps = [], list[Lap]()
+    for number, stream in enumerate(section.streams):
+        start = 0
+        for which in stream.content.order:
+            pieces = stream.content.distinct[which].copy()
+            edges = streams.edges_of(streams.lengths(pieces))
+            pieces["shard"], pieces["lap"], pieces["position"] = -1, len(laps), edges[:-1]
+            parts.append(pieces)
+            # A lap that comes again has the same order, which keeps the copies of a row far apart.
+            salt = section.request.salt("lap", stream.group, stream.stratum, which)
+            laps.append(Lap(number, start, int(edges[-1]), salt))
+            start += int(edges[-1])
+    return streams.joined(parts), laps
