@@ -22,7 +22,7 @@ from shardmix.model.jobs import JobContext
 from shardmix.run.pipeline import Pipeline
 from shardmix.stages.schedule.site import Site
 from shardmix.stages.verify.deep import DeepCheck
-from shardmix.worker.main import execute
+from shardmix.worker.dispatch import execute
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
@@ -82,7 +82,7 @@ def drive(task, gauge=None, before=lambda job: None):
         for stage in task.stages():
             for job in stage.jobs:
                 before(job)
-                execute(job, JobContext(task.workspace, folder, gauge or Roomy(), shared=job.shared))
+                execute(job, JobContext(task.workspace, folder, gauge or Roomy()))
                 jobs.append(job)
         return jobs, task.conclusion(0)
     finally:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import kit
-from shardmix.stages.scan import index, keys
+from shardmix.stages.scan import keys, units
 
 NAN = float("nan")
 HALVES = {"train": {"fraction": 0.5}, "val": {"fraction": 0.5}}
@@ -104,7 +104,7 @@ def test_scans_are_cached_and_only_run_when_needed():
 
 
 def test_a_long_file_is_scanned_in_units(monkeypatch):
-    monkeypatch.setattr(index, "_UNIT_ROWS", 100)
+    monkeypatch.setattr(units, "_UNIT_ROWS", 100)
     monkeypatch.setattr("shardmix.formats.parquet.footer.CHUNK_BYTES", 1)
     result = kit.checked(
         kit.numbered({"a": [450]}, row_group_size=60), where="id % 3 = 0", shards={"count": 4}, shuffle="none"

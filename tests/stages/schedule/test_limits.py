@@ -8,8 +8,8 @@ import pytest
 import kit
 from shardmix.cli import plan_view
 from shardmix.plan import limits
-from shardmix.stages.schedule import costs
-from shardmix.stages.schedule.mix_jobs import MixJobs
+from shardmix.stages.schedule import refusals
+from shardmix.stages.schedule.mix_jobs import plan_mix_jobs
 
 
 @pytest.mark.parametrize("shuffle", ["ranges", "global"])
@@ -17,9 +17,9 @@ def test_a_plan_with_no_shard_to_make_has_no_jobs(shuffle, tmp_path, capsys):
     task = kit.pipeline(kit.numbered({"a": [20]}), plan_only=True, shuffle=shuffle, execution={"nodes": 2})
     kit.drive(task)
     plan = task.mix_jobs.plan
-    assert not MixJobs(plan, task.sizing, set(), {}, tmp_path).by_rule
-    plan.placed, plan.keys = [], []
-    batches = MixJobs(plan, task.sizing, set(), {}, tmp_path)
+    assert not plan_mix_jobs(plan, task.sizing, set(), tmp_path).by_rule
+    plan.sections, plan.keys = [], []
+    batches = plan_mix_jobs(plan, task.sizing, set(), tmp_path)
     assert batches.costs.disk[[]].sum() == batches.scratch == 0
     plan_view.show(batches, [])
     assert "Jobs:    none" in capsys.readouterr().out
@@ -83,7 +83,7 @@ def test_too_many_groups_times_shards_are_refused(monkeypatch):
 
 
 def test_a_plan_that_no_job_could_hold_is_refused_with_a_memory_that_can(monkeypatch):
-    monkeypatch.setattr(costs, "_LISTED_BYTES", 1000 * costs._LISTED_BYTES)  # so that a small plan will do
+    monkeypatch.setattr(refusals, "_LISTED_BYTES", 1000 * refusals._LISTED_BYTES)  # so that a small plan will do
     groups = kit.numbered({"a": [1] * 10})
     message = kit.refusal(groups, total_rows=1000, execution={"memory": "300MB"})
     more = re.search(r"The plan itself .* Set execution.memory: (\w+),", message)[1]

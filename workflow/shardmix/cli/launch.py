@@ -112,12 +112,12 @@ class Snakemake:
         try:
             succeeded = cli.args_to_api(self._options, self._parser)
         except KeyboardInterrupt:
-            if not launch.bridges:
+            if not launch.adapters:
                 raise
             succeeded = False
         fast_start.cancel_timers()
         with contextlib.chdir(start / (self._options.directory or os.curdir)):
-            lines = [line for each in launch.bridges for line in each.conclude(complaints.sentence()) or ()]
+            lines = [line for each in launch.adapters for line in each.conclude(complaints.sentence()) or ()]
         if not succeeded:
             raise ShardmixError(complaints.sentence())
         return lines

@@ -54,10 +54,10 @@ def _imbalance(splits: dict[str, SplitEntry]) -> float:
     return worst
 
 
-def _loads(batches: MixJobs, nodes: int) -> Table:
-    sources = batches.plan.sources
-    sizes = [batches.plan.sizes.reads.memory(source) for source in sources]
-    columns: dict[str, list[float]] = {name: [job.cost for job in jobs] for name, jobs in batches.by_rule.items()}
+def _loads(jobs: MixJobs, nodes: int) -> Table:
+    sources = jobs.plan.sources
+    sizes = [jobs.plan.sizes.read_columns.memory(source) for source in sources]
+    columns: dict[str, list[float]] = {rule: [job.cost for job in own] for rule, own in jobs.by_rule.items()}
     columns["files dealt by count"] = packing.by_count(sizes, nodes)
     shares = [[load / sum(loads) for load in loads] for loads in columns.values()]
     shown = min(max(map(len, shares)), 16)
@@ -67,24 +67,24 @@ def _loads(batches: MixJobs, nodes: int) -> Table:
     return _table(["Load of node", *columns], 1, rows)
 
 
-def _scratch_note(batches: MixJobs) -> str:
-    costs = batches.costs
-    worst = max(batches.oversized, key=costs.held.__getitem__)
-    rows = min(costs.rows_that_fit(index, batches.sizing.limit) for index in batches.oversized)
-    helps = rows > 0 and not batches.plan.encoding.row_group_rows and batches.plan.config.update != "append"
+def _scratch_note(jobs: MixJobs) -> str:
+    costs = jobs.costs
+    worst = max(jobs.oversized, key=costs.held.__getitem__)
+    rows = min(costs.rows_that_fit(index, jobs.sizing.limit) for index in jobs.oversized)
+    helps = rows > 0 and not jobs.plan.options.row_group_rows and jobs.plan.config.update != "append"
     return (
-        f"Note: {units.count(len(batches.oversized), 'shard')} will be shuffled through scratch, which is slower: "
-        f"about {units.size(costs.memory[batches.oversized].sum())} is written there up to twice, and read back. "
-        f"To avoid that, set {batches.sizing.setting_for(costs.held[worst])}"
+        f"Note: {units.count(len(jobs.oversized), 'shard')} will be shuffled through scratch, which is slower: "
+        f"about {units.size(costs.memory[jobs.oversized].sum())} is written there up to twice, and read back. "
+        f"To avoid that, set {jobs.sizing.setting_for(costs.held[worst])}"
         + (f", or smaller shards: {{rows: {rows}}}." if helps else ".")
     )
 
 
-def show(batches: MixJobs, notes: Sequence[str]) -> None:
+def show(jobs: MixJobs, notes: Sequence[str]) -> None:
     console = Console(
         highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if Console().is_terminal else 160
     )
-    plan, costs, sizing = batches.plan, batches.costs, batches.sizing
+    plan, costs, sizing = jobs.plan, jobs.costs, jobs.sizing
     splits = documents.split_entries(plan)
     size = units.size(sum(source.size for source in plan.sources))
     console.print(
@@ -99,18 +99,16 @@ def show(batches: MixJobs, notes: Sequence[str]) -> None:
     facts = {
         "Balance": "each shard has each group's share to within "
         + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),
-        "Jobs": ", ".join(f"{len(jobs):,} {name}" for name, jobs in batches.by_rule.items()) or "none",
-        "Reading": (
-            f"{units.size(batches.decoded)} decoded, {batches.decoded / max(batches.needed, 1):.2f} times the least"
-        ),
+        "Jobs": ", ".join(f"{len(own):,} {rule}" for rule, own in jobs.by_rule.items()) or "none",
+        "Reading": (f"{units.size(jobs.decoded)} decoded, {jobs.decoded / max(jobs.needed, 1):.2f} times the least"),
         "Memory": f"{units.size(in_memory)} to shuffle a shard in memory; a job may use {units.size(sizing.limit)}",
-        "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(batches.scratch)} of scratch",
+        "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(jobs.scratch)} of scratch",
     }
     for name, fact in facts.items():
         console.print(f"{name + ':':9}{fact}")
-    if batches.oversized:
-        console.print(_scratch_note(batches))
-    if sizing.nodes and batches.by_rule:
-        console.print(_loads(batches, sizing.nodes), soft_wrap=False)
+    if jobs.oversized:
+        console.print(_scratch_note(jobs))
+    if sizing.nodes and jobs.by_rule:
+        console.print(_loads(jobs, sizing.nodes), soft_wrap=False)
     for note in notes:
         console.print(note)

@@ -1,4 +1,4 @@
-"""The C library's heap, where a job's rows live.
+"""The settings of a job's memory allocators, and the C library's heap, where its rows live.
 
 Touching fresh pages takes a third of a job's time with the allocators' defaults. So a job keeps the pages that it
 frees, and gives them back only near its limit. Of Arrow's allocators only glibc's does that at once and on demand.
@@ -12,6 +12,12 @@ from typing import Any
 TUNABLES = "GLIBC_TUNABLES=" + ":".join(
     f"glibc.malloc.{setting}" for setting in ("arena_max=1", "mmap_max=0", "hugetlb=1", f"trim_threshold={1 << 40}")
 )
+# pyarrow and polars read these when they are imported.
+LIBRARY_SETTINGS = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # polars has a jemalloc of its own: one arena for all threads, in huge pages, which go back soon after their use.
+    "_RJEM_MALLOC_CONF": "narenas:1,thp:always,dirty_decay_ms:250,muzzy_decay_ms:0,lg_extent_max_active_fit:40",
+}
 _SIZE = ctypes.c_size_t
 
 

@@ -14,8 +14,8 @@ from shardmix.model.sources import Source, Span, hive_values
 from shardmix.storage import disk
 
 if TYPE_CHECKING:
-    from shardmix.model.jobs import ParquetOptions
     from shardmix.model.scan_rules import ScanRules, ScanUnit
+    from shardmix.model.work import ParquetOptions
     from shardmix.plan.section import Lap
     from shardmix.plan.streams import Pieces
 
@@ -83,7 +83,7 @@ def scan(unit: "ScanUnit", layout: Layout) -> str:
         [(name, str(layout.inputs.field(name).type)) for name in unit.columns],
         _rules(rules),
         (list(rules.derive), rules.weights and rules.weights.digest),
-        revised=sorted(layout.revised.intersection([*rules.looks_at()[0], *rules.derive.values()])),
+        revised=sorted(layout.revised.intersection(rules.expressions)),
         **_reading(source),
     )
 
@@ -94,12 +94,12 @@ def span(rows: Span) -> str:
     return _with(source.identity, _content(source), rows.start, rows.stop, rows.key, **_reading(source))
 
 
-def pieces(takes: "Pieces", span_keys: Sequence[str]) -> bytes:
+def pieces(chosen: "Pieces", span_keys: Sequence[str]) -> bytes:
     """Pieces as bytes. Their spans' keys stand for the spans' numbers, which change when another file joins."""
     from numpy.lib.recfunctions import repack_fields
 
-    spans = bytes.fromhex("".join(span_keys[number] for number in takes["span"].tolist()))
-    return spans + bytes(repack_fields(takes[_PIECE_FIELDS]).tobytes())
+    spans = bytes.fromhex("".join(span_keys[number] for number in chosen["span"].tolist()))
+    return spans + bytes(repack_fields(chosen[_PIECE_FIELDS]).tobytes())
 
 
 def section(algorithm: int, seed: int, encoding: "ParquetOptions", layout: Layout) -> str:

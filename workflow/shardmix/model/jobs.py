@@ -1,39 +1,46 @@
-"""What a job is told. The head writes a spec once, and the job never sees the live config."""
+"""What a job is, whatever it does. The head plans jobs and writes a spec for each, and a worker runs it.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+A job never sees the live config. All that it needs is in its work, whose kinds are in `work`.
+"""
+
+import json
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, Any, ClassVar, Generic, TypeVar
 
 from shardmix.memory.gauge import Gauge
 from shardmix.storage.workspace import Workspace
 
-if TYPE_CHECKING:
-    from shardmix.model.layout import Layout
-    from shardmix.model.manifest import Manifest
-    from shardmix.model.plan_file import PlanFile
-    from shardmix.model.source_map import SourceMap
-    from shardmix.model.sources import Source, Span
-    from shardmix.plan.keyed import Ints
-    from shardmix.plan.streams import Pieces
+
+class Work:
+    """The arguments of one job. `worker/dispatch.py` names the function that does each rule's work."""
+
+    rule: ClassVar[str]
+
+
+WorkType = TypeVar("WorkType", bound=Work, covariant=True)
 
 
 @dataclass
-class Job:
-    rule: str
-    work: Any
+class Job(Generic[WorkType]):
+    work: WorkType
     cost: int  # bytes decoded and encoded
-    needs: int  # the resident memory with which it runs at full speed
+    memory: int  # the resident bytes with which it runs at full speed
     steps: int = 1  # how often it reports progress
-    shared: Any = None  # a large part of the spec that several jobs have in common
     threads: int = 1
+
+    @property
+    def rule(self) -> str:
+        return self.work.rule
 
 
 @dataclass
 class Stage:
     """Jobs that can be planned together. The next stage is planned when they are all done."""
 
-    jobs: list[Job]
+    jobs: Sequence[Job[Work]]
     last: bool = False
 
 
@@ -42,94 +49,69 @@ class JobContext:
     """What a running job has to hand."""
 
     workspace: Workspace
-    run: Path
+    run: Path  # the folder of its run. It is removed when a newer run takes over.
     gauge: Gauge
     threads: int = 1
-    shared: Any = None
-    advance: Callable[[], object] = lambda: None
-    decoded: int = 0  # bytes, for the job's receipt
+    advance: Callable[[], object] = lambda: None  # reports that one of the job's steps is done
+    decoded: int = 0  # The job adds up these bytes for its receipt.
     spilled: int = 0
 
 
 @dataclass(frozen=True)
-class ParquetOptions:
-    compression: str
-    level: int | None
-    row_group_rows: int | None
-    list_stats: bool = False
+class JobResources:
+    """What Snakemake reserves for a job. It has a file of its own, which a node can read without the libraries."""
+
+    threads: int
+    megabytes: int
+    retry_megabytes: int | None  # for a second attempt, if that should get more
+    minutes: int
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, path: Path) -> "JobResources":
+        return cls(**json.loads(path.read_text()))
+
+
+class Shared:
+    """A large part of their work that many jobs have in common. It is written once, and not into every spec."""
 
 
 @dataclass(frozen=True)
-class Shard:
-    index: int  # in the plan
-    key: str
-    rows: int
-    salt: int | None  # shuffles the slots
+class JobSpec:
+    """All that a worker is told. A spec is pickled, since only the run that wrote it ever reads it."""
+
+    workspace: Workspace
+    memory_limit: int  # `execution.memory`
+    overhead: int  # the bytes of its reservation that other processes on the node take
+    job: Job[Work]
+
+    def save(self, path: Path, shared_files: dict[Shared, Path]) -> None:
+        """`shared_files` has the shared parts that are written already. Any new one is added to it."""
+        with path.open("wb") as file:
+            _SpecPickler(file, path.with_suffix(".shared"), shared_files).dump(self)
+
+    @staticmethod
+    def load(path: Path) -> "JobSpec":
+        spec: JobSpec = _unpickle(path)
+        return spec
 
 
-@dataclass(frozen=True)
-class LapShuffle:
-    """Sends a position in a permuted lap to its shard and slot."""
+class _SpecPickler(pickle.Pickler):
+    def __init__(self, file: IO[bytes], spare_path: Path, shared_files: dict[Shared, Path]) -> None:
+        super().__init__(file)
+        self._spare_path, self._shared_files = spare_path, shared_files
 
-    start: int
-    size: int
-    salt: int
-    cuts: "Ints"
-    slots: "Ints"
-    first: int  # the plan's index of the first shard
-
-
-@dataclass
-class ShuffleTable:
-    """What all deal jobs share."""
-
-    laps: list[LapShuffle]
-    shards: int  # in the whole plan
+    def reducer_override(self, value: object) -> Any:
+        """Put a reference to its file in the place of a shared part."""
+        if not isinstance(value, Shared):
+            return NotImplemented
+        if value not in self._shared_files:
+            path = self._shared_files[value] = self._spare_path.with_suffix(f".{len(self._shared_files)}.shared")
+            path.write_bytes(pickle.dumps(value))
+        return _unpickle, (self._shared_files[value],)
 
 
-@dataclass
-class ReadSpec:
-    """Rows to read, and where they go."""
-
-    layout: "Layout"
-    seed: int
-    spans: "dict[int, Span]"
-    pieces: "Pieces"
-    unhashed: "list[Source]"  # this job also records their checksums
-
-
-@dataclass
-class MixWork:
-    reading: ReadSpec
-    shards: list[Shard]  # in the order in which to finish them
-    encoding: ParquetOptions
-
-
-@dataclass
-class DealWork:
-    reading: ReadSpec
-    chunks: "list[tuple[Source, int]]"
-    pile: Path
-    wanted: list[tuple[int, int]]  # runs of the shards that are still missing
-    cached_on: str | None  # the boot whose page cache holds the pile, or None if it must be synced
-
-
-@dataclass
-class GatherWork:
-    layout: "Layout"
-    piles: list[Path]
-    shards: list[Shard]
-    encoding: ParquetOptions
-    local: bool  # on a shared file system, freeing parts of piles would make all nodes fight for their locks
-
-
-@dataclass
-class PublishWork:
-    """All of a version that is known before its shards are."""
-
-    manifest: "Manifest"  # without its id, its time, and the sizes and checksums of the shards
-    plan_file: "PlanFile"
-    plan_hash: str  # lets the next run see that it would publish the same again
-    source_map: "SourceMap"
-    settings: dict[str, Any]  # those of the config that enter the version's id
-    kept: set[str]  # the paths of the shards that are taken from the previous version as they are
+def _unpickle(path: Path) -> Any:
+    return pickle.loads(path.read_bytes())

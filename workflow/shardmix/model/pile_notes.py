@@ -1,33 +1,55 @@
-"""The note beside a pile, which says what the pile holds. A pile without a sound note is dealt again."""
+"""The note beside a pile, which says what the pile holds. It lets a later run use the piles of one that died."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from shardmix.storage import disk
+from shardmix.model.manifest import Identity
+from shardmix.storage import disk, records
 
-ChunkName = tuple[tuple[str, str], int]  # a source's identity, and the number of one of its chunks
+
+class ChunkName(NamedTuple):
+    """One chunk of one source."""
+
+    group: str
+    name: str
+    number: int
+
+    @property
+    def identity(self) -> Identity:
+        return self.group, self.name
+
+
+class ShardRun(NamedTuple):
+    """Shards [start, stop) of the plan."""
+
+    start: int
+    stop: int
+
+
+def shards_in(runs: Iterable[ShardRun]) -> list[int]:
+    return [shard for run in runs for shard in range(run.start, run.stop)]
 
 
 @dataclass(frozen=True)
 class PileNote:
     chunks: list[ChunkName]
-    wanted: list[tuple[int, int]]  # runs of the shards whose rows it holds
+    wanted: list[ShardRun]  # the shards whose rows it holds
     cached_on: str | None  # the boot whose page cache holds the pile, or None if it was synced
 
     @classmethod
     def of(cls, pile: Path) -> "PileNote | None":
-        """The note of a finished pile, or None if the pile or its note is missing or damaged."""
-        stored = disk.read_checked(pile.with_suffix(".json"))
-        try:
-            chunks = [((group, name), chunk) for (group, name), chunk in stored["chunks"]]
-            note = cls(chunks, [(start, stop) for start, stop in stored["wanted"]], stored["cached_on"])
-        except (KeyError, TypeError, ValueError):
-            return None
-        return note if pile.exists() and note.cached_on in (None, disk.boot()) else None
+        """The note of a finished pile, or None if either is missing, or may have been lost in a reboot."""
+        note = records.load(cls, pile.with_suffix(".json"))
+        return note if note and pile.exists() and note.cached_on in (None, disk.boot()) else None
 
     def save(self, pile: Path) -> None:
-        disk.write_checked(pile.with_suffix(".json"), asdict(self), synced=self.cached_on is None)
+        records.save(pile.with_suffix(".json"), self, synced=self.cached_on is None)
+
+    @staticmethod
+    def remove(pile: Path) -> None:
+        pile.with_suffix(".json").unlink(missing_ok=True)
 
     def serves(self, shards: Iterable[int]) -> bool:
-        return {shard for start, stop in self.wanted for shard in range(start, stop)}.issuperset(shards)
+        return set(shards_in(self.wanted)).issuperset(shards)

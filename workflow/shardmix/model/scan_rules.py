@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from shardmix.errors import InputError
-from shardmix.model.layout import Layout, Weights
+from shardmix.model.layout import Weights
 from shardmix.model.sources import Source
-from shardmix.storage.packs import StoredArray
 
-HASH_RANGE = 1 << 53
+HASH_RANGE = 1 << 53  # Splits by fraction divide the numbers below this among themselves.
 MAX_STRATA = 10_000
 
 
@@ -25,6 +24,8 @@ class SplitRule:
 
 @dataclass(frozen=True)
 class ScanRules:
+    """What decides the fate of the rows of one source."""
+
     rows: tuple[int, int]  # the load_range
     conditions: dict[str, str]  # by the name of their setting
     derive: dict[str, str]
@@ -47,8 +48,13 @@ class ScanRules:
         texts += [*self.conditions.values(), *(split.where for split in self.splits if split.where)]
         return texts, names + [name for name in (self.split_key, self.entity_key, self.stratify) if name]
 
+    @property
+    def expressions(self) -> list[str]:
+        """All that a scan computes."""
+        return [*self.looks_at()[0], *self.derive.values()]
+
     def columns_for(self, texts: list[str], names: list[str]) -> set[str]:
-        """The columns that these use, also by way of derived ones."""
+        """The columns that these expressions and names use, also by way of derived ones."""
         from shardmix.columns import sql
 
         used = {*names, *(name for text in texts for name in sql.columns(text))}
@@ -57,6 +63,7 @@ class ScanRules:
         return used
 
     def derived_for(self, texts: list[str], names: list[str]) -> dict[str, str]:
+        """The derived columns that these expressions and names need."""
         used = self.columns_for(texts, names)
         return {name: text for name, text in self.derive.items() if name in used}
 
@@ -65,28 +72,12 @@ class ScanRules:
 class ScanUnit:
     """Rows that are scanned together. Their bounds never depend on `execution`."""
 
-    key: str
+    key: str  # of its result in the cache. It is empty if the footer alone tells all.
     source: Source
     start: int
     stop: int
     rules: ScanRules
     columns: list[str]
-
-
-@dataclass
-class ScanWork:
-    layout: Layout
-    units: list[ScanUnit]
-
-
-@dataclass
-class KeyWork:
-    """Look for a key that is in two splits, in as many passes as the memory demands."""
-
-    key: str
-    layout: Layout
-    arrays: list[tuple[ScanUnit, StoredArray]]
-    shares: int
 
 
 def in_two_splits(source: Source, row: int, first: str, second: str) -> InputError:

@@ -23,17 +23,17 @@ class Display:
         self._thread.join()
 
     def _state(self) -> dict[str, tuple[int, int]]:
-        return {kind: state for kind, state in progress(self._folder).items() if kind not in ("publish", "keys")}
+        return {rule: state for rule, state in progress(self._folder).items() if rule not in ("publish", "keys")}
 
     def _lines(self) -> None:
         shown: dict[str, tuple[int, int]] = {}
         started, ending = time.monotonic(), False
         while not ending:
             ending = self._stop.wait(min(_LINE_SECONDS, max(1.0, time.monotonic() - started)))
-            for kind, (done, total) in self._state().items():
-                if done and shown.get(kind) != (done, total):
-                    shown[kind] = done, total
-                    print(f"{kind}: {done:,} of {total:,} {_NOUNS.get(kind, 'files')}", file=sys.stderr, flush=True)
+            for rule, (done, total) in self._state().items():
+                if done and shown.get(rule) != (done, total):
+                    shown[rule] = done, total
+                    print(f"{rule}: {done:,} of {total:,} {_NOUNS.get(rule, 'files')}", file=sys.stderr, flush=True)
 
     def _bars(self) -> None:
         from rich import progress as bars
@@ -47,8 +47,8 @@ class Display:
             ending = False
             while not ending:
                 ending = self._stop.wait(0.5)
-                for kind, (done, total) in self._state().items():
-                    if kind not in tasks:
-                        tasks[kind] = view.add_task(kind, noun=_NOUNS.get(kind, "files"))
-                    view.update(tasks[kind], completed=done, total=total)
+                for rule, (done, total) in self._state().items():
+                    if rule not in tasks:
+                        tasks[rule] = view.add_task(rule, noun=_NOUNS.get(rule, "files"))
+                    view.update(tasks[rule], completed=done, total=total)
                 view.refresh()

@@ -17,7 +17,7 @@ from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.warnings import schema_warnings
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
-from shardmix.stages.schedule.dataset_plan import DatasetPlan
+from shardmix.stages.schedule.dataset_plan import DatasetPlan, plan_dataset
 from shardmix.stages.schedule.history import History
 from shardmix.storage import locks
 
@@ -34,7 +34,8 @@ class Planning:
             raise InputError("None of the sources has a row.")
         layouts = self._intake.layouts(filled)
         run.warnings.extend(schema_warnings(filled, layouts[-1]))
-        scans = ScanIndex(run.config, layouts[-1], filled, run.workspace)
+        scans = ScanIndex.of(run.config, layouts[-1], filled, run.workspace)
+        scans.refuse_unmatched_splits(filled)
         if run.published:
             yield from self._check_stability(scans, filled, run.published)
         if run.history:
@@ -43,7 +44,7 @@ class Planning:
                 run.notes.append(reason)
                 return None
         layouts = yield from self._scan(scans, layouts)
-        return DatasetPlan(scans, layouts, sources, run.history)
+        return plan_dataset(scans, layouts, sources, run.history)
 
     def _scan(self, scans: ScanIndex, layouts: list[Layout]) -> Generator[Stage, None, list[Layout]]:
         """Run the scans and checks that are not cached. Gives the layouts with the weights that they have led to."""
@@ -74,10 +75,10 @@ class Planning:
         run = self._run
         if outdated := (yield from self._find_outdated(plan, history)):
             history.outdated |= outdated
-            plan = plan.again()
+            plan = plan_dataset(plan.scans, plan.layouts, plan.sources, history)
             self.remember(plan)
         newest = plan.sources[-1].generation
-        if newest == len(history.generations) and all(planned.generation < newest for planned in plan.placed):
+        if newest == len(history.generations) and all(planned.generation < newest for planned in plan.sections):
             run.notes.append("The new rows are too few for another shard, and wait for more.")
             plan = (yield from self.plan([source for source in plan.sources if source.generation < newest])) or plan
         run.warnings.extend(appending.outdated_warning(plan))
@@ -91,9 +92,7 @@ class Planning:
         missing = {index for index in doubtful if not publishing.is_stored(run, plan.keys[index])}
         jobs = publishing.mix_jobs(run, plan, missing)
         publishing.check_space(run, jobs)
-        for stage in ([*jobs.mix, *jobs.deal], jobs.gather):
-            if stage:
-                yield Stage(stage)
+        yield from (stage for stage in (Stage([*jobs.mix, *jobs.deal]), Stage(jobs.gather)) if stage.jobs)
         remade = {plan.keys[index]: shard for index, shard in doubtful.items()}
         return set(appending.find_outdated(run.workspace, remade)) if run.live else set()
 

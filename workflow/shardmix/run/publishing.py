@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 
 from shardmix.config.shaping import shaping, without_paths
-from shardmix.model.jobs import Job, PublishWork
+from shardmix.model.jobs import Job, Work
 from shardmix.model.layout import column_entries
 from shardmix.model.manifest import FORMAT_VERSION, Manifest
 from shardmix.model.sources import Source
 from shardmix.model.state import State
+from shardmix.model.work import PublishWork
 from shardmix.run import appending, stability
 from shardmix.run.run import Run
 from shardmix.stages.catalog.discovery import identity
@@ -15,9 +16,9 @@ from shardmix.stages.catalog.ledger import ContentLedger
 from shardmix.stages.publish import cleanup, store
 from shardmix.stages.scan import reweight
 from shardmix.stages.schedule import documents
-from shardmix.stages.schedule.costs import refuse_without_space
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
-from shardmix.stages.schedule.mix_jobs import MixJobs
+from shardmix.stages.schedule.mix_jobs import MixJobs, plan_mix_jobs
+from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.source_map import source_map
 from shardmix.storage import disk, locks
 
@@ -72,7 +73,7 @@ def is_stored(run: Run, key: str) -> bool:
 
 def mix_jobs(run: Run, plan: DatasetPlan, missing: Collection[int], unhashed: Sequence[Source] = ()) -> MixJobs:
     """The jobs for the shards with these indices. They also take the checksums of the `unhashed` sources."""
-    return MixJobs(plan, run.sizing, missing, {source.identity: source for source in unhashed}, run.workspace.piles)
+    return plan_mix_jobs(plan, run.sizing, missing, run.workspace.piles, unhashed)
 
 
 def check_space(run: Run, jobs: MixJobs) -> None:
@@ -80,7 +81,7 @@ def check_space(run: Run, jobs: MixJobs) -> None:
     refuse_without_space({run.workspace.output: output, run.workspace.scratch: jobs.scratch})
 
 
-def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJobs, list[Job]]:
+def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJobs, list[Job[Work]]]:
     """The jobs that make the missing shards, and the list of those with all others up to the publish job."""
     kept = appending.intact(run.workspace, run.history, plan.outdated) if run.history else set()
     missing = {
@@ -97,7 +98,7 @@ def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJ
         settings=without_paths(shaping(run.config)),
         kept=kept,
     )
-    return jobs, [*jobs.mix, *jobs.deal, *jobs.gather, *jobs.digests(), Job("publish", work, 0, run.sizing.limit)]
+    return jobs, [*jobs.mix, *jobs.deal, *jobs.gather, *jobs.digest, Job(work, 0, run.sizing.limit)]
 
 
 def _draft_manifest(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> Manifest:

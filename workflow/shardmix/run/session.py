@@ -5,40 +5,41 @@ reaches a rule or a shell. A job's output is a small receipt. Which work is miss
 """
 
 import contextlib
-import pickle
 import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from shardmix.errors import ShardmixError
-from shardmix.model.jobs import Job, Stage
+from shardmix.model.jobs import Job, JobSpec, Shared, Stage, Work
 from shardmix.run import progress, slurm
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage.workspace import Workspace
-from shardmix.units import MB
 from shardmix.worker import failures
 from shardmix.worker.lifeline import Lifeline
 
 ROOT = Path(".snakemake/shardmix")
-_CLUSTER_OVERHEAD = 350 * MB  # the two Snakemake processes that start a job on its node
-_SLOWEST_RATE = 20 * MB  # bytes of a job's cost per second, on a busy shared file system
 
 
 class Task(Protocol):
+    """Something that needs jobs: a run of the pipeline, or a deep check."""
+
     workspace: Workspace
     sizing: JobSizing
 
-    def begin(self, run: str) -> Path: ...
+    def begin(self, run_id: str) -> Path:
+        """Get ready to write, and give a folder for the jobs' files. A dry run never calls this."""
 
-    def stages(self) -> Iterator[Stage]: ...
+    def stages(self) -> Iterator[Stage]:
+        """Yield the jobs, stage by stage. The next is asked for only when all jobs of the last are done."""
 
-    def conclusion(self, seconds: float) -> list[str]: ...
+    def conclusion(self, seconds: float) -> list[str]:
+        """The lines of the summary. Raises if the outcome is a failure."""
 
-    def end(self) -> None: ...
+    def end(self) -> None:
+        """Give back what `begin` took, whether or not the task succeeded."""
 
 
 class Session:
@@ -49,10 +50,11 @@ class Session:
         self.link = ROOT / self.run
         self.folder: Path | None = None
         self.planned: list[Stage] = []
-        self.jobs: dict[tuple[str, int], Job] = {}
+        self.jobs: dict[tuple[str, int], Job[Work]] = {}
         self.finished = False  # the task has no further stage
         self._receipts: list[dict[str, list[str]]] = []
         self._counts: Counter[str] = Counter()
+        self._steps: Counter[str] = Counter()
         self._started = time.monotonic()
         self._stages = task.stages()
         self._lifeline: Lifeline | None = None
@@ -76,48 +78,35 @@ class Session:
                 self._add(stage)
         return self.planned[number] if number < len(self.planned) else None
 
-    def receipts(self, number: int, *kinds: str) -> list[str]:
-        return [path for kind, paths in self._receipts[number].items() if kind in kinds or not kinds for path in paths]
+    def receipts(self, number: int, *rules: str) -> list[str]:
+        """The outputs of a stage's jobs, or of those that belong to these rules."""
+        return [path for rule, paths in self._receipts[number].items() if rule in rules or not rules for path in paths]
 
     def _add(self, stage: Stage) -> None:
+        """Number the stage's jobs within their rules and, in a live session, write their files."""
         receipts: dict[str, list[str]] = {}
-        shared: dict[int, str] = {}
+        shared_files: dict[Shared, Path] = {}
         for job in stage.jobs:
             number = self._counts[job.rule]
             self._counts[job.rule] += 1
+            self._steps[job.rule] += job.steps
             self.jobs[job.rule, number] = job
             receipts.setdefault(job.rule, []).append(str(self.link / job.rule / f"{number}.json"))
             if self.folder:
-                self._write_spec(self.folder, job, number, shared)
+                self._write_spec(job, self.folder / job.rule / str(number), shared_files)
         self.planned.append(stage)
         self._receipts.append(receipts)
         if self.folder:
             (self.folder / f"planned-{len(self.planned) - 1}").touch()
-            totals: Counter[str] = Counter()
-            for job in self.jobs.values():
-                totals[job.rule] += job.steps
-            progress.write_totals(self.folder, totals)
+            progress.write_totals(self.folder, self._steps)
             if self.task.sizing.site.cluster:
                 slurm.mark_submitted(self.folder)
 
-    def _write_spec(self, folder: Path, job: Job, number: int, shared: dict[int, str]) -> None:
-        (folder / job.rule).mkdir(exist_ok=True)
-        if job.shared is not None and id(job.shared) not in shared:
-            shared[id(job.shared)] = f"{job.rule}/{number}.shared"
-            (folder / shared[id(job.shared)]).write_bytes(pickle.dumps(job.shared))
+    def _write_spec(self, job: Job[Work], stem: Path, shared_files: dict[Shared, Path]) -> None:
         sizing = self.task.sizing
-        overhead = _CLUSTER_OVERHEAD if sizing.site.cluster else 0
-        spec = self.task.workspace, sizing.limit, overhead, replace(job, shared=None), shared.get(id(job.shared))
-        (folder / job.rule / f"{number}.spec").write_bytes(pickle.dumps(spec))
-        (folder / job.rule / f"{number}.needs").write_text(" ".join(map(str, self.needs(job.rule, number))))
-
-    def needs(self, kind: str, number: int) -> tuple[int, int, int, int]:
-        """Threads, megabytes at first and on a retry, and minutes."""
-        job, sizing = self.jobs[kind, number], self.task.sizing
-        minutes = 10 + job.cost // (60 * _SLOWEST_RATE)
-        if not sizing.site.cluster:
-            return job.threads, sizing.limit // MB, 0, minutes
-        return job.threads, (job.needs + _CLUSTER_OVERHEAD) // MB, (sizing.limit + _CLUSTER_OVERHEAD) // MB, minutes
+        stem.parent.mkdir(exist_ok=True)
+        JobSpec(self.task.workspace, sizing.limit, sizing.overhead, job).save(stem.with_suffix(".spec"), shared_files)
+        sizing.resources(job).save(stem.with_suffix(".needs"))
 
     def conclude(self, cause: str) -> list[str]:
         """The summary, once all planned jobs have had their turn. Raises the error of any that failed.
@@ -127,7 +116,7 @@ class Session:
         folder = self.folder
         if folder is None:
             return self.task.conclusion(time.monotonic() - self._started) if self.finished else []
-        undone = [folder / kind / str(n) for kind, n in self.jobs if not (folder / kind / f"{n}.json").exists()]
+        undone = [folder / rule / str(n) for rule, n in self.jobs if not (folder / rule / f"{n}.json").exists()]
         if undone or (not self.finished and self.stage(len(self.planned))):
             if error := failures.error_of(undone, self.task.workspace):
                 raise error

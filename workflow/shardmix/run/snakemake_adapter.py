@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.memory import allocator
+from shardmix.model.jobs import JobResources
 from shardmix.run.signals import StopSignals
 from shardmix.units import MB
 
@@ -26,7 +27,7 @@ class Launch:
     """What a command asks of the Snakemake that it starts in its own process."""
 
     make_task: "Callable[[list[dict[str, Any]], Site], Task]"  # from Snakemake's own config layers
-    bridges: list["SnakemakeAdapter"] = field(default_factory=list)
+    adapters: list["SnakemakeAdapter"] = field(default_factory=list)
 
 
 launch: Launch | None = None
@@ -53,7 +54,7 @@ class SnakemakeAdapter:
             if self._files:
                 workflow.config_settings.configfiles = []
             if launch:
-                launch.bridges.append(self)
+                launch.adapters.append(self)
 
     def targets(self, checkpoint: Any) -> list[str]:
         """The input of `all`. Asking for a checkpoint that has not run makes Snakemake run it and ask again."""
@@ -99,22 +100,22 @@ class SnakemakeAdapter:
     def dealt(self, wildcards: Any) -> list[str]:
         return [f"{self.root}/{wildcards.run}/dealt"] if self.receipts("deal")(wildcards) else []
 
-    def _needs(self, wildcards: Any) -> tuple[int, ...]:
+    def _resources(self, wildcards: Any) -> JobResources:
         if self._session:
-            return self._open().needs(wildcards.kind, int(wildcards.job))
-        return tuple(
-            map(int, Path(self.root, wildcards.run, wildcards.kind, f"{wildcards.job}.needs").read_text().split())
-        )
+            session = self._open()
+            return session.task.sizing.resources(session.jobs[wildcards.kind, int(wildcards.job)])
+        return JobResources.load(Path(self.root, wildcards.run, wildcards.kind, f"{wildcards.job}.needs"))
 
     def threads(self, wildcards: Any) -> int:
-        return self._needs(wildcards)[0]
+        return self._resources(wildcards).threads
 
     def megabytes(self, wildcards: Any, attempt: int) -> int:
-        _, first, again, _ = self._needs(wildcards)
-        return again + (attempt - 1) * again // 8 if again and attempt > 1 else first
+        resources = self._resources(wildcards)
+        again = resources.retry_megabytes
+        return again + (attempt - 1) * again // 8 if again and attempt > 1 else resources.megabytes
 
     def minutes(self, wildcards: Any, attempt: int) -> int:
-        return self._needs(wildcards)[3] * attempt
+        return self._resources(wildcards).minutes * attempt
 
     def _open(self) -> "Session":
         from shardmix.run.display import Display

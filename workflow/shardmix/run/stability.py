@@ -53,10 +53,10 @@ def check(
         return
     before = _retyped(published, changed)
     try:
-        then = ScanIndex(config, build_layout(config, before), before, workspace, whole=False)
+        then = ScanIndex.of(config, build_layout(config, before), before, workspace)
     except InputError:  # the settings have changed as well, and do not fit the earlier types
         return
-    now = ScanIndex(config, scans.layout, list(published), workspace, whole=False)
+    now = ScanIndex.of(config, scans.layout, list(published), workspace)
     yield from per_file.scan_stage([then, now], sizing)
     for old, new in zip(then.units, now.units, strict=True):
         if old.key and old.key != new.key:

@@ -3,6 +3,8 @@
 import os
 import sys
 
+from shardmix.memory import allocator
+
 
 class _NoPandas:
     """pyarrow imports pandas wherever it is installed. That costs each job 0.4 s and 30 MB."""
@@ -15,9 +17,5 @@ class _NoPandas:
 def configure(threads: int) -> None:
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # see heap.py
-    # polars has a jemalloc of its own: one arena for all threads, in huge pages, which go back soon after their use.
-    os.environ["_RJEM_MALLOC_CONF"] = (
-        "narenas:1,thp:always,dirty_decay_ms:250,muzzy_decay_ms:0,lg_extent_max_active_fit:40"
-    )
+    os.environ.update(allocator.LIBRARY_SETTINGS)
     sys.meta_path.insert(0, _NoPandas())

@@ -1,9 +1,11 @@
-"""Running one job from its spec. This module is imported before any library reads the environment."""
+"""Running one job from its spec. `scripts/job.py` calls this, in a process of its own for each job.
+
+A job's files share a stem, such as `RUN/mix/3`: its spec, its log, its progress, and in the end a receipt or an error.
+This module and its imports must not load NumPy, pyarrow or polars, which read the environment as they start.
+"""
 
 import faulthandler
-import importlib
 import os
-import pickle
 import signal
 import socket
 import sys
@@ -16,37 +18,13 @@ from typing import NoReturn
 from shardmix import units
 from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
 from shardmix.memory.gauge import Gauge, peak
-from shardmix.model.jobs import Job, JobContext
+from shardmix.model.jobs import JobContext, JobSpec
 from shardmix.model.receipts import JobReceipt
 from shardmix.storage import records
 from shardmix.storage.fingerprints import SourceChangedError
 from shardmix.worker import libraries, watchdog
+from shardmix.worker.dispatch import execute
 from shardmix.worker.failures import Failure
-
-_FUNCTIONS = {
-    "digest": "stages.catalog.digests:digest",
-    "ingest": "stages.catalog.ingest:ingest",
-    "scan": "stages.scan.jobs:scan",
-    "keys": "stages.scan.leaks:check_keys",
-    "mix": "stages.mix.jobs:mix",
-    "deal": "stages.mix.jobs:deal",
-    "gather": "stages.mix.jobs:gather",
-    "publish": "stages.publish.job:publish",
-    "hash": "stages.verify.hashing:hash_rows",
-    "compare": "stages.verify.comparing:compare",
-}
-
-
-def execute(job: Job, context: JobContext) -> None:
-    module, function = _FUNCTIONS[job.rule].split(":")
-    try:
-        getattr(importlib.import_module(f"shardmix.{module}"), function)(job.work, context)
-    except Exception as error:
-        if number := out_of_space(error):
-            raise OutOfSpaceError(number, context.workspace.output, context.workspace.scratch_root) from None
-        if isinstance(error, OSError) and error.strerror:
-            raise ShardmixError(f"{error.filename or 'A file'}: {error.strerror}. Fix that and run again.") from None
-        raise
 
 
 def _fail(stem: Path, error: BaseException) -> NoReturn:
@@ -90,13 +68,14 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     started = time.monotonic()
     run = stem.parent.parent
     libraries.configure(threads)
-    workspace, limit, overhead, job, shared = pickle.loads(stem.with_suffix(".spec").read_bytes())
-    granted = min(limit, max(megabytes * units.MB - overhead, job.needs))
+    spec = JobSpec.load(stem.with_suffix(".spec"))  # This imports NumPy and pyarrow.
+    job = spec.job
+    granted = min(spec.memory_limit, max(megabytes * units.MB - spec.overhead, job.memory))
     gauge = Gauge(granted, threads)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
-        context = JobContext(workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
-        context.shared = pickle.loads((run / shared).read_bytes()) if shared else None
-        watchdog.watch(ThreadPoolExecutor(1).submit(execute, job, context), job.rule, run, limit, gauge)
+        context = JobContext(spec.workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
+        running = ThreadPoolExecutor(1).submit(execute, job, context)
+        watchdog.watch(running, job.rule, run, spec.memory_limit, gauge)
     seconds = round(time.monotonic() - started, 3)
     receipt = JobReceipt(
         job.rule, socket.gethostname(), job.cost, threads, seconds, peak(), context.decoded, context.spilled

@@ -16,14 +16,14 @@ _LOOK_SECONDS = 0.005
 _HEAD_SECONDS = 0.5
 
 
-def watch(job: Future[None], kind: str, run: Path, limit: int, gauge: Gauge) -> None:
+def watch(job: Future[None], rule: str, run: Path, limit: int, gauge: Gauge) -> None:
     """Wait for the job. Raise just short of its memory limit, and exit when the head of `run` has ended."""
     looked = time.monotonic()
     while not job.done():
         gauge.trim_near_limit()
         if resident() >= limit - _LAST_MARGIN:
             raise ShardmixError(
-                f"A {kind} job stopped short of its memory limit of {units.size(limit)}. Huge rows, thousands of "
+                f"A {rule} job stopped short of its memory limit of {units.size(limit)}. Huge rows, thousands of "
                 f"columns or a very large plan can cause that. Set execution.memory: {units.setting(2 * limit)}, "
                 "on a machine that has more than that."
             )

@@ -10,7 +10,8 @@ import xxhash
 
 from shardmix.model.jobs import JobContext
 from shardmix.model.sources import Source
-from shardmix.storage import fingerprints, packs, retries
+from shardmix.model.work import DigestWork
+from shardmix.storage import files, fingerprints, packs, retries
 from shardmix.storage.workspace import Workspace
 
 
@@ -37,7 +38,7 @@ def checksum(source: Source) -> str:
 
 def _hash_file(path: str) -> str:
     """XXH3-128, as `xxhsum -H2` prints it. SHA-256 would add a tenth to a job, and more on older processors."""
-    with open(path, "rb") as file:
+    with files.open(path) as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
@@ -70,5 +71,6 @@ class Digests:
         self._writer.seal()
 
 
-def digest(sources: list[Source], context: JobContext) -> None:
-    Digests(sources, context.workspace).finish(context.advance)
+def digest(work: DigestWork, context: JobContext) -> None:
+    """The job."""
+    Digests(work.sources, context.workspace).finish(context.advance)

@@ -17,6 +17,7 @@ from shardmix.model import cache_keys
 from shardmix.model.jobs import JobContext
 from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Source
+from shardmix.model.work import IngestWork
 from shardmix.stages.catalog.footers import Catalog, briefly
 from shardmix.storage import files, packs, retries
 
@@ -30,14 +31,6 @@ class BadFile:
 
 Outcome = Summary | BadFile
 _TABLE = "table"  # the name under which the converted rows are attached to a summary
-
-
-@dataclass
-class IngestWork:
-    """The work of one job."""
-
-    folder: Path  # the cache
-    sources: list[Source]
 
 
 def key_of(source: Source) -> str:

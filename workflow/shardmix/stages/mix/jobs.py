@@ -6,8 +6,9 @@ from itertools import zip_longest
 import numpy as np
 
 from shardmix.columns import types
-from shardmix.model.jobs import DealWork, GatherWork, JobContext, MixWork, Shard
+from shardmix.model.jobs import JobContext
 from shardmix.model.pile_notes import PileNote
+from shardmix.model.work import DealWork, GatherWork, MixWork, Shard
 from shardmix.stages import rows
 from shardmix.stages.mix import paging, piles
 from shardmix.stages.mix.piles import PileWriter, RoutedRows
@@ -29,7 +30,7 @@ def mix(work: MixWork, context: JobContext) -> None:
     buffer = SpillBuffer(layout.output, turns, context.gauge, context.workspace.scratch)
     reader = Reader(reading, Router(reading), context)
     touched: set[int] = set()
-    with ShardWriter(buffer, layout, work.encoding, context) as writer:
+    with ShardWriter(buffer, layout, work.options, context) as writer:
         for source, start, stop in reader.ahead(reads_in_turn(reading, turns)):
             for blocks, last in reader.blocks(source, start, stop, buffer.room):
                 if blocks:
@@ -46,7 +47,7 @@ def mix(work: MixWork, context: JobContext) -> None:
 
 def deal(work: DealWork, context: JobContext) -> None:
     """Write a pile, unless an earlier run or attempt left it and it passes its checksums."""
-    note = PileNote([(source.identity, chunk) for source, chunk in work.chunks], work.wanted, work.cached_on)
+    note = PileNote([chunk.name for chunk in work.chunks], work.wanted, work.cached_on)
     shards = [shard for start, stop in work.wanted for shard in range(start, stop)]
     left = PileNote.of(work.pile)
     if left and left.chunks == note.chunks and left.serves(shards) and piles.is_sound(work.pile, shards):
@@ -60,10 +61,10 @@ def deal(work: DealWork, context: JobContext) -> None:
 
 def _write_pile(work: DealWork, shards: list[int], context: JobContext) -> None:
     output = work.reading.layout.output
-    wanted = np.zeros(context.shared.shards, bool)
+    wanted = np.zeros(work.shuffle.shards, bool)
     wanted[shards] = True
     enough = max(64 * MB, len(shards) * MB // 2)  # so that the parts are not tiny
-    reader = Reader(work.reading, Router(work.reading, context.shared.laps), context, wanted)
+    reader = Reader(work.reading, Router(work.reading, work.shuffle.laps), context, wanted)
     finder = Router(work.reading)
     held: list[RoutedRows] = []
     size = routed = 0  # bytes and rows in `held`
@@ -96,14 +97,14 @@ def gather(work: GatherWork, context: JobContext) -> None:
     shards = _still_missing(work.shards, context)
     buffer = SpillBuffer(work.layout.output, {}, context.gauge, context.workspace.scratch)
     step = max(1, 200_000 // len(work.piles))  # bounds the index entries in memory
-    with ShardWriter(buffer, work.layout, work.encoding, context) as writer, ThreadPoolExecutor(1) as background:
+    with ShardWriter(buffer, work.layout, work.options, context) as writer, ThreadPoolExecutor(1) as background:
         for some in (shards[start : start + step] for start in range(0, len(shards), step)):
             found = piles.parts_for(work.piles, [shard.index for shard in some])
             for shard, following in zip_longest(some, some[1:]):
                 if following:
                     background.submit(paging.read_ahead, found[following.index])
                 buffer.adopt(shard.index, parts := found.pop(shard.index))
-                writer.write(shard, spent=parts if work.local else [])
+                writer.write(shard, spent=parts if work.frees_piles else [])
 
 
 def _still_missing(shards: list[Shard], context: JobContext) -> list[Shard]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmix.columns.sizes import row_bytes
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
-from shardmix.model.jobs import Shard
+from shardmix.model.work import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
 from shardmix.stages.mix.piles import PilePart, loaded

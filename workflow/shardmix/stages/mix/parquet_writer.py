@@ -14,8 +14,8 @@ from shardmix.columns import types
 from shardmix.columns.convert import conform
 from shardmix.columns.statistics import Statistics
 from shardmix.columns.summary import ColumnSummary
-from shardmix.model.jobs import ParquetOptions
 from shardmix.model.layout import Layout
+from shardmix.model.work import ParquetOptions
 from shardmix.stages.mix.ordering import RowGroups
 
 

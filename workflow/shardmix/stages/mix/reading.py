@@ -10,8 +10,9 @@ from shardmix import formats
 from shardmix.columns import types
 from shardmix.columns.convert import conform
 from shardmix.columns.sizes import runs_by_size
-from shardmix.model.jobs import JobContext, ReadSpec
+from shardmix.model.jobs import JobContext
 from shardmix.model.sources import Source
+from shardmix.model.work import ReadSpec
 from shardmix.stages import rows
 from shardmix.stages.catalog.digests import Digests
 from shardmix.stages.mix.piles import RoutedRows

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmix.columns.sizes import runs_by_size
-from shardmix.model.jobs import LapShuffle, ReadSpec
 from shardmix.model.sources import Span
+from shardmix.model.work import LapShuffle, ReadSpec
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import Pieces, edges_of
@@ -180,8 +180,8 @@ def _expand(rows: Ints, takes: Pieces, low: Ints, high: Ints) -> Routes:
 def _deal(rows: Ints, at: int, lap: LapShuffle) -> Routes:
     positions = keyed.permuted(np.arange(at, at + len(rows)), lap.size, lap.salt) + lap.start
     shards = _part_of(positions, lap.cuts)
-    slots = positions + (lap.slots - lap.cuts[:-1])[shards]
-    return Routes(rows, (shards + lap.first).astype(np.uint32), slots.astype(np.uint32))
+    slots = positions + (lap.first_slots - lap.cuts[:-1])[shards]
+    return Routes(rows, (shards + lap.first_shard).astype(np.uint32), slots.astype(np.uint32))
 
 
 def _part_of(positions: Ints, cuts: Ints) -> Ints:

@@ -11,9 +11,10 @@ import pyarrow as pa
 from shardmix.columns.summary import ColumnSummary
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
-from shardmix.model.jobs import JobContext, ParquetOptions, Shard
+from shardmix.model.jobs import JobContext
 from shardmix.model.layout import Layout
 from shardmix.model.receipts import ShardReceipt
+from shardmix.model.work import ParquetOptions, Shard
 from shardmix.stages.mix import ordering, paging, windows
 from shardmix.stages.mix.parquet_writer import encode
 from shardmix.stages.mix.piles import PilePart

@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.formats import no_room
 from shardmix.memory import budget
-from shardmix.model.jobs import Shard
+from shardmix.model.work import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.plan.streams import edges_of

@@ -10,12 +10,13 @@ from shardmix.columns.statistics import Moments
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
-from shardmix.model.jobs import JobContext, PublishWork
+from shardmix.model.jobs import JobContext
 from shardmix.model.manifest import MANIFEST, Manifest, ShardEntry, SourceEntry
 from shardmix.model.plan_file import PLAN_FILE
 from shardmix.model.receipts import JobReceipt, ShardReceipt
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
+from shardmix.model.work import PublishWork
 from shardmix.report import drift, files, findings
 from shardmix.report.stats import ShardMoments
 from shardmix.stages.catalog import digests, ledger

@@ -11,7 +11,7 @@ from shardmix.errors import InputError
 from shardmix.memory import budget
 from shardmix.model.scan_results import RUN
 from shardmix.model.scan_rules import ScanUnit
-from shardmix.plan.streams import Pieces, joined, whole_pieces
+from shardmix.plan.streams import Pieces, joined
 from shardmix.stages.scan.index import ScanIndex
 
 _PLANNING_BYTES = 400  # for each run, over all the copies that planning makes
@@ -21,16 +21,21 @@ class EntityRuns:
     def __init__(self, scans: ScanIndex) -> None:
         self._scans = scans
         self._runs: dict[str, list[tuple[ScanUnit, NDArray[Any]]]] = defaultdict(list)
-        self._pieces: dict[tuple[int, int, str], list[Pieces]] = defaultdict(list)
+        self._pieces: dict[tuple[int, int, str], list[Pieces]] = defaultdict(list)  # by (generation, split, group)
+
+    @classmethod
+    def for_scans(cls, scans: ScanIndex) -> "EntityRuns":
+        """An empty collection, unless these scans have more runs than the head may hold."""
         count = sum(stored.count for unit in scans.units if (stored := scans.records[unit.key].array("runs", RUN)))
         if (needed := budget.limit_for(count * _PLANNING_BYTES)) > scans.config.execution.memory:
             raise InputError(
                 f"keep_together: the sources have {count:,} runs of equal keys, and planning them needs "
                 f"execution.memory: {units.setting(needed)}. Sorting the files by the key makes for fewer runs."
             )
+        return cls(scans)
 
-    def add(self, unit: ScanUnit, span: int, labels: dict[int, tuple[int, int]]) -> None:
-        """`labels` gives the label and the number of rows of each split in this unit."""
+    def add(self, unit: ScanUnit, whole: dict[int, Pieces]) -> None:
+        """Make a piece of each run in a unit. `whole` has, by split, the one piece that holds all the split's rows."""
         stored = self._scans.records[unit.key].array("runs", RUN)
         if stored is None:
             return
@@ -39,9 +44,9 @@ class EntityRuns:
         runs = found[firsts]
         runs["rows"] = np.add.reduceat(found["rows"], firsts)
         self._runs[unit.source.group].append((unit, runs))
-        for split, (label, size) in labels.items():
+        for split, piece in whole.items():
             own = runs[runs["split"] == split]
-            pieces = whole_pieces(span, label, np.full(len(own), size))
+            pieces = np.repeat(piece, len(own))
             pieces["entity"], pieces["stop"] = own["entity"], own["rows"].cumsum()
             pieces["start"] = pieces["stop"] - own["rows"]
             self._pieces[unit.source.generation, split, unit.source.group].append(pieces)
@@ -50,18 +55,22 @@ class EntityRuns:
         return joined(self._pieces[generation, split, group])
 
     def check(self) -> None:
+        """Refuse an entity that is in two splits, or whose runs lie apart where the shuffle cannot gather them."""
         config = self._scans.config
-        local = np.array([*(config.shuffle_of(split) != "global" for split in config.all_splits.values()), False])
+        # The last entry is for the split -1, which is none.
+        needs_adjacent = np.array(
+            [*(config.shuffle_of(split) != "global" for split in config.all_splits.values()), False]
+        )
         for group, found in self._runs.items():
             keys, splits = (np.concatenate([runs[name] for _, runs in found]) for name in ("entity", "split"))
             order = keys.argsort(kind="stable")
-            again = ~_changes(keys[order])
+            again = ~_changes(keys[order])  # the runs that are not the first of their entity
             if len(divided := order[again & _changes(splits[order])]):
                 raise InputError(
                     f"A split rule or load_range divides the entity {self.name_of(group, int(keys[divided[0]]))}. "
                     "Split by fraction, or by a rule that is the same for all of an entity's rows."
                 )
-            if len(apart := order[again & (np.diff(order, prepend=0) != 1) & local[splits[order]]]):
+            if len(apart := order[again & (np.diff(order, prepend=0) != 1) & needs_adjacent[splits[order]]]):
                 raise InputError(
                     f"The rows of the entity {self.name_of(group, int(keys[apart[0]]))} are not adjacent. "
                     "Use shuffle: global, which gathers them from anywhere, or sort the files by the key."
@@ -79,4 +88,5 @@ class EntityRuns:
 
 
 def _changes(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Marks the first of each run of equal values."""
     return np.append(True, values[1:] != values[:-1])

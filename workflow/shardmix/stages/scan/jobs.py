@@ -8,7 +8,8 @@ import polars as pl
 
 from shardmix.model.jobs import JobContext
 from shardmix.model.scan_results import CELL, KEY, LABEL, RUN, LabelCount, ScanResult
-from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, ScanWork, too_many_strata
+from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, too_many_strata
+from shardmix.model.work import ScanWork
 from shardmix.plan.keyed import Ints
 from shardmix.stages import rows
 from shardmix.stages.scan.decisions import Decisions, decide, key_hashes

@@ -1,53 +1,64 @@
-"""The job that looks for a key that is in two splits."""
+"""The job that looks for a `split_key` in two splits. It sorts the hashes of the keys that the scans have left."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from shardmix.errors import InputError
 from shardmix.model.jobs import JobContext
 from shardmix.model.scan_results import ScanResult
-from shardmix.model.scan_rules import KeyWork
+from shardmix.model.scan_rules import ScanUnit
+from shardmix.model.work import KeyCheckWork
 from shardmix.stages.rows import WINDOW
 from shardmix.stages.scan.decisions import value_at
-from shardmix.storage.packs import SCANS, PackWriter, StoredArray
+from shardmix.storage.packs import SCANS, PackWriter
 
 
-def check_keys(work: KeyWork, context: JobContext) -> None:
-    for share in range(work.shares):
-        _check_share(work, share)
+class _Found(NamedTuple):
+    unit: ScanUnit
+    keys: np.ndarray  # of the type KEY
+
+
+def check_keys(work: KeyCheckWork, context: JobContext) -> None:
+    """Raise if there is such a key. Otherwise note in the cache that these scans have passed."""
+    for number in range(work.passes):
+        _check(work, _keys_of_pass(work, number))
     writer = PackWriter(context.workspace.cache(SCANS))
-    writer.add(work.key, ScanResult())
+    writer.add(work.cache_key, ScanResult())
     writer.seal()
     context.advance()
 
 
-def _check_share(work: KeyWork, share: int) -> None:
-    found = [
-        (number, part) for number, (_, array) in enumerate(work.arrays) for part in _share(array, share, work.shares)
-    ]
-    keys = np.concatenate([np.zeros(0, np.uint64), *(part["key"] for _, part in found)])
-    splits = np.concatenate([np.zeros(0, np.int16), *(part["split"] for _, part in found)])
+def _keys_of_pass(work: KeyCheckWork, number: int) -> list[_Found]:
+    """All occurrences of the keys that this pass looks at."""
+    found = []
+    for unit, stored in work.scanned:
+        for start in range(0, stored.count, WINDOW):
+            keys = stored.load(start, start + WINDOW)
+            found.append(_Found(unit, keys[keys["key"] % np.uint64(work.passes) == number]))
+    return found
+
+
+def _check(work: KeyCheckWork, found: list[_Found]) -> None:
+    keys = np.concatenate([np.zeros(0, np.uint64), *(each.keys["key"] for each in found)])
+    splits = np.concatenate([np.zeros(0, np.int16), *(each.keys["split"] for each in found)])
     order = keys.argsort()
     keys, splits = keys[order], splits[order]
     if len(leaks := np.flatnonzero((keys[1:] == keys[:-1]) & (splits[1:] != splits[:-1]))):
-        places = {
-            int(entry["split"]): (work.arrays[number][0], int(entry["row"]))
-            for number, part in found
-            for entry in part[part["key"] == keys[leaks[0]]]
-        }
-        unit, row = next(iter(places.values()))
-        name = str(unit.rules.split_key)
-        where = " and in ".join(
-            f"'{u.rules.splits[s].name}' ({u.source.path}, row {r:,})" for s, (u, r) in places.items()
-        )
-        raise InputError(
-            f"The key {name} = {value_at(unit, work.layout, row, name)} is in {where}. "
-            "Split by fraction, which keeps a key together, or change the rules."
-        )
+        raise _leak_error(work, found, keys[leaks[0]])
 
 
-def _share(array: StoredArray, share: int, shares: int) -> Iterator[np.ndarray]:
-    for start in range(0, array.count, WINDOW):
-        part = array.load(start, start + WINDOW)
-        yield part[part["key"] % np.uint64(shares) == share]
+def _leak_error(work: KeyCheckWork, found: list[_Found], key: np.uint64) -> InputError:
+    """Name the key's value, and a row that has it in each of its splits."""
+    places = {
+        unit.rules.splits[entry["split"]].name: (unit, int(entry["row"]))
+        for unit, keys in found
+        for entry in keys[keys["key"] == key]
+    }
+    where = " and in ".join(f"'{split}' ({unit.source.path}, row {row:,})" for split, (unit, row) in places.items())
+    unit, row = next(iter(places.values()))
+    column = str(unit.rules.split_key)
+    return InputError(
+        f"The key {column} = {value_at(unit, work.layout, row, column)} is in {where}. "
+        "Split by fraction, which keeps a key together, or change the rules."
+    )

@@ -1,10 +1,12 @@
 """From the scans to the pieces that the planner can draw from."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
-from shardmix.model.scan_results import LABEL
+from shardmix.config.model import Config
+from shardmix.model.scan_results import LABEL, ScanResult
 from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, too_many_strata
 from shardmix.model.sources import Source, Span
 from shardmix.plan import keyed
@@ -12,69 +14,96 @@ from shardmix.plan.section import Supply
 from shardmix.plan.streams import Pieces, whole_pieces
 from shardmix.stages.scan.entity_runs import EntityRuns
 from shardmix.stages.scan.index import ScanIndex
+from shardmix.storage.packs import Cached
+
+
+class _Offer(NamedTuple):
+    """The rows of one span that have one label."""
+
+    span: int
+    label: int
+    rows: int
 
 
 class RowSupply:
-    def __init__(self, scans: ScanIndex) -> None:
-        self._config = config = scans.config
+    """The rows that all sources offer, by generation, split, group and stratum."""
+
+    def __init__(self, config: Config, entities: EntityRuns | None) -> None:
+        self._config, self._entities = config, entities
         self._splits = config.all_splits
         self.spans: list[Span] = []
-        # (generation, split, group) → stratum → (span, label, rows)
-        self._offers: dict[tuple[int, int, str], dict[str, list[tuple[int, int, int]]]] = defaultdict(dict)
-        self._entities = EntityRuns(scans) if config.keep_together else None
+        # By (generation, split, group), and then by stratum.
+        self._offers: dict[tuple[int, int, str], dict[str, list[_Offer]]] = defaultdict(dict)
+
+    @classmethod
+    def of(cls, scans: ScanIndex) -> "RowSupply":
+        """Collect the rows of an index whose scans are all done."""
+        entities = EntityRuns.for_scans(scans) if scans.config.keep_together else None
+        supply = cls(scans.config, entities)
         for unit in scans.units:
             if unit.key:
-                self._add_scanned(unit, scans)
-                continue
-            for split, rule in enumerate(unit.rules.splits):
-                if rule.rows and rule.rows[0] < rule.rows[1]:
-                    self._offer(unit.source, split, "", 0, rule.rows[1] - rule.rows[0])
-                    self.spans.append(Span(unit.source, *rule.rows))
-        if len({stratum for strata in self._offers.values() for stratum in strata}) > MAX_STRATA:
-            raise too_many_strata(str(config.stratify))
+                supply._add_scanned(unit, scans.records[unit.key])
+            else:
+                supply._add_ranges(unit)
+        if len({stratum for strata in supply._offers.values() for stratum in strata}) > MAX_STRATA:
+            raise too_many_strata(str(scans.config.stratify))
+        if entities:
+            entities.check()
+        return supply
+
+    def _offer(self, source: Source, split: int, stratum: str, offer: _Offer) -> None:
+        self._offers[source.generation, split, source.group].setdefault(stratum, []).append(offer)
+
+    def _add_ranges(self, unit: ScanUnit) -> None:
+        """Without a scan, each split's range of the file is a span of its own."""
+        for split, rule in enumerate(unit.rules.splits):
+            start, stop = rule.rows or (0, 0)
+            if start < stop:
+                self._offer(unit.source, split, "", _Offer(len(self.spans), label=0, rows=stop - start))
+                self.spans.append(Span(unit.source, start, stop))
+
+    def _add_scanned(self, unit: ScanUnit, cached: Cached[ScanResult]) -> None:
+        """A scanned unit is one span. If all its rows have one label, it is planned as if it had no scan."""
+        is_uniform = [count.rows for count in cached.result.labels] == [unit.stop - unit.start]
+        offers = {}
+        for label, count in enumerate(cached.result.labels, 1):
+            offers[count.split] = _Offer(len(self.spans), 0 if is_uniform else label, count.rows)
+            self._offer(unit.source, count.split, count.stratum, offers[count.split])
         if self._entities:
-            self._entities.check()
+            self._entities.add(unit, {split: _as_pieces([offer]) for split, offer in offers.items()})
+        if is_uniform:
+            self.spans.append(Span(unit.source, unit.start, unit.stop))
+        else:
+            self.spans.append(Span(unit.source, unit.start, unit.stop, unit.key, cached.array("labels", LABEL)))
 
-    def _offer(self, source: Source, split: int, stratum: str, label: int, rows: int) -> None:
-        offers = self._offers[source.generation, split, source.group]
-        offers.setdefault(stratum, []).append((len(self.spans), label, rows))
-
-    def _add_scanned(self, unit: ScanUnit, scans: ScanIndex) -> None:
-        record = scans.records[unit.key]
-        alike = [rows for *_, rows in record.result.labels] == [unit.stop - unit.start]
-        labels = {}
-        for label, (split, stratum, rows) in enumerate(record.result.labels, 1):
-            labels[split] = (0 if alike else label), rows
-            self._offer(unit.source, split, stratum, *labels[split])
-        if self._entities:
-            self._entities.add(unit, len(self.spans), labels)
-        stored = None if alike else record.array("labels", LABEL)
-        self.spans.append(Span(unit.source, unit.start, unit.stop, "" if alike else unit.key, stored))
-
-    def stock(self, generation: int, name: str) -> Supply:
-        """What the sources of one generation bring to a split, in the order of the files."""
-        split = list(self._splits).index(name)
-        shuffled = self._config.file_order == "shuffled" and self._config.shuffle_of(self._splits[name]) == "ranges"
-        stock = {}
-        for group in self._config.groups:
+    def of_split(self, generation: int, name: str) -> Supply:
+        """What the sources of one generation bring to a split, in the order in which the files are to be used."""
+        config, split = self._config, list(self._splits).index(name)
+        shuffles_files = config.file_order == "shuffled" and config.shuffle_of(self._splits[name]) == "ranges"
+        supply = {}
+        for group in config.groups:
             for stratum, offers in sorted((self._offers[generation, split, group] or {"": []}).items()):
-                if self._entities:
-                    pieces = self._entities.pieces(generation, split, group)
-                else:
-                    pieces = whole_pieces(*np.array(offers, np.int64).reshape(-1, 3).T)
-                stock[group, stratum] = self._shuffle_files(pieces) if shuffled else pieces
-        return stock
+                pieces = self._entities.pieces(generation, split, group) if self._entities else _as_pieces(offers)
+                supply[group, stratum] = self._shuffle_files(pieces) if shuffles_files else pieces
+        return supply
 
     def _shuffle_files(self, pieces: Pieces) -> Pieces:
-        """Files that share an entity stay together."""
+        """Sort the pieces by a hash of their files' identities. Files that share an entity stay together."""
         spans, which = np.unique(pieces["span"], return_inverse=True)
-        salts = [keyed.key(self._config.seed, "files", *self.spans[span].source.identity) for span in spans.tolist()]
-        places = np.array(salts, np.uint64)[which]
+        hashes = [keyed.key(self._config.seed, "files", *self.spans[span].source.identity) for span in spans.tolist()]
+        sort_keys = np.array(hashes, np.uint64)[which]
         if self._entities and len(pieces):
-            free = np.append(True, (places[1:] != places[:-1]) & (pieces["entity"][1:] != pieces["entity"][:-1]))
-            places = places[free][free.cumsum() - 1]
-        return pieces[places.argsort(kind="stable")]
+            new_file, new_entity = sort_keys[1:] != sort_keys[:-1], pieces["entity"][1:] != pieces["entity"][:-1]
+            may_move = np.append(True, new_file & new_entity)
+            sort_keys = sort_keys[may_move][may_move.cumsum() - 1]  # The others follow the piece before them.
+        return pieces[sort_keys.argsort(kind="stable")]
 
-    def published_entity(self, piece: Pieces) -> str:
+    def entity_name(self, piece: Pieces) -> str:
+        """The value and the place of a piece's entity, for a message."""
         assert self._entities
         return self._entities.name_of(self.spans[int(piece["span"])].source.group, int(piece["entity"]))
+
+
+def _as_pieces(offers: list[_Offer]) -> Pieces:
+    spans, labels, rows = np.array(offers, np.int64).reshape(-1, 3).T
+    return whole_pieces(spans, labels, rows)

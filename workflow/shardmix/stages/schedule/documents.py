@@ -5,12 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardmix.model.jobs import Job
 from shardmix.model.manifest import FORMAT_VERSION, GroupCounts, ShardEntry, SplitEntry
 from shardmix.model.plan_file import FileRange, Iteration, JobEntry, PlanFile, StreamPart
+from shardmix.model.work import GatherWork, MixWork
 from shardmix.plan import entities, streams
 from shardmix.plan.section import Section
-from shardmix.stages.schedule.dataset_plan import DatasetPlan, PlannedSection
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.mix_jobs import MixJobs
+from shardmix.stages.schedule.split_plan import PlannedSection
 
 
 def plan_file(plan: DatasetPlan, jobs: MixJobs | None = None) -> PlanFile:
@@ -20,7 +23,7 @@ def plan_file(plan: DatasetPlan, jobs: MixJobs | None = None) -> PlanFile:
         for shard in _closed_shards(plan, name):
             assert plan.history
             iterations.append(plan.history.iterations.get(shard.path) or Iteration(name, shard.generation, []))
-        for planned in split.placed:
+        for planned in split.sections:
             iterations += _iterations(plan, planned)
     return PlanFile(FORMAT_VERSION, iterations, _job_entries(jobs) if jobs else None)
 
@@ -57,9 +60,9 @@ def _job_entries(jobs: MixJobs) -> list[JobEntry]:
     # The plan does not number closed shards, and the iterations do.
     listed = (shard.path for split in split_entries(plan).values() for shard in split.shards)
     places = {path: place for place, path in enumerate(listed)}
+    writers: list[Job[MixWork | GatherWork]] = [*jobs.mix, *jobs.gather]
     return [
-        JobEntry([places[plan.paths[shard.index]] for shard in job.work.shards], job.cost, job.rule)
-        for job in jobs.mix + jobs.gather
+        JobEntry([places[plan.paths[shard.index]] for shard in job.work.shards], job.cost, job.rule) for job in writers
     ]
 
 
@@ -72,15 +75,15 @@ def _split_entry(plan: DatasetPlan, name: str) -> SplitEntry:
     split, shards = plan.splits[name], _shard_entries(plan, name)
     groups = {}
     for group, unused in split.unused.items():
-        rows, available = sum(shard.groups[group] for shard in shards), split.supply[group]
+        rows, available = sum(shard.groups[group] for shard in shards), split.available[group]
         groups[group] = GroupCounts(available, rows, repeats=rows + unused - available, unused=unused)
-    entity_rows = _mean_entity_rows(split.placed[-1].section) if split.request.entities and split.placed else None
+    entity_rows = _mean_entity_rows(split.sections[-1].section) if split.request.entities and split.sections else None
     return SplitEntry(sum(shard.rows for shard in shards), split.request.shuffle, groups, shards, entity_rows)
 
 
 def _shard_entries(plan: DatasetPlan, split: str) -> list[ShardEntry]:
     shards = [replace(shard) for shard in _closed_shards(plan, split)]
-    for planned in plan.splits[split].placed:
+    for planned in plan.splits[split].sections:
         for path, groups, key in zip(planned.paths, planned.shard_groups, planned.keys, strict=True):
             shards.append(ShardEntry(path, sum(groups.values()), groups, planned.generation, key, bytes=0, sha256=""))
     outdated = set(plan.outdated)

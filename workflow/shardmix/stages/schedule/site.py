@@ -1,19 +1,22 @@
 """Where the jobs will run, and so how many there should be."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shardmix import units
 from shardmix.config.sections import Execution
 from shardmix.memory import budget
 from shardmix.memory.gauge import of_machine
-from shardmix.model.jobs import Job
+from shardmix.model.jobs import Job, JobResources, Work
 from shardmix.units import MB
 
 MAX_JOBS = 1000
 _WORTH_A_JOB = 100 * MB  # below this, starting a process costs more than it saves
 _WORTH_A_CLUSTER_JOB = 4_000 * MB
 _PER_CLUSTER_THREAD = 16_000 * MB
+_CLUSTER_OVERHEAD = 350 * MB  # the two Snakemake processes that start a job on its node
+_SLOWEST_RATE = 20 * MB  # bytes of a job's cost per second, on a busy shared file system
 
 
 def _cores() -> int:
@@ -22,6 +25,8 @@ def _cores() -> int:
 
 @dataclass(frozen=True)
 class Site:
+    """A cluster, or else this machine with the cores and bytes that may be used on it."""
+
     cluster: bool = False
     cores: int = field(default_factory=_cores)
     memory: int = field(default_factory=of_machine)
@@ -34,11 +39,11 @@ class Site:
 
 @dataclass(frozen=True)
 class JobSizing:
-    """The site together with the config's `execution`."""
+    """Decides how many jobs there are and what each gets, from the site and the config's `execution`."""
 
     site: Site
-    limit: int
-    nodes: int | None = None
+    limit: int  # the memory of one job
+    nodes: int | None = None  # These three are None for `auto`.
     threads: int | None = None
     iterations_per_job: int | None = None
 
@@ -62,8 +67,11 @@ class JobSizing:
         )
         return f"execution.memory: {units.setting(limit)}{elsewhere}"
 
-    def batches(self, cost: float, items: int, overlap: float = 0) -> int:
-        """How many jobs to make. `overlap` is what each further job decodes a second time."""
+    def job_count(self, cost: float, items: int, overlap: float = 0) -> int:
+        """How many jobs to make of `items` that together have this cost in bytes.
+
+        `overlap` is what each further job would decode a second time.
+        """
         if self.nodes:
             wanted = self.nodes
         elif self.site.cluster:
@@ -72,8 +80,8 @@ class JobSizing:
             wanted = min(self.parallel_jobs, int(cost // _WORTH_A_JOB))
         return max(1, min(wanted, items))
 
-    def give_threads(self, jobs: list[Job], spare: float | None = None) -> list[Job]:
-        """`spare` is the memory that is left for the row groups of further threads."""
+    def give_threads(self, jobs: Sequence[Job[Work]], spare: float | None = None) -> None:
+        """Set the threads of jobs that will run together. Each further thread holds row groups in the `spare` bytes."""
         spare = budget.usable(self.limit) / 2 if spare is None else spare
         most = 1 + max(0, int(spare // (2 * budget.ROW_GROUP)))
         for job in jobs:
@@ -82,5 +90,17 @@ class JobSizing:
             else:
                 automatic = max(1, self.site.cores // min(len(jobs), self.parallel_jobs))
             job.threads = min(self.threads or automatic, most)
-            job.needs = min(self.limit, job.needs + 2 * budget.ROW_GROUP * job.threads)
-        return jobs
+            job.memory = min(self.limit, job.memory + 2 * budget.ROW_GROUP * job.threads)
+
+    @property
+    def overhead(self) -> int:
+        """The memory that must be reserved beside a job's own."""
+        return _CLUSTER_OVERHEAD if self.site.cluster else 0
+
+    def resources(self, job: Job[Work]) -> JobResources:
+        """A cluster job first asks for the memory that it is expected to need, and for the limit only on a retry."""
+        minutes = 10 + job.cost // (60 * _SLOWEST_RATE)
+        most = (self.limit + self.overhead) // MB
+        if not self.site.cluster:
+            return JobResources(job.threads, most, None, minutes)
+        return JobResources(job.threads, (job.memory + self.overhead) // MB, most, minutes)

@@ -1,4 +1,4 @@
-"""What rows cost, estimated from the footers."""
+"""What a row costs in memory and on disk, estimated from the footers. It decides the number and the packing of jobs."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ class ColumnShare:
         self._positions: dict[int, list[int]] = {}
 
     def _of(self, footer: Footer) -> list[int]:
+        """The columns' places in a footer. Files with equal schemas share one object, so this is found only once."""
         if id(footer.schema) not in self._positions:
             self._positions[id(footer.schema)] = [
                 i for i, name in enumerate(footer.schema.names) if name in self._names
@@ -38,6 +39,7 @@ class ColumnShare:
         return sum(map(source.footer.disk.__getitem__, self._of(source.footer)))
 
     def added(self, source: Source) -> int:
+        """How many of the columns the source does not have."""
         return len(self._names) - len(self._of(source.footer))
 
     def chunks(self, source: Source) -> list[int]:
@@ -90,29 +92,30 @@ def _growth(source: pa.DataType, derived: pa.DataType) -> float:
     return 1
 
 
+@dataclass(frozen=True)
 class RowSizes:
-    """Bytes of one row of each span."""
+    """The bytes of one row of each span."""
 
-    def __init__(self, spans: Sequence[Span], layout: Layout) -> None:
-        kept, self.reads = ColumnShare(layout.output.names), ColumnShare(layout.reads)
-        sizes = [
-            (s.footer.rows, kept.memory(s), kept.disk(s), self.reads.memory(s), kept.added(s))
-            for s in (span.source for span in spans)
-        ]
-        rows, memory, stored, read, added = np.array(sizes, float).reshape(-1, 5).T
-        self.memory: Floats = memory / rows + added * _ADDED_MEMORY
-        self.disk: Floats = stored / rows + added * _ADDED_DISK
-        self.read: Floats = read / rows
+    memory: Floats  # in a decoded shard
+    disk: Floats  # in a shard's file
+    read: Floats  # of the source columns that are decoded for it
+    read_columns: ColumnShare
+
+    @classmethod
+    def of(cls, spans: Sequence[Span], layout: Layout) -> "RowSizes":
+        kept, read = ColumnShare(layout.output.names), ColumnShare(layout.reads)
+        sources = [span.source for span in spans]
+        rows = np.array([source.footer.rows for source in sources], float)
+        added = np.array([kept.added(source) for source in sources], float)
+        memory = np.array([kept.memory(source) for source in sources], float) / rows + added * _ADDED_MEMORY
+        disk = np.array([kept.disk(source) for source in sources], float) / rows + added * _ADDED_DISK
         derived = {group: _derived_columns(layout, group) for group in layout.derive}
-        for number, span in enumerate(spans):
-            for column in derived[span.source.group]:
-                more_memory, more_disk = column.beyond_guess(span.source)
-                self.memory[number] += more_memory
-                self.disk[number] += more_disk
+        for number, source in enumerate(sources):
+            for column in derived[source.group]:
+                more_memory, more_disk = column.beyond_guess(source)
+                memory[number] += more_memory
+                disk[number] += more_disk
+        return cls(memory, disk, np.array([read.memory(source) for source in sources], float) / rows, read)
 
     def on_disk(self, pieces: Pieces) -> float:
         return float((lengths(pieces) * self.disk[pieces["span"]]).sum())
-
-    def in_memory(self, pieces: Pieces) -> Floats:
-        result: Floats = lengths(pieces) * self.memory[pieces["span"]]
-        return result

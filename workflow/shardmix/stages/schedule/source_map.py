@@ -35,9 +35,9 @@ def source_map(plan: DatasetPlan) -> SourceMap:
         np.array([span.stop - span.start for span in plan.spans]) / edges[-1],
     )
     grids = {
-        name: _grid([planned.section for planned in split.placed], split.shards, places)
+        name: _grid([planned.section for planned in split.sections], split.shards, places)
         for name, split in list(plan.splits.items())[:_PLOTTED_SPLITS]
-        if split.placed
+        if split.sections
     }
     file_edges, bands, first = (edges / edges[-1]).tolist(), [], 0
     for group, members in groupby(sources, lambda source: source.group):
@@ -74,6 +74,6 @@ def _follow(section: Section, step: int, places: _SpanPlaces) -> tuple[NDArray[n
         own = slice(*laps.searchsorted([number, number + 1]))  # The pieces are in order of their laps.
         positions = keyed.permuted(pieces["position"][piece[own]] + within[own], lap.size, lap.salt) + lap.start
         shards[own] = section.cuts[lap.stream].searchsorted(positions, "right") - 1
-    depth = (pieces["start"][piece] + within) / (pieces["subset_stop"] - pieces["subset_start"])[piece]
+    depth = (pieces["start"][piece] + within) / streams.subset_rows(pieces)[piece]
     spans = pieces["span"][piece]
     return places.starts[spans] + depth * places.lengths[spans], shards + section.request.first_shard

@@ -15,7 +15,7 @@ from pathlib import Path
 from shardmix import formats, units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError, listing
-from shardmix.model.jobs import Job, Stage
+from shardmix.model.jobs import Job, Stage, Work
 from shardmix.model.manifest import SkippedFile
 from shardmix.model.plan_file import PLAN_FILE, PlanFile
 from shardmix.model.sources import Source
@@ -29,7 +29,7 @@ from shardmix.stages.catalog.schema.published_schema import with_published_types
 from shardmix.stages.scan import reweight
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
-from shardmix.stages.schedule.costs import refuse_without_space
+from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.site import JobSizing, Site
 from shardmix.stages.verify import checksums, findings
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
@@ -58,10 +58,10 @@ class DeepCheck:
         self._folder = self._run = Path()
         self._problems = checksums.strays(version)
 
-    def begin(self, run: str) -> Path:
+    def begin(self, run_id: str) -> Path:
         """Work on the output's scratch where that can be written, and else below the working directory."""
         state = State.load(self.workspace)
-        self._run = Path(".snakemake").absolute() / f"verify-{run}"
+        self._run = Path(".snakemake").absolute() / f"verify-{run_id}"
         if self._version.workspace and state.scratch:
             with contextlib.suppress(OSError):
                 folder = state.scratch_of(self.workspace) / self._run.name
@@ -69,7 +69,7 @@ class DeepCheck:
                 self._run = folder
         self._folder = self._run / "hashes"
         self._folder.mkdir(parents=True)
-        return self._run / run
+        return self._run / run_id
 
     def end(self) -> None:
         if self._run.name:
@@ -149,10 +149,10 @@ class DeepCheck:
                 ranges[iteration.split, part.path].append((shard, part.start, part.stop))
         return splits, ranges
 
-    def _hash_jobs(self) -> list[Job]:
+    def _hash_jobs(self) -> list[Job[Work]]:
         config, manifest = self._config, self._version.manifest
         layout = with_published_types(build_layout(config, self._sources), self._version)
-        scans = ScanIndex(config, layout, self._sources, self.workspace)
+        scans = ScanIndex.of(config, layout, self._sources, self.workspace)
         if (weights := reweight.outline(config)) and manifest.reweight:
             scans.weights = replace(weights, table=[own.weights for own in manifest.reweight.classes.values()])
             if config.resamples:
@@ -163,7 +163,7 @@ class DeepCheck:
         units_of = {unit.source.identity: unit for unit in scans.units}
         items: list[SourceRows | ShardRows] = []
         costs: list[float] = []
-        most = sum(source.size for source in self._sources) / self.sizing.batches(float("1e18"), 10**6) / 10
+        most = sum(source.size for source in self._sources) / self.sizing.job_count(float("1e18"), 10**6) / 10
         for number, source in enumerate(self._sources):
             if (unit := units_of.get(source.identity)) is None:
                 continue
@@ -181,7 +181,7 @@ class DeepCheck:
         def work(some: list[SourceRows | ShardRows]) -> HashWork:
             return HashWork(self._version.path, layout, self._allowances, some, self._folder, labels_of(config))
 
-        return per_file.pack("hash", items, costs, work, 400 * units.MB, self.sizing)
+        return per_file.pack(items, costs, work, 400 * units.MB, self.sizing)
 
     def conclusion(self, seconds: float) -> list[str]:
         shards, hashed = self._version.shards, findings.of("hash", self._folder)

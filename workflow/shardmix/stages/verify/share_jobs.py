@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmix.config.model import Config
 from shardmix.memory import budget
-from shardmix.model.jobs import Job
+from shardmix.model.jobs import Job, Work
 from shardmix.model.sources import Source
 from shardmix.model.versions import PublishedVersion
 from shardmix.plan import packing
@@ -52,23 +52,26 @@ class ShareJobs:
             size += source_rows * records.KEY.itemsize
         return size
 
-    def for_rows(self, allowances: list[Allowance], sources: list[Source]) -> list[Job]:
+    def for_rows(self, allowances: list[Allowance], sources: list[Source]) -> list[Job[Work]]:
         """The jobs that compare the rows, and those that look for a key in two splits."""
         groups = [list(self.config.groups).index(source.group) for source in sources]
         jobs = self._jobs("rows", lambda shares: CompareWork(shares, allowances, groups, labels_of(self.config)))
         if records.files(self.folder, "keys"):
             jobs += self._jobs("keys", KeyWork)
-        return self.sizing.give_threads(jobs)
+        self.sizing.give_threads(jobs)
+        return jobs
 
-    def for_labels(self) -> list[Job]:
+    def for_labels(self) -> list[Job[Work]]:
         """The jobs that check the entities or the strata, once the rows have been compared."""
-        return self.sizing.give_threads(self._for_entities() if self.config.keep_together else self._for_strata())
+        jobs = self._for_entities() if self.config.keep_together else self._for_strata()
+        self.sizing.give_threads(jobs)
+        return jobs
 
-    def _for_entities(self) -> list[Job]:
+    def _for_entities(self) -> list[Job[Work]]:
         most, shard_rows = self._room // records.MEMBER.itemsize, [shard.rows for shard in self.version.shards]
         return self._jobs("entities", lambda shares: EntityWork(shares, most, shard_rows), uneven=True)
 
-    def _for_strata(self) -> list[Job]:
+    def _for_strata(self) -> list[Job[Work]]:
         numbers: dict[tuple[str, int], int] = {}
         peers = np.array(
             [
@@ -90,11 +93,11 @@ class ShareJobs:
         """The bytes of records that a job may read at a time."""
         return budget.usable(self.sizing.limit) // _COPIES
 
-    def _jobs(self, name: str, work: Callable[[Shares], object], uneven: bool = False) -> list[Job]:
+    def _jobs(self, name: str, work: Callable[[Shares], Work], uneven: bool = False) -> list[Job[Work]]:
         """Shares are `uneven` where many records have one hash. A job then divides those that are too large."""
         size = sum(path.stat().st_size for path in records.files(self.folder, name))
         count = 1 + size // self._room
-        runs = packing.runs([1] * count, self.sizing.batches(4 * size, count))
+        runs = packing.runs([1] * count, self.sizing.job_count(4 * size, count))
         needs = budget.limit_for(_COPIES * (min(size, self._room) if uneven else size / count))
         cost = 4 * size // len(runs)
-        return [Job("compare", work(Shares(self.folder, run, count)), cost, needs, len(run)) for run in runs]
+        return [Job(work(Shares(self.folder, run, count)), cost, needs, len(run)) for run in runs]

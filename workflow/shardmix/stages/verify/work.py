@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, SupportsInt
 
+from shardmix.model.jobs import Work
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import ShardEntry
 from shardmix.model.scan_rules import ScanRules
@@ -56,7 +57,8 @@ class ShardRows:
 
 
 @dataclass
-class HashWork:
+class HashWork(Work):
+    rule = "hash"
     version: Path
     layout: Layout
     allowances: list[Allowance]
@@ -66,7 +68,8 @@ class HashWork:
 
 
 @dataclass
-class CompareWork:
+class CompareWork(Work):
+    rule = "compare"
     shares: Shares
     allowances: list[Allowance]
     groups: list[int]  # of each source
@@ -74,21 +77,24 @@ class CompareWork:
 
 
 @dataclass
-class KeyWork:
+class KeyWork(Work):
+    rule = "compare"
     shares: Shares
 
 
 @dataclass
-class EntityWork:
+class EntityWork(Work):
+    rule = "compare"
     shares: Shares
     most: int  # records that fit in memory
     shard_rows: list[int]
 
 
 @dataclass
-class StrataWork:
+class StrataWork(Work):
     """Each array has an entry for each shard."""
 
+    rule = "compare"
     shares: Shares
     most: int  # records that fit in memory
     stratified: Mask

@@ -1,0 +1,174 @@
+"""The work of each kind of job in a run, in the order of the stages."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shardmix.model.jobs import Shared, Work
+from shardmix.model.layout import Layout
+from shardmix.model.manifest import Manifest
+from shardmix.model.pile_notes import ChunkName, ShardRun
+from shardmix.model.plan_file import PlanFile
+from shardmix.model.scan_rules import ScanUnit
+from shardmix.model.source_map import SourceMap
+from shardmix.model.sources import Source, Span
+from shardmix.plan.keyed import Ints
+from shardmix.plan.streams import Pieces
+from shardmix.storage.packs import StoredArray
+
+
+@dataclass
+class DigestWork(Work):
+    """Take the checksums of these sources."""
+
+    rule = "digest"
+    sources: list[Source]
+
+
+@dataclass
+class IngestWork(Work):
+    """Go through these sources, and cache what is found in `folder`."""
+
+    rule = "ingest"
+    folder: Path
+    sources: list[Source]
+
+
+@dataclass
+class ScanWork(Work):
+    """Label the rows of these units."""
+
+    rule = "scan"
+    layout: Layout
+    units: list[ScanUnit]
+
+
+class UnitKeys(NamedTuple):
+    """The split keys that the scan of a unit has found."""
+
+    unit: ScanUnit
+    keys: StoredArray
+
+
+@dataclass
+class KeyCheckWork(Work):
+    """Look for a key that is in two splits."""
+
+    rule = "keys"
+    cache_key: str  # under which a passed check is stored
+    layout: Layout
+    scanned: list[UnitKeys]
+    passes: int  # Each pass looks at a share of the keys that fits in memory.
+
+
+@dataclass(frozen=True)
+class ParquetOptions:
+    compression: str
+    level: int | None
+    row_group_rows: int | None  # None lets the writer choose
+    list_stats: bool = False
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A shard that a job is to write."""
+
+    index: int  # in the plan, across all splits
+    key: str  # in the store
+    rows: int
+    salt: int | None  # shuffles the slots. With None they are the final order.
+
+
+@dataclass
+class ReadSpec:
+    """Rows for a job to read, and where the plan puts them."""
+
+    layout: Layout
+    seed: int
+    spans: dict[int, Span]  # those that the pieces refer to, by number
+    pieces: Pieces  # Their `shard` is an index in the plan, and their `lap` one in the ShuffleTable.
+    unhashed: list[Source]  # The job also takes the checksums of these.
+
+
+@dataclass
+class MixWork(Work):
+    """Read the rows of some shards, and write those shards."""
+
+    rule = "mix"
+    reading: ReadSpec
+    shards: list[Shard]  # in the order in which to finish them
+    options: ParquetOptions
+
+
+@dataclass(frozen=True)
+class LapShuffle:
+    """All that it takes to find the shard and the slot of any row of one lap, under `shuffle: global`."""
+
+    start: int  # where the lap starts in its stream
+    size: int
+    salt: int  # of the permutation
+    cuts: Ints  # the boundaries of the shards in the stream
+    first_slots: Ints  # the slot at which the stream starts in each shard
+    first_shard: int  # the index of the first of these shards in the plan
+
+
+@dataclass(eq=False)
+class ShuffleTable(Shared):
+    laps: list[LapShuffle]
+    shards: int  # in the whole plan
+
+
+class SourceChunk(NamedTuple):
+    source: Source
+    number: int
+
+    @property
+    def name(self) -> ChunkName:
+        return ChunkName(self.source.group, self.source.name, self.number)
+
+    @property
+    def start(self) -> int:
+        return self.source.footer.edges[self.number]
+
+    @property
+    def stop(self) -> int:
+        return self.source.footer.edges[self.number + 1]
+
+
+@dataclass
+class DealWork(Work):
+    """The first pass of `shuffle: global`: read some chunks, and write their rows to a pile, sorted by shard."""
+
+    rule = "deal"
+    reading: ReadSpec
+    shuffle: ShuffleTable
+    chunks: list[SourceChunk]
+    pile: Path
+    wanted: list[ShardRun]  # the shards that are still missing. The rows of others are dropped.
+    cached_on: str | None  # the boot whose page cache will hold the pile, or None if it must be synced
+
+
+@dataclass
+class GatherWork(Work):
+    """The second pass: collect the rows of some shards from all piles, and write those shards."""
+
+    rule = "gather"
+    layout: Layout
+    piles: list[Path]
+    shards: list[Shard]
+    options: ParquetOptions
+    # Whether to free the parts of piles that are used up. On a shared file system all nodes would fight for the locks.
+    frees_piles: bool
+
+
+@dataclass
+class PublishWork(Work):
+    """Publish the stored shards as a version."""
+
+    rule = "publish"
+    manifest: Manifest  # without its id, its time, and the sizes and checksums of the shards
+    plan_file: PlanFile
+    plan_hash: str  # lets the next run see that it would publish the same again
+    source_map: SourceMap
+    settings: dict[str, Any]  # those of the config that enter the version's id
+    kept: set[str]  # the paths of the shards that are taken from the previous version as they are

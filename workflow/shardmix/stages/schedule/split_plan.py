@@ -1,0 +1,233 @@
+"""Planning one split, generation by generation. Without `update: append` there is only one generation."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from shardmix.config.model import ALL_ROWS
+from shardmix.errors import InputError
+from shardmix.model.layout import Layout
+from shardmix.model.manifest import ClosedGenerations
+from shardmix.model.work import Shard
+from shardmix.plan import entities, streams
+from shardmix.plan.cuts import Interval
+from shardmix.plan.planner import plan_section
+from shardmix.plan.quotas import ShardRule
+from shardmix.plan.section import Request, Section, Supply
+from shardmix.plan.streams import Stream
+from shardmix.stages.scan.index import ScanIndex
+from shardmix.stages.scan.supply import RowSupply
+from shardmix.stages.scan.units import interval_of
+from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.sizes import RowSizes
+
+
+@dataclass
+class PlannedSection:
+    """A section, and where its shards stand in the whole plan."""
+
+    section: Section
+    generation: int
+    layout: Layout
+    # These two are set once all splits are planned.
+    first: int = 0  # the index of its first shard
+    keys: list[str] = field(default_factory=list)  # of its shards in the store
+
+    @property
+    def split(self) -> str:
+        return self.section.request.split
+
+    @property
+    def two_pass(self) -> bool:
+        return self.section.request.shuffle == "global"
+
+    @property
+    def indices(self) -> range:
+        return range(self.first, self.first + self.section.shards)
+
+    def shard(self, index: int) -> Shard:
+        """The shard with this index in the whole plan, as a job is told of it."""
+        own = index - self.first
+        return Shard(index, self.keys[own], int(self.section.rows[own]), self.section.order_salt(own))
+
+    @property
+    def paths(self) -> list[str]:
+        """Where the shards lie within a version."""
+        first = self.section.request.first_shard
+        return [f"{self.split}/shard-{number:06d}.parquet" for number in range(first, first + self.section.shards)]
+
+    @cached_property
+    def shard_groups(self) -> list[dict[str, int]]:
+        """For each shard, the rows of each group."""
+        names = np.array([stream.group for stream in self.section.streams], object)
+        rows = {name: self.section.counts[names == name].sum(axis=0).tolist() for name in dict.fromkeys(names)}
+        return [dict(zip(rows, counts, strict=True)) for counts in zip(*rows.values(), strict=True)]
+
+
+@dataclass
+class SplitPlan:
+    """One split, planned up to some generation."""
+
+    request: Request
+    available: dict[str, int]  # by group, the rows that the sources have offered
+    closed: ClosedGenerations | None = None  # the generations before those in `sections`
+    sections: list[PlannedSection] = field(default_factory=list)
+    left: Supply = field(default_factory=dict)  # the rows that no shard uses
+    shard_rows: dict[int, int] = field(default_factory=dict)  # the size of shards, by the generation that this run adds
+
+    @property
+    def shards(self) -> int:
+        return (self.closed.shards if self.closed else 0) + sum(planned.section.shards for planned in self.sections)
+
+    @property
+    def waiting(self) -> dict[str, int]:
+        """The rows that are `left`, by group."""
+        rows = dict.fromkeys(self.available, 0)
+        for (group, _), pieces in self.left.items():
+            rows[group] += streams.rows_of(pieces)
+        return rows
+
+    @property
+    def unused(self) -> dict[str, int]:
+        """The rows that wait, and those of closed generations that never will be used."""
+        return {group: rows + (self.closed.unused[group] if self.closed else 0) for group, rows in self.waiting.items()}
+
+
+@dataclass(frozen=True)
+class SplitPlanner:
+    scans: ScanIndex
+    supply: RowSupply
+    sizes: RowSizes
+    layouts: Sequence[Layout]  # one for each generation
+    history: History | None  # the published generations, when appending
+
+    def plan(self, request: Request) -> SplitPlan:
+        history = self.history
+        split = self._replay(request, history) if history else self._start(request, None)
+        for generation in range(len(history.generations) if history else 0, len(self.layouts)):
+            if generation:
+                split.shard_rows[generation] = self._appended_shard_rows(split, generation)
+            self._add_generation(split, generation, replace(request, shard_rows=split.shard_rows.get(generation)))
+        return split
+
+    def _start(self, request: Request, closed: ClosedGenerations | None) -> SplitPlan:
+        available = dict(closed.available) if closed else dict.fromkeys(self.scans.config.groups, 0)
+        return SplitPlan(request, available, closed)
+
+    def _add_generation(self, split: SplitPlan, generation: int, request: Request) -> None:
+        """Plan the split's next shards, from the rows that wait and those of this generation's sources."""
+        new = self.supply.of_split(generation, request.split)
+        for (group, _), pieces in new.items():
+            split.available[group] += streams.rows_of(pieces)
+        if generation == 0:
+            _refuse_empty(request, split.available)
+        elif request.entities:
+            self._refuse_published_entities(new, split)
+        section, split.left = plan_section(
+            replace(request, first_shard=split.shards),
+            self._merged(split.left, new),
+            self.sizes.on_disk,
+            lambda stream: self._file_sizes(request.split, stream),
+        )
+        if section:
+            split.sections.append(PlannedSection(section, generation, self.layouts[generation]))
+
+    def _replay(self, request: Request, history: History) -> SplitPlan:
+        """Plan the published generations again, to find the rows that wait. If they come out otherwise, close them."""
+        name = request.split
+        split = self._start(request, history.closed.get(name))
+        try:
+            for generation in range(split.closed.generations if split.closed else 0, len(history.generations)):
+                self._add_generation(split, generation, _as_published(request, history, generation))
+        except InputError:
+            return self._start(request, history.all_closed(name))
+        return split if self._is_as_published(split, history) else self._start(request, history.all_closed(name))
+
+    def _is_as_published(self, split: SplitPlan, history: History) -> bool:
+        name = split.request.split
+        published = history.shards_of(name)[split.closed.shards if split.closed else 0 :]
+        planned = [groups for section in split.sections for groups in section.shard_groups]
+        if planned != [shard.groups for shard in published] or split.available != history.available(name):
+            return False
+        # Equal counts do not prove equal rows where the shards differ and the choice of rows was corrected.
+        return not (any(shard.path in history.outdated for shard in published) and self.scans.is_revised)
+
+    def _appended_shard_rows(self, split: SplitPlan, generation: int) -> int:
+        """The rows of an appended shard: as the config says, or else as in the first generation."""
+        assert self.history
+        rule = split.request.shards
+        if rule.size and (row_bytes := self._mean_row_bytes(split, generation)):
+            return max(1, int(rule.size / row_bytes))
+        return rule.rows or self.history.first_shard_rows(split.request.split)
+
+    def _mean_row_bytes(self, split: SplitPlan, generation: int) -> float | None:
+        """What a row of this generation's shards will take on disk, or None if there is no row."""
+        rows, size, weights = Counter[str](), Counter[str](), split.request.weights
+        for (group, _), pieces in [*split.left.items(), *self.supply.of_split(generation, split.request.split).items()]:
+            rows[group] += streams.rows_of(pieces)
+            size[group] += round(self.sizes.on_disk(pieces))
+        shares = {group: float(weights[group]) if weights else rows[group] for group in size if size[group]}
+        if not shares:
+            return None
+        return sum(share * size[group] / rows[group] for group, share in shares.items()) / sum(shares.values())
+
+    def _merged(self, waiting: Supply, new: Supply) -> Supply:
+        """One supply, in which the rows that have been waiting come before the new ones."""
+        config = self.scans.config
+        group_order = {group: index for index, group in enumerate(config.groups)}
+        merged = {}
+        for name in sorted(waiting.keys() | new.keys(), key=lambda name: (group_order[name[0]], name[1])):
+            pieces = streams.joined([part[name] for part in (waiting, new) if name in part])
+            merged[name] = entities.reunite(pieces) if waiting and config.keep_together else pieces
+        return merged
+
+    def _refuse_published_entities(self, new: Supply, split: SplitPlan) -> None:
+        closed = range(split.closed.generations if split.closed else 0)
+        closed_supplies = [self.supply.of_split(generation, split.request.split) for generation in closed]
+        used_streams = [stream for planned in split.sections for stream in planned.section.streams]
+        for (group, stratum), pieces in new.items():
+            published = [lap for stream in used_streams if stream.group == group for lap in stream.laps]
+            published += [supply[group, stratum] for supply in closed_supplies]
+            if len(again := pieces[np.isin(pieces["entity"], streams.joined(published)["entity"])]):
+                raise InputError(
+                    f"New rows belong to the published entity {self.supply.entity_name(again[0])}, and append "
+                    "cannot add to a shard. Mix everything again by running once with --config update=rebuild."
+                )
+
+    def _file_sizes(self, split: str, stream: Stream) -> tuple[list[int], Interval]:
+        """For `cuts: weaver`: the rows of each file of a stream, and the part of them that it holds."""
+        pieces, spans = streams.joined(stream.laps), self.supply.spans
+        whole_spans = streams.are_ranges(pieces).all() and (streams.lengths(pieces) == pieces["label_rows"]).all()
+        if whole_spans and not any(unit.key for unit in self.scans.units):
+            file_rows = [spans[number].source.footer.rows for number in pieces["span"].tolist()]
+            return file_rows, interval_of(self.scans.config, stream.group, split)
+        # After a selection, each file counts as if it had only the rows that the stream takes from it.
+        file_rows = []
+        for lap in stream.laps:
+            files = [spans[number].source.identity for number in lap["span"].tolist()]
+            runs = groupby(zip(files, streams.lengths(lap).tolist(), strict=True), lambda pair: pair[0])
+            file_rows += [sum(rows for _, rows in run) for _, run in runs]
+        return file_rows, ALL_ROWS
+
+
+def _as_published(request: Request, history: History, generation: int) -> Request:
+    """The request with the number or the size of shards that a published generation had."""
+    name = request.split
+    if generation == 0:  # The estimate of a row's size may have changed since.
+        return replace(request, shards=ShardRule(count=sum(shard.generation == 0 for shard in history.shards_of(name))))
+    rows = history.generations[generation].shard_rows.get(name) or history.first_shard_rows(name)
+    return replace(request, shard_rows=rows)
+
+
+def _refuse_empty(request: Request, available: dict[str, int]) -> None:
+    if not any(available.values()):
+        raise InputError(f"No row is left for '{request.split}'. Check load_range, where and splits.")
+    if request.weights and (empty := [group for group, rows in available.items() if not rows]):
+        raise InputError(
+            f"The group '{empty[0]}' has a weight but no rows in '{request.split}'. "
+            "Check load_range, where and splits, or make the split natural: true."
+        )

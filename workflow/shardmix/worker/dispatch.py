@@ -1,0 +1,34 @@
+"""From a job's rule to the function that does its work. Each is imported only by the job that needs it."""
+
+import pkgutil
+from collections.abc import Callable
+
+from shardmix.errors import OutOfSpaceError, ShardmixError, out_of_space
+from shardmix.model.jobs import Job, JobContext, Work
+
+# Each function takes its rule's own kind of work, and a JobContext.
+_FUNCTIONS = {
+    "digest": "catalog.digests:digest",
+    "ingest": "catalog.ingest:ingest",
+    "scan": "scan.jobs:scan",
+    "keys": "scan.leaks:check_keys",
+    "mix": "mix.jobs:mix",
+    "deal": "mix.jobs:deal",
+    "gather": "mix.jobs:gather",
+    "publish": "publish.job:publish",
+    "hash": "verify.hashing:hash_rows",
+    "compare": "verify.comparing:compare",
+}
+
+
+def execute(job: Job[Work], context: JobContext) -> None:
+    """Do the job's work. Errors of the system become errors that the user can act on."""
+    try:
+        function: Callable[[Work, JobContext], None] = pkgutil.resolve_name(f"shardmix.stages.{_FUNCTIONS[job.rule]}")
+        function(job.work, context)
+    except Exception as error:
+        if number := out_of_space(error):
+            raise OutOfSpaceError(number, context.workspace.output, context.workspace.scratch_root) from None
+        if isinstance(error, OSError) and error.strerror:
+            raise ShardmixError(f"{error.filename or 'A file'}: {error.strerror}. Fix that and run again.") from None
+        raise
