@@ -11,7 +11,7 @@ import kit
 from shardmix.cli import plan_view
 from shardmix.memory import budget
 from shardmix.plan.quotas import MAX_SHARD_ROWS
-from shardmix.stages.mix import piles, routing, spill_buffer
+from shardmix.stages.mix import routing
 
 SMALL = {"memory": "300MB"}
 
@@ -26,8 +26,7 @@ def planned(groups, **settings):
 @pytest.mark.parametrize("row_group_rows", ["auto", 170])
 @pytest.mark.parametrize("writer", ["polars", "pyarrow"])
 def test_many_windows_give_the_same_bytes_as_one_sort(monkeypatch, shuffle, row_group_rows, writer):
-    for module in (budget, spill_buffer, piles):
-        monkeypatch.setattr(module, "ROW_GROUP", 20_000)
+    monkeypatch.setattr(budget, "ROW_GROUP", 20_000)
     ids = np.arange(2000)
     texts = [None if i % 7 == 0 else "x" * (3000 if 900 < i < 930 else i % 50) for i in ids]
     columns = {"id": ids, "text": texts, "list": [[i] * (i % 3) for i in ids]}

@@ -1,7 +1,8 @@
-"""From a shard's parts to its row groups, in their final order. The result never depends on the memory."""
+"""From a shard's parts to its row groups in their final order, for a shard that fits in memory."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +10,15 @@ import pyarrow as pa
 from shardmix.columns.sizes import row_bytes
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
+from shardmix.memory.handover import Handover
 from shardmix.model.work import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
-from shardmix.stages.mix.piles import PilePart, loaded
-from shardmix.stages.mix.reordering import MemoryPart, Reordered, join
+from shardmix.stages.mix.parts import Part, in_memory, join
+from shardmix.stages.mix.reordering import Reordered
 from shardmix.stages.mix.spill_buffer import SpillBuffer
 
-_EMPTY = np.iinfo(np.uint32).max
+_EMPTY_SLOT = np.iinfo(np.uint32).max
 _MOST_GROUP_ROWS = 1 << 20
 
 
@@ -28,61 +30,82 @@ class MisplacedRowsError(ShardmixError):
         super().__init__(f"A shard was planned with {planned:,} rows, but {found}.")
 
 
+class RowGroup(NamedTuple):
+    """Rows [start, stop) of `rows`. They are copied out only when the writer asks for them."""
+
+    rows: Reordered
+    start: int
+    stop: int
+
+
 @dataclass
-class RowGroups:
-    rows: int  # in each but the last
-    runs: Iterator[tuple[Reordered, int, int]]
+class OrderedShard:
+    group_rows: int  # in each row group but the last
+    row_groups: Iterator[RowGroup]
 
 
-def _assemble(parts: list[MemoryPart | PilePart], rows: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
-    """One table, and the row of it that fills each slot. Every slot must be filled exactly once."""
-    filling = np.full(rows, _EMPTY, np.uint32)
-    arrived = before = 0
+def order_in_memory(
+    buffer: SpillBuffer, shard: Shard, output: pa.Schema, group_rows: int | None, reserved: int
+) -> OrderedShard:
+    """Take a complete shard out of the buffer, and shuffle it.
+
+    `group_rows` is the config's number of rows in a row group, if it has one. `reserved` bytes must stay free.
+    """
+    table, order = _by_slot(buffer.release(shard.index), shard.rows, buffer.schema)
+    if shard.salt is not None:
+        order = order[keyed.shuffled(shard.rows, shard.salt)]
+    group_rows = group_rows or _group_rows_for(row_bytes(table, order))
+    columns = Handover(table.columns)
+    del table
+    rows = Reordered.of(columns, order, output, lambda needed: buffer.gauge.fits(needed + reserved), group_rows)
+    return OrderedShard(group_rows, row_groups_of(rows, shard.rows, group_rows))
+
+
+def _by_slot(parts: Handover[Part], slots: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
+    """Join a shard's parts. Gives the table, and the row of it that fills each slot.
+
+    As many rows as slots, and no slot empty, means that every slot was filled exactly once. Anything else is an error.
+    """
+    row_in_slot = np.full(slots, _EMPTY_SLOT, np.uint32)
+    arrived = table_rows = 0
 
     def tables() -> Iterator[pa.Table]:
-        nonlocal arrived, before
-        for part in loaded(parts, schema):
-            own = np.arange(len(part.table), dtype=np.uint32) if part.rows is None else part.rows
-            filling[part.slots] = own + np.uint32(before)
-            arrived, before = arrived + len(own), before + len(part.table)
+        nonlocal arrived, table_rows
+        for part in in_memory(parts, schema):
+            used = np.arange(len(part.table), dtype=np.uint32) if part.rows is None else part.rows
+            row_in_slot[part.slots] = used + np.uint32(table_rows)
+            arrived += len(used)
+            table_rows += len(part.table)
             yield part.table
             del part
 
     table = join(tables()) if parts else schema.empty_table()
-    if arrived != rows or (filling == _EMPTY).any():
-        raise MisplacedRowsError(rows, arrived)
-    return table, filling
+    if arrived != slots or (row_in_slot == _EMPTY_SLOT).any():
+        raise MisplacedRowsError(slots, arrived)
+    return table, row_in_slot
 
 
-def rows_per_group(rows: int, total_bytes: int, largest_row: int, exceeds: Callable[[int, int], bool]) -> int:
+def choose_group_rows(rows: int, total_bytes: int, largest_row: int, exceeds: Callable[[int, int], bool]) -> int:
     """The rows of equal row groups of about 16 MB, or fewer where large rows bunch together.
 
     `exceeds(count, size)` says whether any row group of `count` rows would have more than `size` bytes.
     """
-    count = -(-rows // max(1, -(-total_bytes // budget.ROW_GROUP)))
+    groups = max(1, -(-total_bytes // budget.ROW_GROUP))
+    count = -(-rows // groups)
     while exceeds(count, 2 * budget.ROW_GROUP + largest_row):
         count = -(-count // 2)
     return min(count, _MOST_GROUP_ROWS)
 
 
-def _rows_per_group_of(sizes: Ints) -> int:
+def _group_rows_for(sizes: Ints) -> int:
+    """`sizes` are the bytes of the shard's rows, in their final order."""
+
     def exceeds(count: int, size: int) -> bool:
         return bool(np.add.reduceat(sizes, np.arange(0, len(sizes), count)).max() > size)
 
-    return rows_per_group(len(sizes), int(sizes.sum()), int(sizes.max()), exceeds)
+    return choose_group_rows(len(sizes), int(sizes.sum()), int(sizes.max()), exceeds)
 
 
-def runs_of(ordered: Reordered, count: int, rows: int) -> Iterator[tuple[Reordered, int, int]]:
-    """The first `count` rows, in row groups of `rows`."""
-    return ((ordered, start, min(start + rows, count)) for start in range(0, count, rows))
-
-
-def in_memory(buffer: SpillBuffer, shard: Shard, output: pa.Schema, fixed: int | None, writing: int) -> RowGroups:
-    """`writing` bytes must stay free."""
-    table, order = _assemble(buffer.release(shard.index), shard.rows, buffer.schema)
-    if shard.salt is not None:
-        order = order[keyed.shuffled(shard.rows, shard.salt)]
-    rows, columns = fixed or _rows_per_group_of(row_bytes(table, order)), table.columns
-    del table
-    ordered = Reordered(columns, order, output, lambda needed: buffer.gauge.fits(needed + writing), rows)
-    return RowGroups(rows, runs_of(ordered, shard.rows, rows))
+def row_groups_of(rows: Reordered, count: int, group_rows: int) -> Iterator[RowGroup]:
+    """The first `count` rows, in row groups of `group_rows`."""
+    return (RowGroup(rows, start, min(start + group_rows, count)) for start in range(0, count, group_rows))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from shardmix.stages.mix.piles import PilePart
+from shardmix.stages.mix.parts import PilePart
 
 _STEP = 1 << 19  # the kernel reads ahead only so much for one call
 _WORTH_A_HOLE = 1 << 17
@@ -16,7 +16,7 @@ _PUNCH_HOLE = 3  # with FALLOC_FL_KEEP_SIZE
 
 
 def _opened(parts: Sequence[PilePart], mode: str) -> Iterator[tuple[int, int, int]]:
-    """(descriptor, start, stop) of each part."""
+    """Yield an open descriptor of its pile, and its start and stop there, for each part. Only Linux gets any."""
     for pile, own in groupby(parts if sys.platform == "linux" else (), lambda part: part.file):
         assert isinstance(pile, Path)
         with contextlib.suppress(OSError), pile.open(mode) as file:

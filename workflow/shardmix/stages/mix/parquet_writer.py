@@ -1,4 +1,7 @@
-"""Writing row groups as a Parquet file with the sources' types, and taking statistics on the way."""
+"""Writing an rows shard as a Parquet file with the sources' types, and taking its statistics on the way.
+
+polars writes it if it handles all the columns exactly, since it is faster. Otherwise pyarrow does.
+"""
 
 import base64
 from collections.abc import Iterator
@@ -16,16 +19,16 @@ from shardmix.columns.statistics import Statistics
 from shardmix.columns.summary import ColumnSummary
 from shardmix.model.layout import Layout
 from shardmix.model.work import ParquetOptions
-from shardmix.stages.mix.ordering import RowGroups
+from shardmix.stages.mix.ordering import OrderedShard
 
 
-def encode(path: Path, groups: RowGroups, layout: Layout, encoding: ParquetOptions) -> dict[str, ColumnSummary]:
+def encode(path: Path, shard: OrderedShard, layout: Layout, options: ParquetOptions) -> dict[str, ColumnSummary]:
     """Write the file, and give the statistics of its numeric columns."""
-    statistics = Statistics(layout.output, encoding.list_stats)
+    statistics = Statistics(layout.output, options.list_stats)
     if all(map(types.is_plain, layout.output)):
-        _with_polars(path, groups, layout.output, encoding, statistics)
+        _with_polars(path, shard, layout.output, options, statistics)
     else:
-        _with_pyarrow(path, groups, layout, encoding, statistics)
+        _with_pyarrow(path, shard, layout, options, statistics)
     return {layout.output[index].name: moments.summary() for index, moments in statistics.columns.items()}
 
 
@@ -49,17 +52,18 @@ def _has_one_form(field: pa.Field) -> bool:
 
 
 def _with_polars(
-    path: Path, groups: RowGroups, schema: pa.Schema, encoding: ParquetOptions, statistics: Statistics
+    path: Path, shard: OrderedShard, schema: pa.Schema, options: ParquetOptions, statistics: Statistics
 ) -> None:
+    """polars pulls the row groups from a generator, so that only a few are in memory at a time."""
     failures: list[BaseException] = []
     # polars sizes pages by a column's buffers. A trip through Arrow makes those depend on the values alone.
     varying = [str(index) for index, field in enumerate(schema) if not _has_one_form(field)]
 
     def frames(*_: object) -> Iterator[pl.DataFrame]:
         try:
-            for ordered, start, stop in groups.runs:
-                frame = ordered.frame(start, stop)
-                del ordered
+            for rows, start, stop in shard.row_groups:
+                frame = rows.frame(start, stop)
+                del rows
                 if varying:
                     frame = frame.with_columns(
                         pl.DataFrame(frame[varying].to_arrow(compat_level=pl.CompatLevel.oldest()))
@@ -71,13 +75,13 @@ def _with_polars(
         except Exception as error:  # polars would wrap it beyond recognition
             failures.append(error)
 
-    codec: Any = "uncompressed" if encoding.compression == "none" else encoding.compression
+    codec: Any = "uncompressed" if options.compression == "none" else options.compression
     stored = {key.decode(): value.decode() for key, value in (schema.metadata or {}).items() if _is_text(key + value)}
     register_io_source(frames, schema=pl.DataFrame(types.in_transit(schema).empty_table()).schema).sink_parquet(
         path,
         compression=codec,
-        compression_level=encoding.level,
-        row_group_size=groups.rows,
+        compression_level=options.level,
+        row_group_size=shard.group_rows,
         arrow_schema=pa.schema(map(_for_polars, schema)),
         metadata=stored | {"ARROW:schema": base64.b64encode(schema.serialize()).decode()},
     )
@@ -86,28 +90,30 @@ def _with_polars(
 
 
 def _is_text(data: bytes) -> bool:
+    """Whether it is UTF-8. Other metadata survives only within the stored Arrow schema."""
     return data.decode(errors="ignore").encode() == data
 
 
 def _with_pyarrow(
-    path: Path, groups: RowGroups, layout: Layout, encoding: ParquetOptions, statistics: Statistics
+    path: Path, shard: OrderedShard, layout: Layout, options: ParquetOptions, statistics: Statistics
 ) -> None:
     transit = types.in_transit(layout.output)
+    # Dictionaries pay for values that repeat, which floats rarely do. Categories within lists need them everywhere.
     flat = [field.name for field in layout.output if not types.children(field.type)]
     repeating = [name for name in flat if not pa.types.is_floating(layout.output.field(name).type)]
     nested_categories = "dictionary<" in str([field.type for field in layout.output if field.name not in flat])
     with pq.ParquetWriter(
         path,
         layout.output,
-        compression=encoding.compression,
-        compression_level=encoding.level,
+        compression=options.compression,
+        compression_level=options.level,
         write_statistics=flat,
         use_dictionary=nested_categories or repeating,
         data_page_version="1.0",
     ) as writer:
-        for ordered, start, stop in groups.runs:
-            table = ordered.table(start, stop, transit).combine_chunks()
-            del ordered
+        for rows, start, stop in shard.row_groups:
+            table = rows.table(start, stop, transit).combine_chunks()
+            del rows
             for index in statistics.columns:
                 statistics.add(index, table.column(index).chunk(0))
-            writer.write_table(conform(table, layout.output, layout.dictionaries), row_group_size=groups.rows)
+            writer.write_table(conform(table, layout.output, layout.dictionaries), row_group_size=shard.group_rows)

@@ -1,106 +1,131 @@
-"""Rows that wait for the rest of their shard: in memory while there is room, else on scratch."""
+"""Rows that wait for the rest of their shard: in memory while there is room, and else on scratch."""
 
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from shardmix.columns import types
-from shardmix.memory.budget import ROW_GROUP
+from shardmix.memory import budget
 from shardmix.memory.gauge import Gauge
-from shardmix.stages.mix.piles import PilePart, PileWriter, RoutedRows
-from shardmix.stages.mix.reordering import MemoryPart
+from shardmix.memory.handover import Handover
+from shardmix.stages.mix.parts import MemoryPart, Part, PilePart, RoutedRows
+from shardmix.stages.mix.piles import PileWriter
 from shardmix.units import MB
 
-SPILLING = 3 * ROW_GROUP  # what spilling itself needs, so this much is always kept free
-_FILE_BYTES = 256 * MB
+SPILLING_BYTES = 3 * budget.ROW_GROUP  # Spilling itself needs this much, so it is always kept free.
+_SPILL_FILE_BYTES = 256 * MB
+
+
+@dataclass
+class _Held:
+    """A table in memory. It stays there until the last shard that has rows in it is released, or it is spilled."""
+
+    rows: RoutedRows
+    waiting: dict[int, slice]  # where the routes of each shard that is not yet released lie
+
+    def share_of(self, shard: int) -> float:
+        """The part of the table that this shard needs."""
+        return float(self.waiting[shard].stop - self.waiting[shard].start) / len(self.rows.table)
+
+    def still_needed(self) -> RoutedRows:
+        routes = np.concatenate([np.arange(own.start, own.stop) for own in self.waiting.values()])
+        return RoutedRows(self.rows.table, self.rows.routes[routes])
+
+    def release(self, shard: int) -> MemoryPart:
+        routes = self.rows.routes[self.waiting.pop(shard)]
+        start, stop = int(routes.rows.min()), int(routes.rows.max()) + 1
+        return MemoryPart(self.rows.table[start:stop], routes.rows - np.uint32(start), routes.slots)
 
 
 class SpillBuffer:
     def __init__(self, output: pa.Schema, turns: Mapping[int, int], gauge: Gauge, scratch: Path) -> None:
-        """`turns` says in which order the shards will be needed."""
-        self.schema = types.in_transit(output)
-        self.arrived: Counter[int] = Counter()
-        self.spilled = 0
+        """`output` is the shards' schema. `turns` ranks the shards in the order in which they will be released."""
+        self.schema = types.in_transit(output)  # of the rows that it holds
+        self.arrived: Counter[int] = Counter()  # the rows that were added for each shard
+        self.spilled = 0  # bytes
         self.gauge, self.scratch = gauge, scratch
         self._output, self._turns = output, turns
-        self._holes = gauge.limit // 10  # spilling this much earlier costs less than trimming the heap again and again
-        self._blocks: list[tuple[RoutedRows, dict[int, slice]]] = []
-        self._piled: dict[int, list[PilePart]] = defaultdict(list)
+        self._margin = (
+            gauge.limit // 10
+        )  # Spilling this much earlier costs less than trimming the heap again and again.
+        self._held: list[_Held] = []
+        self._on_scratch: dict[int, list[PilePart]] = defaultdict(list)
         self._writer: PileWriter | None = None
 
-    def add(self, block: RoutedRows) -> list[int]:
-        """Keep the block. Gives the shards that it has rows for."""
-        runs = {shard: slice(start, stop) for shard, start, stop in block.routes.runs()}
-        self.arrived.update({shard: run.stop - run.start for shard, run in runs.items()})
-        self._blocks.append((block, runs))
-        return list(runs)
+    def add(self, rows: RoutedRows) -> list[int]:
+        """Keep these rows. Gives the shards that they go to."""
+        held = _Held(rows, rows.routes.slices())
+        self.arrived.update({shard: own.stop - own.start for shard, own in held.waiting.items()})
+        self._held.append(held)
+        return list(held.waiting)
 
-    def room(self, needed: int) -> bool:
-        """Spill until this many bytes are free, starting with the rows that are needed last."""
-        while self._blocks and not self.gauge.fits(needed + SPILLING + self._holes):
-            self._spill_some()
-        return self.gauge.fits(needed + SPILLING)
+    def adopt(self, shard: int, parts: list[PilePart]) -> None:
+        """Keep parts that other jobs have put on scratch."""
+        self._on_scratch[shard] += parts
+
+    def on_scratch(self, shard: int) -> list[PilePart]:
+        return self._on_scratch[shard]
 
     def size_of(self, shard: int) -> int:
         """About how many bytes the shard's rows take."""
-        held = [(block.table, runs[shard]) for block, runs in self._blocks if shard in runs]
-        resident = sum(table.nbytes * (run.stop - run.start) // len(table) for table, run in held)
-        return int(resident + sum(part.length for part in self._piled[shard]))
+        held = sum(each.rows.table.nbytes * each.share_of(shard) for each in self._held if shard in each.waiting)
+        return int(held) + self._bytes_on_scratch(shard)
 
-    def room_for(self, shard: int, working: int) -> bool:
-        """Make room to load the shard's parts, with `working` bytes on top."""
+    def _bytes_on_scratch(self, shard: int) -> int:
+        return sum(part.length for part in self._on_scratch[shard])
+
+    def release(self, shard: int) -> Handover[Part]:
+        """Hand over all the shard's parts, and forget them."""
+        parts = Handover[Part](self._on_scratch.pop(shard, ()))
+        parts.extend(each.release(shard) for each in self._held if shard in each.waiting)
+        self._held = [each for each in self._held if each.waiting]
+        return parts
+
+    def make_room(self, needed: int) -> bool:
+        """Spill until this many bytes are free, starting with the rows that are needed last. Gives whether they are."""
+        while self._held and not self.gauge.fits(needed + SPILLING_BYTES + self._margin):
+            self._spill_some()
+        return self.gauge.fits(needed + SPILLING_BYTES)
+
+    def make_room_for(self, shard: int, working: int) -> bool:
+        """Spill until the shard's own parts can be read back, with `working` bytes on top.
+
+        Gives False if that is not enough. All rows are then on scratch.
+        """
         while True:
-            holes = self._holes if any(shard not in runs for _, runs in self._blocks) else 0
-            if self.gauge.fits(working + holes + sum(part.length for part in self._piled[shard])):
+            margin = self._margin if any(shard not in each.waiting for each in self._held) else 0
+            if self.gauge.fits(working + margin + self._bytes_on_scratch(shard)):
                 return True
-            if not self._blocks:
+            if not self._held:
                 return False
-            self._spill_some(keep=shard)
+            self._spill_some(next_shard=shard)
 
-    def _spill_some(self, keep: int | None = None) -> None:
-        def urgency(entry: tuple[RoutedRows, dict[int, slice]]) -> tuple[bool, float]:
-            block, runs = entry
-            if keep in runs:  # it comes straight back, so only its other rows are gained
-                return False, 1 - (runs[keep].stop - runs[keep].start) / len(block.table)
-            return True, min(self._turns[shard] for shard in runs)
+    def _spill_some(self, next_shard: int | None = None) -> None:
+        """Spill about one row group's worth of the tables that are least missed."""
 
-        self._blocks.sort(key=urgency)
-        chosen, size = [], 0
-        while self._blocks and size < ROW_GROUP:
-            block, runs = self._blocks.pop()
-            live = np.concatenate([np.arange(run.start, run.stop) for run in runs.values()])
-            chosen.append(RoutedRows(block.table, block.routes[live]))
+        def dispensability(held: _Held) -> tuple[bool, float]:
+            if next_shard in held.waiting:  # Those rows come straight back, so only the table's others are gained.
+                return False, 1 - held.share_of(next_shard)
+            return True, min(self._turns[shard] for shard in held.waiting)
+
+        self._held.sort(key=dispensability)
+        chosen, size = Handover[RoutedRows](), 0
+        while self._held and size < budget.ROW_GROUP:
+            chosen.append(self._held.pop().still_needed())
             size += chosen[-1].spilling_bytes
-        del block
         self.spill(chosen)
 
-    def spill(self, blocks: list[RoutedRows]) -> None:
-        if self._writer is None or self._writer.size > _FILE_BYTES:
-            # A file with no name: its space comes back when its last part is used, or when the job dies.
+    def spill(self, routed: Handover[RoutedRows]) -> None:
+        """Put these rows on scratch."""
+        if self._writer is None or self._writer.size > _SPILL_FILE_BYTES:
+            # The file has no name, so its space comes back when its last part is used, or when the job dies.
             self.scratch.mkdir(parents=True, exist_ok=True)
-            file = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
-            self._writer = PileWriter(file, self.schema, self._output)
-        for shard, part in self._writer.write(blocks, lambda needed: self.gauge.fits(needed + SPILLING)):
-            self._piled[shard].append(part)
+            self._writer = PileWriter(tempfile.TemporaryFile(dir=self.scratch), self._output)  # noqa: SIM115
+        for shard, part in self._writer.write(routed, lambda needed: self.gauge.fits(needed + SPILLING_BYTES)):
+            self._on_scratch[shard].append(part)
             self.spilled += part.length
-
-    def adopt(self, shard: int, parts: list[PilePart]) -> None:
-        self._piled[shard] += parts
-
-    def on_scratch(self, shard: int) -> list[PilePart]:
-        return self._piled[shard]
-
-    def release(self, shard: int) -> list[MemoryPart | PilePart]:
-        """Hand over the shard's parts and forget them."""
-        parts: list[MemoryPart | PilePart] = [*self._piled.pop(shard, ())]
-        for block, runs in self._blocks:
-            if shard in runs:
-                routes = block.routes[runs.pop(shard)]
-                low, high = int(routes.rows.min()), int(routes.rows.max()) + 1
-                parts.append(MemoryPart(block.table[low:high], routes.rows - np.uint32(low), routes.slots))
-        self._blocks = [entry for entry in self._blocks if entry[1]]
-        return parts

@@ -1,4 +1,4 @@
-"""Putting finished shards into the store."""
+"""Writing complete shards, and putting them into the store."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -15,21 +15,30 @@ from shardmix.model.jobs import JobContext
 from shardmix.model.layout import Layout
 from shardmix.model.receipts import ShardReceipt
 from shardmix.model.work import ParquetOptions, Shard
-from shardmix.stages.mix import ordering, paging, windows
+from shardmix.stages.mix import paging
+from shardmix.stages.mix.ordering import MisplacedRowsError, OrderedShard, order_in_memory
 from shardmix.stages.mix.parquet_writer import encode
-from shardmix.stages.mix.piles import PilePart
+from shardmix.stages.mix.parts import PilePart
 from shardmix.stages.mix.spill_buffer import SpillBuffer
-from shardmix.storage import disk, records
-from shardmix.storage.packs import SCANS
+from shardmix.stages.mix.windows import order_in_windows
+from shardmix.storage import disk, packs, records
 
-_UNSYNCED = 2  # how many shards the disk may lag behind
+_MOST_UNSYNCED = 2  # how many shards the disk may lag behind
+
+
+def still_missing(shards: list[Shard], context: JobContext) -> list[Shard]:
+    """Those of a job's shards that no earlier attempt at it has finished. The others count as its first steps."""
+    missing = [shard for shard in shards if not context.workspace.receipt(shard.key).exists()]
+    for _ in range(len(shards) - len(missing)):
+        context.advance()
+    return missing
 
 
 class ShardWriter:
-    """Each shard is checksummed and synced in the background, while the next is being read."""
+    """Writes shards from a buffer. Each is checksummed and synced in the background, while the next is being read."""
 
-    def __init__(self, buffer: SpillBuffer, layout: Layout, encoding: ParquetOptions, context: JobContext) -> None:
-        self._buffer, self._layout, self._encoding, self._context = buffer, layout, encoding, context
+    def __init__(self, buffer: SpillBuffer, layout: Layout, options: ParquetOptions, context: JobContext) -> None:
+        self._buffer, self._layout, self._options, self._context = buffer, layout, options, context
         self._background = ThreadPoolExecutor(2)
         self._storing: deque[Future[None]] = deque()
 
@@ -38,46 +47,45 @@ class ShardWriter:
 
     def __exit__(self, *_: object) -> None:
         self._background.shutdown()
-        self._wait(0)
+        self._wait_for_disk(0)
         self._context.spilled = self._buffer.spilled
 
-    def _wait(self, most: int) -> None:
-        while self._storing and (len(self._storing) > most or self._storing[0].done()):
-            self._storing.popleft().result()
-
     def write(self, shard: Shard, spent: Sequence[PilePart] = ()) -> None:
-        """The `spent` parts are discarded once the shard is safe."""
+        """Write a shard whose rows have all arrived. The `spent` parts of piles are freed once it is safe."""
+        workspace = self._context.workspace
+        partial = disk.partial_name(workspace.shard(shard.key))
         try:
-            self._write(shard, spent)
-        except ordering.MisplacedRowsError as error:
-            workspace = self._context.workspace
-            raise ShardmixError(
-                f"{error} A work file is damaged. Delete the folders {workspace.cache(SCANS)} and "
-                f"{workspace.scratch / 'piles'}, where they exist, and run again."
-            ) from None
-
-    def _write(self, shard: Shard, spent: Sequence[PilePart]) -> None:
-        buffer, output, threads = self._buffer, self._layout.output, self._context.threads
-        fixed = self._encoding.row_group_rows
-        group = buffer.size_of(shard.index) * min(1, fixed / shard.rows) if fixed else budget.ROW_GROUP
-        writing = budget.writer_needs(group, threads)
-        if buffer.room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
-            groups = ordering.in_memory(buffer, shard, output, fixed, writing // 2)
-        else:
-            groups = windows.in_windows(buffer, shard, output, fixed, threads)
-        partial = disk.partial_name(self._context.workspace.shard(shard.key))
-        try:
-            statistics = encode(partial, groups, self._layout, self._encoding)
-            self._wait(_UNSYNCED)
-        except BaseException:
+            statistics = encode(partial, self._ordered(shard), self._layout, self._options)
+            self._wait_for_disk(_MOST_UNSYNCED)
+        except BaseException as error:
             partial.unlink(missing_ok=True)
+            if isinstance(error, MisplacedRowsError):
+                raise ShardmixError(
+                    f"{error} A work file is damaged. Delete the folders {workspace.cache(packs.SCANS)} and "
+                    f"{workspace.piles}, where they exist, and run again."
+                ) from None
             raise
         self._storing.append(self._background.submit(self._store, shard, partial, statistics, spent))
+
+    def _ordered(self, shard: Shard) -> OrderedShard:
+        """Shuffle the shard in memory if room can be made for that, and else through scratch."""
+        buffer, output, threads = self._buffer, self._layout.output, self._context.threads
+        group_rows = self._options.row_group_rows
+        group_bytes = buffer.size_of(shard.index) * min(1, group_rows / shard.rows) if group_rows else budget.ROW_GROUP
+        writing = budget.writer_needs(group_bytes, threads)
+        if buffer.make_room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
+            return order_in_memory(buffer, shard, output, group_rows, reserved=writing // 2)
+        return order_in_windows(buffer, shard, output, group_rows, threads)
+
+    def _wait_for_disk(self, most: int) -> None:
+        """Wait until at most this many shards are still being stored. Raises the error of any that has failed."""
+        while self._storing and (len(self._storing) > most or self._storing[0].done()):
+            self._storing.popleft().result()
 
     def _store(
         self, shard: Shard, written: Path, statistics: dict[str, ColumnSummary], spent: Sequence[PilePart]
     ) -> None:
-        """The receipt comes last: a shard counts only once that is there."""
+        """Sync the file and give it its name. The receipt comes last, since a shard counts once that is there."""
         workspace = self._context.workspace
         libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
         receipt = ShardReceipt(shard.rows, written.stat().st_size, disk.sha256(written), statistics, libraries)
@@ -85,6 +93,7 @@ class ShardWriter:
         written.replace(workspace.shard(shard.key))
         records.save(workspace.receipt(shard.key), receipt)
         self._context.advance()
-        if spent and self._context.run.exists():  # a newer run may have planned before this receipt was there
+        # A newer run may have been planned before this receipt was there, and would then need the piles whole.
+        if spent and self._context.run.exists():
             disk.sync(workspace.store)
             paging.discard(spent)

@@ -1,6 +1,6 @@
 """Shuffling a shard that is larger than the memory, with the same result as in memory.
 
-A shard's final order is that of its slots' sort keys. The rows are dealt on scratch into windows, each a range of keys
+A shard's final order is that of its slots' sort keys. The rows are spread on scratch over windows, each a range of keys
 that fits into memory, and the windows are sorted one after another. No array has an entry for every row of the shard.
 """
 
@@ -12,13 +12,14 @@ import pyarrow as pa
 from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.formats import no_room
 from shardmix.memory import budget
+from shardmix.memory.handover import Handover
 from shardmix.model.work import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.plan.streams import edges_of
-from shardmix.stages.mix.ordering import MisplacedRowsError, RowGroups, rows_per_group, runs_of
-from shardmix.stages.mix.piles import PilePart, RoutedRows, loaded
-from shardmix.stages.mix.reordering import MemoryPart, Reordered, join
+from shardmix.stages.mix.ordering import MisplacedRowsError, OrderedShard, RowGroup, choose_group_rows, row_groups_of
+from shardmix.stages.mix.parts import MemoryPart, Part, RoutedRows, in_memory, join
+from shardmix.stages.mix.reordering import Reordered
 from shardmix.stages.mix.routing import Routes
 from shardmix.stages.mix.spill_buffer import SpillBuffer
 from shardmix.units import MB
@@ -50,6 +51,7 @@ class _Histogram:
         return self.bytes + budget.ORDER_BYTES * self.rows
 
     def buckets(self, slots: Ints) -> Ints:
+        """The bucket of each slot."""
         keys = _sort_keys(slots, self._shard)
         keys >>= np.uint64(64 - self._bits)
         return keys.view(np.int64)
@@ -70,101 +72,117 @@ class _Histogram:
 
 
 class _Windows:
-    """The rows of one shard on scratch, by window."""
+    """The rows of one shard on scratch, by window. A second SpillBuffer keeps them, and takes windows for shards."""
 
     def __init__(self, buffer: SpillBuffer, shard: Shard, output: pa.Schema, histogram: _Histogram, size: int) -> None:
         """A window may take `size` bytes while it is sorted."""
         self._shard, self._output, self._histogram, self._size = shard, output, histogram, size
-        self.store = SpillBuffer(output, {}, buffer.gauge, buffer.scratch)
-        lengths = [stop - start for start, stop in runs_by_size(histogram.costs, size)]
-        self._count = len(lengths)
-        self._window_of_bucket = np.repeat(np.arange(self._count, dtype=np.uint32), lengths)
+        self.buffer = SpillBuffer(output, {}, buffer.gauge, buffer.scratch)
+        buckets_per_window = [stop - start for start, stop in runs_by_size(histogram.costs, size)]
+        self._count = len(buckets_per_window)
+        self._window_of_bucket = np.repeat(np.arange(self._count, dtype=np.uint32), buckets_per_window)
 
-    def fill(self, parts: list[MemoryPart | PilePart]) -> None:
-        """Deal the parts into the windows, and empty `parts`. Many go together, or the pieces would be tiny."""
-        blocks: list[RoutedRows] = []
-        size = 0
-        for part in loaded(parts, self.store.schema):
+    def fill(self, parts: Handover[Part]) -> None:
+        """Spread the shard's parts over the windows. Many are written together, or each window's would be tiny."""
+        routed, size = Handover[RoutedRows](), 0
+        for part in in_memory(parts, self.buffer.schema):
             rows = np.arange(len(part.slots), dtype=np.uint32) if part.rows is None else part.rows
             windows = self._window_of_bucket[self._histogram.buckets(part.slots)]
-            blocks.append(RoutedRows(part.table, Routes(rows, windows, part.slots)))
+            routed.append(RoutedRows(part.table, Routes(rows, windows, part.slots)))
             del part, rows, windows
-            size += blocks[-1].spilling_bytes
+            size += routed[-1].spilling_bytes
             if size >= self._size or not parts:
-                self.store.spill(blocks)
+                self.buffer.spill(routed)
                 size = 0
 
-    def _sorted(self, parts: list[MemoryPart | PilePart]) -> tuple[pa.Table, Ints, Ints]:
-        """A window's table, its rows in their final order, and their slots in that order."""
-        pieces: list[Ints] = []
+    def _sorted(self, parts: Handover[Part]) -> MemoryPart:
+        """Join a window's parts into one, whose `rows` and `slots` are in their final order."""
+        part_slots: list[Ints] = []
 
         def tables() -> Iterator[pa.Table]:
-            for part in loaded(parts, self.store.schema):
-                pieces.append(part.slots)
+            for part in in_memory(parts, self.buffer.schema):
+                part_slots.append(part.slots)
                 yield part.table
                 del part
 
         table = join(tables())
-        slots = np.concatenate(pieces)
-        pieces.clear()
+        slots = np.concatenate(part_slots)
+        part_slots.clear()
         order = _sort_keys(slots, self._shard).argsort().astype(np.uint32)
         slots = slots[order]
         # Copies of a slot have one key, so they are neighbours now. The caller has checked the number of rows.
         if slots.max() >= self._shard.rows or (slots[1:] == slots[:-1]).any():
             raise MisplacedRowsError(self._shard.rows, self._shard.rows)
-        return table, order, slots
+        return MemoryPart(table, order, slots)
+
+    def _row_sizes(self, window: int) -> Ints:
+        """The bytes of a window's rows in their final order. The window stays on scratch."""
+        if not (parts := Handover[Part](self.buffer.on_scratch(window))):
+            return np.zeros(0, np.int64)
+        whole = self._sorted(parts)
+        return row_bytes(whole.table, whole.rows)
 
     def exceeds(self, group_rows: int, size: int) -> bool:
-        """Whether any row group of this many rows would have more than `size` bytes."""
+        """Whether any row group of this many rows would have more than `size` bytes.
+
+        The histogram mostly rules that out. Otherwise every window is read and sorted to find the exact answer.
+        """
         if self._histogram.most_bytes(group_rows) <= size:
             return False
-        groups = np.zeros(-(-self._shard.rows // group_rows), np.int64)
-        done = 0
+        group_bytes = np.zeros(-(-self._shard.rows // group_rows), np.int64)
+        rows_before = 0
         for window in range(self._count):
-            if parts := self.store.on_scratch(window):
-                sizes = row_bytes(*self._sorted([*parts])[:2])
-                starts = np.union1d(0, np.arange(-done % group_rows, len(sizes), group_rows))
-                groups[(done + starts) // group_rows] += np.add.reduceat(sizes, starts)
-                done += len(sizes)
-                del sizes
-        return bool(groups.max() > size)
+            if len(sizes := self._row_sizes(window)):
+                # The window may begin within a row group.
+                starts = np.union1d(0, np.arange(-rows_before % group_rows, len(sizes), group_rows))
+                group_bytes[(rows_before + starts) // group_rows] += np.add.reduceat(sizes, starts)
+                rows_before += len(sizes)
+            del sizes
+        return bool(group_bytes.max() > size)
 
-    def row_groups(self, group_rows: int) -> Iterator[tuple[Reordered, int, int]]:
-        """The row groups of each window. Rows that do not fill one move on to the next window."""
+    def row_groups(self, group_rows: int) -> Iterator[RowGroup]:
         for window in range(self._count):
-            if not (parts := self.store.release(window)):
-                continue
-            table, order, slots = self._sorted(parts)
-            count, columns = len(order), table.columns
-            whole = count if window == self._count - 1 else count - count % group_rows
-            later = slots[whole:].copy()
-            del table, slots
-            # Each row group is picked as a copy. A slice that waits in the writer would keep the whole window alive.
-            ordered = Reordered(columns, order, self._output, no_room)
-            if len(later):
-                routes = Routes(np.arange(len(later), dtype=np.uint32), np.full(len(later), window + 1), later)
-                self.store.spill([RoutedRows(ordered.table(whole, count, self.store.schema), routes)])
-            yield from runs_of(ordered, whole, group_rows)
-            del ordered, order
+            if parts := self.buffer.release(window):
+                yield from self._row_groups_of_window(window, parts, group_rows)
+
+    def _row_groups_of_window(self, window: int, parts: Handover[Part], group_rows: int) -> Iterator[RowGroup]:
+        """The window's whole row groups. Its last rows, which do not fill one, move on to the next window."""
+        whole = self._sorted(parts)
+        assert whole.rows is not None
+        count = len(whole.slots)
+        written = count if window == self._count - 1 else count - count % group_rows
+        later_slots = whole.slots[written:].copy()
+        # Nothing is sorted in advance. A slice of that, waiting in the writer, would keep the whole window alive.
+        rows = Reordered.of(Handover(whole.table.columns), whole.rows, self._output, no_room)
+        del whole
+        if later := len(later_slots):
+            routes = Routes(np.arange(later, dtype=np.uint32), np.full(later, window + 1), later_slots)
+            self.buffer.spill(Handover([RoutedRows(rows.table(written, count, self.buffer.schema), routes)]))
+        return row_groups_of(rows, written, group_rows)
 
 
-def in_windows(buffer: SpillBuffer, shard: Shard, output: pa.Schema, fixed: int | None, threads: int) -> RowGroups:
-    """Order a shard whose rows are all on scratch. `fixed` is the config's number of rows in a row group."""
+def order_in_windows(
+    buffer: SpillBuffer, shard: Shard, output: pa.Schema, group_rows: int | None, threads: int
+) -> OrderedShard:
+    """Take a complete shard, whose rows are all on scratch, out of the buffer, and shuffle it.
+
+    `group_rows` is the config's number of rows in a row group, if it has one. The writer will have `threads` threads.
+    """
     parts = buffer.release(shard.index)
     histogram = _Histogram(shard)
-    for part in loaded(parts.copy(), buffer.schema):
+    for part in in_memory(Handover(parts), buffer.schema):  # The copy of the list is emptied, and `parts` stays.
         histogram.add(part)
         del part
     if (arrived := int(histogram.rows.sum())) != shard.rows:
         raise MisplacedRowsError(shard.rows, arrived)
 
-    group = histogram.most_bytes(fixed) if fixed else max(budget.ROW_GROUP, histogram.largest_row)
-    writing = budget.writer_needs(group, threads)
+    group_bytes = histogram.most_bytes(group_rows) if group_rows else max(budget.ROW_GROUP, histogram.largest_row)
+    available = (buffer.gauge.free() - budget.writer_needs(group_bytes, threads)) * budget.WINDOW_SHARE
     enough = max(_AMPLE_WINDOW, budget.best_window(histogram.costs.sum()))
-    size = max(group, int(min(enough, (buffer.gauge.free() - writing) * budget.WINDOW_SHARE)))
-    windows = _Windows(buffer, shard, output, histogram, size)
+    windows = _Windows(buffer, shard, output, histogram, size=max(group_bytes, int(min(enough, available))))
     windows.fill(parts)
-    buffer.spilled += windows.store.spilled
+    buffer.spilled += windows.buffer.spilled
 
-    rows = fixed or rows_per_group(shard.rows, int(histogram.bytes.sum()), histogram.largest_row, windows.exceeds)
-    return RowGroups(rows, windows.row_groups(rows))
+    total_bytes = int(histogram.bytes.sum())
+    group_rows = group_rows or choose_group_rows(shard.rows, total_bytes, histogram.largest_row, windows.exceeds)
+    return OrderedShard(group_rows, windows.row_groups(group_rows))
