@@ -7,10 +7,12 @@ dependencies:
   - pip
   - pip:
       - awkward==2.15.1
+      - bracex==3.4
       - charset-normalizer==3.5.3
       - h5py==3.16.0
       - hdf5plugin==7.1.0
       - jinja2==3.1.6
+      - matplotlib==3.11.2
       - numpy==2.4.6
       - pillow==13.0.0
       - polars==2.2.0
@@ -18,4 +20,5 @@ dependencies:
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - uproot==5.7.9
+      - wcmatch==13.0.2
       - xxhash==4.1.0

@@ -37,7 +37,7 @@ def name_matcher(pattern: str) -> Matcher:
     from wcmatch import fnmatch
 
     (regex,), _ = fnmatch.translate(_for_wcmatch(pattern), flags=fnmatch.DOTMATCH | fnmatch.FORCEUNIX)
-    return re.compile(regex).match
+    return re.compile(regex).fullmatch
 
 
 def path_matcher(pattern: str) -> Matcher:
@@ -53,7 +53,7 @@ def path_matcher(pattern: str) -> Matcher:
     # In a key on S3, an empty name, `.` and `..` are names like any other. A leading `:` makes them so to wcmatch.
     marked = "/".join(step if step == ANY_DEPTH else ":" + _step_for_wcmatch(step) for step in steps)
     (regex,), _ = glob.translate(marked, flags=glob.GLOBSTAR | glob.EXTGLOB | glob.DOTGLOB | glob.FORCEUNIX)
-    match = re.compile(regex).match
+    match = re.compile(regex).fullmatch
     return lambda path: match(":" + path.replace("/", "/:"))
 
 
