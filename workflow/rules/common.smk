@@ -7,14 +7,14 @@ runpy.run_path(str(HOME / "scripts/locate.py"))
 
 from shardmix.run.snakemake_adapter import SnakemakeAdapter
 
-bridge = SnakemakeAdapter(workflow, config, HOME)
+adapter = SnakemakeAdapter(workflow, config, HOME)
 
 
 wildcard_constraints:
-    run=bridge.run_pattern,
+    run=adapter.run_pattern,
     job=r"\d+",
     stage=r"\d+",
 
 
 def targets(wildcards):
-    return bridge.targets(checkpoints.stage)
+    return adapter.targets(checkpoints.stage)

@@ -16,7 +16,7 @@ use rule digest as deal with:
 rule dealt:
     """Wait for all piles, so that each gather job has one input instead of hundreds."""
     input:
-        bridge.receipts("deal"),
+        adapter.receipts("deal"),
     output:
         touch(".snakemake/shardmix/{run}/dealt"),
     localrule: True
@@ -25,7 +25,7 @@ rule dealt:
 # Collect some shards from all piles, shuffle and write them.
 use rule digest as gather with:
     input:
-        bridge.dealt,
+        adapter.dealt,
     output:
         receipt=".snakemake/shardmix/{run}/{kind,gather}/{job}.json",
 
@@ -33,7 +33,7 @@ use rule digest as gather with:
 # Check the shards against the plan, and switch `current` to them.
 use rule digest as publish with:
     input:
-        bridge.receipts("mix", "gather", "digest"),
+        adapter.receipts("mix", "gather", "digest"),
     output:
         receipt=".snakemake/shardmix/{run}/{kind,publish}/{job}.json",
     localrule: True

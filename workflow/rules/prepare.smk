@@ -10,14 +10,14 @@ rule digest:
     log:
         ".snakemake/shardmix/{run}/{kind}/{job}.log",
     conda:
-        bridge.environment
-    threads: bridge.threads
+        adapter.environment
+    threads: adapter.threads
     resources:
-        mem_mb=bridge.megabytes,
-        runtime=bridge.minutes,
+        mem_mb=adapter.megabytes,
+        runtime=adapter.minutes,
     params:
-        variables=bridge.variables,
-        command=bridge.command,
+        variables=adapter.variables,
+        command=adapter.command,
     shell:
         "exec >{log:q} 2>&1; "
         "{params.variables} {params.command:q} {output.receipt:q} {threads} {resources.mem_mb} "
@@ -45,7 +45,7 @@ use rule digest as keys with:
 checkpoint stage:
     """Wait for a stage's jobs. The next stage is planned from their results."""
     input:
-        bridge.stage_receipts,
+        adapter.stage_receipts,
     output:
         touch(".snakemake/shardmix/{run}/stage-{stage}"),
     localrule: True

@@ -14,4 +14,4 @@ rule plot:
         ".snakemake/shardmix/plots/{version}/{plot}.log",
     localrule: True
     run:
-        bridge.plots()
+        adapter.plots()

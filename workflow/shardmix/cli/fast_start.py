@@ -1,4 +1,4 @@
-"""Starting and ending Snakemake sooner."""
+"""Starting and ending Snakemake sooner, which matters for a scheduled run that finds nothing to do."""
 
 import gc
 import importlib

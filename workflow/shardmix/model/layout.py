@@ -38,7 +38,7 @@ class Weights:
 class Layout:
     """How a source's rows become a shard's rows."""
 
-    inputs: "pa.Schema"  # the settled types of all source columns that are kept or used
+    inputs: "pa.Schema"  # the one type, across all files, of each source column that is kept or used
     output: "pa.Schema"
     derived: "pa.Schema"
     derive: dict[str, dict[str, str]]  # by group

@@ -1,4 +1,4 @@
-"""What the stages hand to each other."""
+"""An input file as all stages know it. Discovery makes a Source, and the catalog adds its footer and its content id."""
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from shardmix.model.manifest import Identity
 from shardmix.storage import file_names, files, fingerprints
 from shardmix.storage.packs import StoredArray
 
@@ -47,6 +48,7 @@ class Footer:
 
     @cached_property
     def edges(self) -> list[int]:
+        """The first row of each chunk, and then the number of rows."""
         return list(accumulate(self.chunk_rows, initial=0))
 
     @property
@@ -67,9 +69,9 @@ class Source:
     path: str
     size: int
     modified: float
-    fingerprint: str
+    fingerprint: str  # changes whenever the file may have: its size, times and inode, or its ETag
     format: str = "parquet"
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # those of its group's `read` that its format takes
     partitions: dict[str, str | None] = field(default_factory=dict)  # from Hive folders
     content_id: str = ""  # stays the same when the file is only touched, copied or moved
     generation: int = 0
@@ -82,7 +84,7 @@ class Source:
         return files.is_remote(self.path)
 
     @property
-    def identity(self) -> tuple[str, str]:
+    def identity(self) -> Identity:
         return self.group, self.name
 
     def check_unchanged(self) -> None:
@@ -97,5 +99,5 @@ class Span:
     source: Source
     start: int
     stop: int
-    key: str = ""  # names all that decided the labels
+    key: str = ""  # of the scan in the cache
     labels: StoredArray | None = None

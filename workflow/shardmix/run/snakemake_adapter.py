@@ -1,4 +1,7 @@
-"""All that the Snakefile calls. In a job on a cluster node it reads that job's needs and nothing else."""
+"""All that the Snakefile calls. It stands between Snakemake's objects and a Session.
+
+Snakemake parses the Snakefile again in each job on a cluster node. There the adapter only reads that job's resources.
+"""
 
 import atexit
 import os

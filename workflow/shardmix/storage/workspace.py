@@ -1,4 +1,4 @@
-"""Where things lie in an output folder."""
+"""Where things lie in an output folder. Users see `current` and `versions`, and all else is below `.work`."""
 
 import os
 from dataclasses import dataclass

@@ -1,1 +1,4 @@
-"""Finding the source files, reading their footers and settling one schema."""
+"""What the sources are: finding the files, reading their footers, telling their content, and giving them one schema.
+
+The head does that, apart from the jobs in `digests` and `ingest`, which must read whole files.
+"""

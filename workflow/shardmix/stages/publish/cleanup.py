@@ -27,6 +27,8 @@ def _delete(path: Path) -> int:
 
 @dataclass
 class Removed:
+    """Deletes files, and adds up what that has freed."""
+
     versions: list[str] = field(default_factory=list)
     bytes: int = 0
 
@@ -53,6 +55,7 @@ def set_pin(workspace: Workspace, version: str, pinned: bool) -> None:
 
 
 def old_versions(workspace: Workspace, keep: int, removed: Removed) -> None:
+    """Delete all but the latest `keep` versions and the pinned ones."""
     if len(list(workspace.versions.glob("[!.]*"))) <= keep:
         return
     for version in versions.published(workspace)[:-keep]:
