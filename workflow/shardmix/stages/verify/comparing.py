@@ -7,9 +7,11 @@ import numpy as np
 from shardmix.model.jobs import JobContext
 from shardmix.plan.keyed import Ints
 from shardmix.stages.verify import entities, split_keys, strata
+from shardmix.stages.verify.findings import Faults, GroupCount, RowFindings, ShardCount, ShardPlace, SourcePlace
 from shardmix.stages.verify.matching import Matches
-from shardmix.stages.verify.records import Mask, Writer
-from shardmix.stages.verify.work import CompareWork, EntityWork, Faults, KeyWork, StrataWork
+from shardmix.stages.verify.sorted_files import Mask, Writer, shard_of
+from shardmix.stages.verify.work import CompareWork, EntityWork, KeyWork, StrataWork
+from shardmix.storage.records import save
 
 
 def compare(work: CompareWork | KeyWork | EntityWork | StrataWork, context: JobContext) -> None:
@@ -26,21 +28,24 @@ def compare(work: CompareWork | KeyWork | EntityWork | StrataWork, context: JobC
 
 def _compare_rows(work: CompareWork, context: JobContext) -> None:
     comparison = _Comparison(work)
-    for share in work.shares.of("rows"):
+    for share in work.shares:
         if share:
             comparison.add(Matches.of(share.read()))
         context.advance()
-    comparison.report()
+    save(work.findings, comparison.finish())
 
 
 class _Comparison:
+    """What one job has found in its shares so far."""
+
     def __init__(self, work: CompareWork) -> None:
         self._work = work
-        self._lost, self._surplus = Faults(), Faults()
+        self._lost: Faults[SourcePlace] = Faults.none()
+        self._surplus: Faults[ShardPlace] = Faults.none()
         self._composition: Counter[tuple[int, int]] = Counter()  # rows by shard and group
         self._untraced: Counter[int] = Counter()  # rows by shard whose values tell no one entity or stratum
         self._untraced_in_group: Counter[int] = Counter()  # the same for the strata within the groups
-        self._labelled = Writer(work.shares.folder)
+        self._labelled = Writer(work.folder)
 
     def add(self, matches: Matches) -> None:
         self._count_copies(matches)
@@ -59,39 +64,43 @@ class _Comparison:
         self._labelled.add(strata.tallies(matches, traced, groups))
 
     def _count_copies(self, matches: Matches) -> None:
+        """Count the rows that the shards have less often, or more often, than the sources' allowances say."""
         records, stored = matches.records, matches.stored
-        # Kind -1 is a row that a range of the plan puts in a shard, where it must be once.
+        # The last entry is for EXACTLY_ONCE, which is -1.
         least = np.array([*(allowance.least for allowance in self._work.allowances), 1])
         most = np.array([*(allowance.most for allowance in self._work.allowances), 1])
         copies = matches.total(stored)
-        lost = matches.total(least[records["kind"]] * ~stored) - copies
-        surplus = copies - matches.total(most[records["kind"]] * ~stored)
-        for faults, excess, side in ((self._lost, lost, ~stored), (self._surplus, surplus, stored)):
-            if len(wrong := np.flatnonzero(side & (excess > 0)[matches.match])):
-                faults.add(excess.clip(0).sum(), origin=records["origin"][wrong[0]], row=records["row"][wrong[0]])
 
-    def report(self) -> None:
-        labels = self._work.labels
-        found = {
-            "files": {labels: self._labelled.close()} if labels else {},
-            "lost": vars(self._lost),
-            "surplus": vars(self._surplus),
-            "groups": [[*pair, rows] for pair, rows in self._composition.items()],
-            "untraced": list(self._untraced.items()),
-            "untraced_in_group": list(self._untraced_in_group.items()),
-        }
-        self._work.shares.report("compare", found)
+        lost = (matches.total(least[records["allowance"]] * ~stored) - copies).clip(0)
+        if lost.any():
+            first = records[(~stored & (lost > 0)[matches.match]).argmax()]
+            self._lost.add(lost.sum(), SourcePlace(int(first["origin"]), int(first["row"])))
+
+        surplus = (copies - matches.total(most[records["allowance"]] * ~stored)).clip(0)
+        if surplus.any():
+            first = records[(stored & (surplus > 0)[matches.match]).argmax()]
+            self._surplus.add(surplus.sum(), ShardPlace(shard_of(int(first["origin"])), int(first["row"])))
+
+    def finish(self) -> RowFindings:
+        return RowFindings(
+            lost=self._lost,
+            surplus=self._surplus,
+            composition=[GroupCount(shard, group, rows) for (shard, group), rows in self._composition.items()],
+            untraced=[ShardCount(shard, rows) for shard, rows in self._untraced.items()],
+            untraced_in_group=[ShardCount(shard, rows) for shard, rows in self._untraced_in_group.items()],
+            label_files=self._labelled.close(),
+        )
 
 
 def _composition(matches: Matches, groups: Ints) -> dict[tuple[int, int], int]:
     """The rows of each (shard, group), where a row's values tell its group."""
     known = matches.stored & matches.traced(groups)
-    shards = ~matches.records["origin"][known].astype(np.int64)
+    shards = shard_of(matches.records["origin"][known]).astype(np.int64)
     width = int(groups.max()) + 1
     pairs, counts = np.unique(shards * width + groups[matches.source[matches.match[known]]], return_counts=True)
     return {divmod(pair, width): rows for pair, rows in zip(pairs.tolist(), counts.tolist(), strict=True)}
 
 
 def _by_shard(matches: Matches, chosen: Mask) -> dict[int, int]:
-    shards, counts = np.unique(~matches.records["origin"][chosen & matches.stored], return_counts=True)
+    shards, counts = np.unique(shard_of(matches.records["origin"][chosen & matches.stored]), return_counts=True)
     return dict(zip(shards.tolist(), counts.tolist(), strict=True))

@@ -8,9 +8,11 @@ import numpy as np
 
 from shardmix.model.jobs import JobContext
 from shardmix.plan.keyed import Ints
+from shardmix.stages.verify.findings import BrokenEntity, EntityFindings, Faults, ShardPlace, SourcePlace
 from shardmix.stages.verify.matching import Matches
-from shardmix.stages.verify.records import MEMBER, Mask, Records, changes, make
-from shardmix.stages.verify.work import EntityWork, Faults
+from shardmix.stages.verify.sorted_files import MEMBER, Mask, Records, changes, in_shard, make, shard_of
+from shardmix.stages.verify.work import EntityWork
+from shardmix.storage.records import save
 
 
 def members(matches: Matches, traced: Mask) -> Records:
@@ -23,20 +25,22 @@ def members(matches: Matches, traced: Mask) -> Records:
 
 
 def check(work: EntityWork, context: JobContext) -> None:
-    broken, too_large = Faults(), 0
+    broken: Faults[BrokenEntity] = Faults.none()
+    too_large = 0
     shard_rows = np.array(work.shard_rows)
-    for share in work.shares.of("entities"):
+    for share in work.shares:
         for part in share.divided(work.most):
             if len(part) > work.most:
                 too_large += 1
             else:
                 _check_members(part.read(), shard_rows, broken)
         context.advance()
-    work.shares.report("entities", {"broken": vars(broken), "too_large": too_large})
+    save(work.findings, EntityFindings(broken, too_large))
 
 
-def _check_members(records: Records, shard_rows: Ints, broken: Faults) -> None:
-    sources, stored = (_in_order(records[side]) for side in (records["origin"] >= 0, records["origin"] < 0))
+def _check_members(records: Records, shard_rows: Ints, broken: Faults[BrokenEntity]) -> None:
+    """Check some entities, given all their MEMBER records, and add those that are not whole to `broken`."""
+    sources, stored = (_in_order(records[side]) for side in (~in_shard(records), in_shard(records)))
     del records
     if not len(stored):
         return
@@ -52,13 +56,17 @@ def _check_members(records: Records, shard_rows: Ints, broken: Faults) -> None:
 
     wrong = stored["values"] != sources["values"][expected]
     wrong |= (turn > 0) & (changes(start) | changes(stored["origin"]))  # apart from the row before
-    wrong |= (start < 0) | (start + np.diff(edges)[entity] > shard_rows[~stored["origin"]])  # cut by the shard's end
+    room = shard_rows[shard_of(stored["origin"])] - start
+    wrong |= (start < 0) | (np.diff(edges)[entity] > room)  # cut by the shard's end
     wrong |= np.roll(changes(entity), -1) & (turn != per_copy - 1)  # the last copy stops short
     if wrong.any():
         first = wrong.argmax()
         found, source = stored[first], sources[edges[entity[first]]]
-        count = len(np.unique(entity[wrong]))
-        broken.add(count, shard=~found["origin"], shard_row=found["row"], origin=source["origin"], row=source["row"])
+        example = BrokenEntity(
+            start=SourcePlace(int(source["origin"]), int(source["row"])),
+            seen_at=ShardPlace(shard_of(int(found["origin"])), int(found["row"])),
+        )
+        broken.add(len(np.unique(entity[wrong])), example)
 
 
 def _in_order(records: Records) -> Records:

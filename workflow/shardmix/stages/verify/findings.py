@@ -1,117 +1,162 @@
-"""What the jobs of a deep check found, in words."""
+"""What the jobs of a deep check find. Each job saves one of these records, and the head loads them.
 
-from collections import Counter
-from collections.abc import Iterator
+Sources, shards, groups, splits and allowances are given by their numbers. `messages` turns those into names.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, SupportsInt, TypeVar
 
-import numpy as np
+from shardmix.errors import ShardmixError
+from shardmix.storage import records
 
-from shardmix import units
-from shardmix.model.manifest import Manifest, ShardEntry
-from shardmix.model.sources import Source
-from shardmix.model.versions import Json
-from shardmix.plan.keyed import Ints
-from shardmix.stages.verify.records import Mask
-from shardmix.stages.verify.work import Allowance, Faults, Labels
-from shardmix.storage import disk
+Example = TypeVar("Example")
+Kind = TypeVar("Kind")
 
 
-def of(rule: str, folder: Path) -> list[Json]:
-    return [disk.read_json(path) for path in sorted(folder.glob(f"{rule}-*.json"))]
+@dataclass
+class Faults(Generic[Example]):
+    """How many faults of one kind were found, and the first of them."""
+
+    count: int
+    example: Example | None
+
+    @classmethod
+    def none(cls) -> "Faults[Example]":
+        return cls(0, None)
+
+    @classmethod
+    def total(cls, parts: Iterable["Faults[Example]"]) -> "Faults[Example]":
+        """The faults of several jobs together."""
+        total = cls.none()
+        for part in parts:
+            total.add(part.count, part.example)
+        return total
+
+    def add(self, count: SupportsInt, example: Example | None) -> None:
+        self.count += int(count)
+        if self.example is None:
+            self.example = example
 
 
-def faults(findings: list[Json], name: str) -> Faults:
-    """The faults of one kind that all these jobs found."""
-    result = Faults()
-    for found in findings:
-        result.add(found[name]["count"], **found[name]["example"])
-    return result
+@dataclass(frozen=True)
+class SourcePlace:
+    source: int
+    row: int
 
 
-def untraced(compared: list[Json], name: str, shards: int) -> Ints:
-    """For each shard, the rows whose values do not tell their entity or stratum."""
-    rows = np.zeros(shards, np.int64)
-    for found in compared:
-        for shard, count in found[name]:
-            rows[shard] += count
-    return rows
+@dataclass(frozen=True)
+class ShardPlace:
+    shard: int
+    row: int
 
 
-def differences(compared: list[Json], sources: list[Source], shards: list[ShardEntry]) -> Iterator[str]:
-    for name, meaning in (("lost", "missing from the shards"), ("surplus", "in the shards too often, or altered")):
-        if (found := faults(compared, name)).count:
-            origin, row = found.example["origin"], found.example["row"]
-            path = sources[origin].path if origin >= 0 else shards[~origin].path
-            yield f"{units.count(found.count, 'row')} {meaning}, such as row {row:,} of {path}"
+@dataclass(frozen=True)
+class HashFindings:
+    """The findings of a job that hashes rows."""
+
+    problems: list[str]
+    damaged_shards: list[int]
+    available: list[int]  # the sources' rows that were seen under each allowance
+    row_files: list[str]  # the names of the sorted files that the job wrote
+    key_files: list[str]
+    entity_files: list[str]
 
 
-def wrong_supplies(hashed: list[Json], allowances: list[Allowance], manifest: Manifest) -> Iterator[str]:
-    for kind, allowance in enumerate(allowances):
-        seen = sum(found["available"].get(str(kind), 0) for found in hashed)
-        stated = manifest.splits[allowance.split].groups[allowance.group].available
-        if seen != stated:
-            yield f"'{allowance.group}' has {seen:,} rows for '{allowance.split}', and the manifest says {stated:,}"
+@dataclass(frozen=True)
+class ShardCount:
+    shard: int
+    rows: int
 
 
-def wrong_shares(compared: list[Json], groups: list[str], shards: list[ShardEntry]) -> Iterator[str]:
-    composition: Counter[tuple[int, int]] = Counter()
-    for found in compared:
-        composition.update({(shard, group): rows for shard, group, rows in found["groups"]})
-    for (shard, group), rows in composition.items():
-        if rows > (stated := shards[shard].groups[groups[group]]):
-            yield f"{shards[shard].path} has {rows:,} rows of '{groups[group]}', and the manifest says {stated:,}"
+@dataclass(frozen=True)
+class GroupCount:
+    shard: int
+    group: int
+    rows: int
 
 
-def _source_row(example: dict[str, int], sources: list[Source], prefix: str = "") -> str:
-    return f"row {example[prefix + 'row']:,} of {sources[example[prefix + 'origin']].path}"
+@dataclass(frozen=True)
+class RowFindings:
+    """The findings of a job that compares the sources' rows with the shards'."""
+
+    lost: Faults[SourcePlace]
+    surplus: Faults[ShardPlace]
+    composition: list[GroupCount]  # only of the rows whose values tell their group
+    untraced: list[ShardCount]  # rows whose values tell no one entity or stratum
+    untraced_in_group: list[ShardCount]  # rows whose values tell no one stratum, or no one group
+    label_files: list[str]  # the names of the sorted files of entities or strata that the job wrote
 
 
-def _entities_are(count: int) -> str:
-    return "1 entity is" if count == 1 else f"{count:,} entities are"
+@dataclass(frozen=True)
+class KeyUse:
+    """A row that has a key, and the split that it is in."""
+
+    place: SourcePlace
+    split: int
 
 
-def broken_entities(folder: Path, sources: list[Source], shards: list[ShardEntry]) -> Iterator[str]:
-    if (found := faults(of("entities", folder), "broken")).count:
-        place = f"row {found.example['shard_row']:,} of {shards[found.example['shard']].path}"
-        yield (
-            f"keep_together: {_entities_are(found.count)} divided, incomplete or out of order, "
-            f"such as the one that starts at {_source_row(found.example, sources)}: see {place}"
-        )
+@dataclass(frozen=True)
+class LeakedKey:
+    first: KeyUse
+    second: KeyUse
 
 
-def missed_strata(folder: Path, sources: list[Source], shards: list[ShardEntry]) -> Iterator[str]:
-    if (found := faults(of("strata", folder), "missed")).count:
-        example = found.example
-        rows = units.count(example["rows"], "row")
-        if example["in_group"]:
-            rows += f" of '{sources[example['origin']].group}'"
-        yield (
-            f"stratify: {units.count(found.count, 'share')} missed by more than one row. For example, "
-            f"{shards[example['shard']].path} has {rows} with the value of {_source_row(example, sources)}, "
-            f"and its share is {example['total'] / example['shards']:,.2f}"
-        )
+@dataclass(frozen=True)
+class KeyFindings:
+    leaked: Faults[LeakedKey]
 
 
-def leaked_keys(folder: Path, sources: list[Source], splits: list[str]) -> Iterator[str]:
-    if (found := faults(of("keys", folder), "leaked")).count:
-        first, second = (
-            f"{_source_row(found.example, sources, prefix)} in '{splits[found.example[prefix + 'split']]}'"
-            for prefix in ("", "other_")
-        )
-        keys = units.count(found.count, "key")
-        yield f"split_key: {keys} in more than one split, such as that of {first} and {second}"
+@dataclass(frozen=True)
+class BrokenEntity:
+    start: SourcePlace  # the entity's first row
+    seen_at: ShardPlace  # a row of it that is out of place
 
 
-def unchecked(folder: Path, labels: Labels, labelled_shards: Mask) -> Iterator[str]:
-    """What a check that has passed could not tell."""
-    counts = untraced(of("compare", folder), "untraced", len(labelled_shards))
-    if rows := int(counts[labelled_shards].sum()):
-        yield (
-            f"The {labels} were checked without {units.count(rows, 'row')} whose kept values occur in several of them. "
-            "With provenance: true every row is checked."
-        )
-    if large := sum(found["too_large"] for found in of("entities", folder)):
-        yield (
-            f"{_entities_are(large)} too large to be checked for being whole. "
-            "Verify again with more memory, as in --config execution='{memory: 8GB}'."
-        )
+@dataclass(frozen=True)
+class EntityFindings:
+    broken: Faults[BrokenEntity]
+    too_large: int  # entities that did not fit in memory, and were not checked
+
+
+@dataclass(frozen=True)
+class MissedShare:
+    """A shard that has too many or too few rows of a stratum."""
+
+    stratum: SourcePlace  # a row that is in the stratum
+    in_group: bool  # whether only the rows of that row's group were counted
+    shard: int
+    rows: int
+    share: float  # the rows that the shard should have
+
+
+@dataclass(frozen=True)
+class StrataFindings:
+    missed: Faults[MissedShare]
+
+
+class Findings:
+    """The head's list of the files that it expects from its jobs. A job whose file is not there has not passed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._expected: dict[type, list[Path]] = defaultdict(list)
+
+    def expect(self, kind: type) -> Path:
+        """Give one more job the path at which it must save findings of this kind."""
+        paths = self._expected[kind]
+        paths.append(self.folder / f"{kind.__name__}-{len(paths)}.json")
+        return paths[-1]
+
+    def load(self, kind: type[Kind]) -> list[Kind]:
+        """The findings of all jobs of this kind, which must have finished. Raises if any cannot be loaded."""
+        return [_load(kind, path) for path in self._expected[kind]]
+
+
+def _load(kind: type[Kind], path: Path) -> Kind:
+    found = records.load(kind, path)
+    if found is None:
+        raise ShardmixError(f"The check is incomplete: {path} is missing or damaged. Verify again.")
+    return found

@@ -1,9 +1,12 @@
-"""The first job of a deep check: hashing every row. It leaves its findings as a JSON file beside the hashes."""
+"""The first job of a deep check: hashing every row.
 
-from collections import Counter
+A hash is salted with the shard that the row belongs in where the plan says so, and else with its split. So a source's
+row matches a shard's only if that is in the right place.
+"""
+
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,34 +20,64 @@ from shardmix.model.layout import PROVENANCE
 from shardmix.model.sources import Source
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
-from shardmix.stages.verify import records
+from shardmix.stages.verify import sorted_files
 from shardmix.stages.verify.checksums import damage
+from shardmix.stages.verify.findings import HashFindings
 from shardmix.stages.verify.rowhash import row_hashes
-from shardmix.stages.verify.work import HashWork, ShardRows, SourceRows
-from shardmix.storage import disk, file_names, retries
+from shardmix.stages.verify.sorted_files import EXACTLY_ONCE, Mask, Writer, shard_origin
+from shardmix.stages.verify.work import Allowance, HashWork, PlannedRange, ShardRows, SourceRows
+from shardmix.storage import file_names, retries
+from shardmix.storage.records import save
 from shardmix.units import MB
 
 _AT_ONCE = 2 * MB
 _EXAMPLES = 5  # of rows that the plan uses wrongly
+_NO_SPLIT = -1
+
+
+@dataclass(frozen=True)
+class _HashedRows:
+    """Some rows of one file. Each array has an entry for each row."""
+
+    origin: int
+    numbers: Ints
+    hashes: Hashes
+    labels: Hashes  # zeros for a shard's rows, and where there are no entities or strata
+
+    def only(self, chosen: Mask | slice) -> "_HashedRows":
+        return _HashedRows(self.origin, self.numbers[chosen], self.hashes[chosen], self.labels[chosen])
 
 
 class _Output:
-    """The records and the findings of one job."""
+    """The sorted files and the findings of one job."""
 
-    def __init__(self, folder: Path, labelled: bool) -> None:
-        self._dtype = records.LABELLED_ROW if labelled else records.ROW
-        self.writers = {name: records.Writer(folder) for name in ("rows", "keys", "entities")}
+    def __init__(self, work: HashWork) -> None:
+        self._dtype = sorted_files.LABELLED_ROW if work.labels else sorted_files.ROW
+        self._rows = Writer(work.folder)
+        self.keys = Writer(work.folder)
+        self.entities = Writer(work.folder)
         self.problems: list[str] = []
-        self.damaged: list[int] = []
-        self.available: Counter[int] = Counter()
+        self.damaged_shards: list[int] = []
+        self.available = [0] * len(work.allowances)
 
-    def add(self, hashes: Hashes, salt: int, rows: Ints, origin: int, kind: int, labels: Hashes | None = None) -> None:
-        added = records.make(
-            self._dtype, len(rows), hash=keyed.hashed(hashes, salt), row=rows, origin=origin, kind=kind
+    def add(self, rows: _HashedRows, salt: int, allowance: int = EXACTLY_ONCE) -> None:
+        hashes = keyed.hashed(rows.hashes, salt)
+        added = sorted_files.make(
+            self._dtype, len(hashes), hash=hashes, row=rows.numbers, origin=rows.origin, allowance=allowance
         )
-        if labels is not None and self._dtype == records.LABELLED_ROW:
-            added["label"] = labels
-        self.writers["rows"].add(added)
+        if self._dtype == sorted_files.LABELLED_ROW:
+            added["label"] = rows.labels
+        self._rows.add(added)
+
+    def finish(self) -> HashFindings:
+        return HashFindings(
+            problems=self.problems,
+            damaged_shards=self.damaged_shards,
+            available=self.available,
+            row_files=self._rows.close(),
+            key_files=self.keys.close(),
+            entity_files=self.entities.close(),
+        )
 
 
 def _tables(source: Source, names: list[str], start: int, stop: int) -> Iterator[tuple[Ints, pa.Table]]:
@@ -62,7 +95,7 @@ def _tables(source: Source, names: list[str], start: int, stop: int) -> Iterator
 
 
 def hash_rows(work: HashWork, context: JobContext) -> None:
-    output = _Output(work.folder, labelled=work.labels is not None)
+    output = _Output(work)
     for item in work.items:
         try:
             if isinstance(item, ShardRows):
@@ -75,29 +108,27 @@ def hash_rows(work: HashWork, context: JobContext) -> None:
             name = item.entry.path if isinstance(item, ShardRows) else item.source.path
             output.problems.append(f"{name} cannot be read: {first_line(error)}")
         context.advance()
-    found = {name: getattr(output, name) for name in ("problems", "damaged", "available")}
-    found["files"] = {name: writer.close() for name, writer in output.writers.items()}
-    disk.write_json(work.folder / f"hash-{work.items[0].number}-{disk.digest(repr(work.items[0]))}.json", found)
+    save(work.findings, output.finish())
 
 
 def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
     if problem := damage(work.version, item.entry):
         output.problems.append(problem)
-        output.damaged.append(item.number)
+        output.damaged_shards.append(item.number)
         return
     name = item.entry.path
     shard = Source("", name, str(work.version / name), item.entry.bytes, 0, item.entry.sha256)
     shard.footer = formats.reader(shard).describe(shard)
     if shard.footer.rows != item.entry.rows:
         output.problems.append(f"{name} has {shard.footer.rows:,} rows instead of {item.entry.rows:,}")
-    if shard.footer.schema.names != work.layout.output.names or not _same_types(
-        shard.footer.schema, work.layout.output
-    ):
+    stored, wanted = shard.footer.schema, work.layout.output
+    if stored.names != wanted.names or not _same_types(stored, wanted):
         output.problems.append(f"{name} does not have the columns and types of the sources")
         return
     salt = keyed.key("shard", item.number) if item.by_range else keyed.key("split", item.split)
-    for numbers, table in _tables(shard, shard.footer.schema.names, 0, shard.footer.rows):
-        output.add(row_hashes(table, work.layout.output), salt, numbers, ~item.number, -1)
+    for numbers, table in _tables(shard, stored.names, 0, shard.footer.rows):
+        no_labels = np.zeros(len(table), np.uint64)
+        output.add(_HashedRows(shard_origin(item.number), numbers, row_hashes(table, wanted), no_labels), salt)
 
 
 def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
@@ -112,41 +143,60 @@ def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
 
 
 def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
-    source, layout = item.source, work.layout
-    kinds = {a.split: (kind, a) for kind, a in enumerate(work.allowances) if a.group == source.group}
-    for numbers, table in _tables(source, [*layout.reads, *item.columns], item.start, item.stop):
-        for name in source.partitions.keys() - set(source.footer.schema.names):
-            table = table.append_column(name, pa.array([source.partitions[name]] * len(table), pa.string()))
+    source = item.source
+    allowance_of = {each.split: number for number, each in enumerate(work.allowances) if each.group == source.group}
+    for numbers, stored in _tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
+        table = _with_partitions(stored, source)
         splits, labels = _splits_and_labels(item, work, table, numbers, output)
-        chosen = np.flatnonzero(splits >= 0)
         hashes = np.zeros(len(table), np.uint64)
-        if len(chosen):
+        if len(chosen := np.flatnonzero(splits >= 0)):
             hashes[chosen] = _hashes(table, chosen, source, numbers, work)
+        rows = _HashedRows(item.number, numbers, hashes, labels)
+
         for split, rule in enumerate(item.rules.splits):
-            (kind, allowance), own = kinds[rule.name], splits == split
-            output.available[kind] += int(own.sum())
-            if rule.name not in item.ranges:
-                output.add(hashes[own], keyed.key("split", split), numbers[own], item.number, kind, labels[own])
-                continue
-            times = np.zeros(len(table), np.int64)
-            for shard, start, stop in item.ranges[rule.name]:
-                if start <= numbers[-1] and stop > numbers[0]:
-                    within = slice(max(0, start - int(numbers[0])), stop - int(numbers[0]))
-                    times[within] += 1
-                    salt = keyed.key("shard", shard)
-                    output.add(hashes[within], salt, numbers[within], item.number, -1, labels[within])
-            wrong = np.flatnonzero((times < own * allowance.least) | (times > own * allowance.most))
-            if len(wrong) and len(output.problems) < _EXAMPLES:
-                output.problems.append(
-                    f"the plan uses row {numbers[wrong[0]]:,} of {source.path} {times[wrong[0]]} times"
-                )
+            allowance, in_split = allowance_of[rule.name], splits == split
+            output.available[allowance] += int(in_split.sum())
+            if rule.name in item.ranges:
+                times = _add_by_range(rows, item.ranges[rule.name], output)
+                problem = _misuse(source, numbers, times, in_split, work.allowances[allowance])
+                if problem and len(output.problems) < _EXAMPLES:
+                    output.problems.append(problem)
+            else:
+                output.add(rows.only(in_split), keyed.key("split", split), allowance)
+
+
+def _with_partitions(table: pa.Table, source: Source) -> pa.Table:
+    """Add the columns whose values are in the source's path, and not in the file."""
+    for name in source.partitions.keys() - set(source.footer.schema.names):
+        table = table.append_column(name, pa.array([source.partitions[name]] * len(table), pa.string()))
+    return table
+
+
+def _add_by_range(rows: _HashedRows, ranges: list[PlannedRange], output: _Output) -> Ints:
+    """Add each of these consecutive rows once for each range that has it. Gives how many ranges have each row."""
+    first, last = int(rows.numbers[0]), int(rows.numbers[-1])
+    times = np.zeros(len(rows.numbers), np.int64)
+    for planned in ranges:
+        if planned.start <= last and planned.stop > first:
+            within = slice(max(0, planned.start - first), planned.stop - first)
+            times[within] += 1
+            output.add(rows.only(within), keyed.key("shard", planned.shard))
+    return times
+
+
+def _misuse(source: Source, numbers: Ints, times: Ints, in_split: Mask, allowance: Allowance) -> str | None:
+    """Name a row that the plan uses more or fewer `times` than it may. A row outside the split may not be used."""
+    wrong = np.flatnonzero((times < in_split * allowance.least) | (times > in_split * allowance.most))
+    if not len(wrong):
+        return None
+    return f"the plan uses row {numbers[wrong[0]]:,} of {source.path} {times[wrong[0]]} times"
 
 
 def _splits_and_labels(
     item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, output: _Output
 ) -> tuple[Ints, Hashes]:
-    """The split of each row, or -1, and the hash of its entity or stratum, worked out afresh from the config."""
-    splits, labels = np.full(len(table), -1), np.zeros(len(table), np.uint64)
+    """The split of each row, or _NO_SPLIT, and the hash of its entity or stratum, worked out afresh from the config."""
+    splits, labels = np.full(len(table), _NO_SPLIT), np.zeros(len(table), np.uint64)
     if item.rules.needs_scan:
         from shardmix.stages.scan.decisions import decide
         from shardmix.stages.verify.labels import Labeller
@@ -155,8 +205,8 @@ def _splits_and_labels(
         splits[decisions.selected] = decisions.splits
         labeller = Labeller(item, work.layout, decisions, numbers[decisions.selected])
         labels[decisions.selected] = labeller.labels
-        output.writers["entities"].add(labeller.left_out())
-        output.writers["keys"].add(labeller.split_keys())
+        output.entities.add(labeller.left_out())
+        output.keys.add(labeller.split_keys())
     else:
         for index, rule in enumerate(item.rules.splits):
             start, stop = rule.rows or (0, 0)
@@ -172,6 +222,7 @@ def _for_sql(table: pa.Table, work: HashWork, names: list[str]) -> pa.Table:
 
 
 def _hashes(table: pa.Table, chosen: Ints, source: Source, numbers: Ints, work: HashWork) -> Hashes:
+    """The hashes of the chosen rows as a shard should have them, with all the columns that a run adds."""
     layout = work.layout
     if layout.derive[source.group] or layout.weights:
         from shardmix.stages import rows

@@ -16,8 +16,8 @@ from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.stages.scan.decisions import Decisions
 from shardmix.stages.verify import split_keys
-from shardmix.stages.verify.records import KEY, MEMBER, Records, make
 from shardmix.stages.verify.rowhash import row_hashes
+from shardmix.stages.verify.sorted_files import KEY, MEMBER, Records, make
 from shardmix.stages.verify.work import SourceRows
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmix.plan.keyed import Ints
-from shardmix.stages.verify.records import Mask, Records, changes
+from shardmix.stages.verify.sorted_files import Mask, Records, changes, in_shard
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Matches:
     @classmethod
     def of(cls, records: Records) -> "Matches":
         records = records[records["hash"].argsort()]
-        first, stored = changes(records["hash"]), records["origin"] < 0
+        first, stored = changes(records["hash"]), in_shard(records)
         starts = np.flatnonzero(first)
         source = np.maximum.reduceat(np.where(stored, -1, np.arange(len(records))), starts)
         return cls(records, starts, first.cumsum() - 1, stored, source)

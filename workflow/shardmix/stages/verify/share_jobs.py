@@ -1,8 +1,7 @@
 """Planning the jobs that work through the records in shares, so that each share fits in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -12,9 +11,19 @@ from shardmix.model.jobs import Job, Work
 from shardmix.model.sources import Source
 from shardmix.model.versions import PublishedVersion
 from shardmix.plan import packing
+from shardmix.plan.keyed import Ints
 from shardmix.stages.schedule.site import JobSizing
-from shardmix.stages.verify import findings, records
-from shardmix.stages.verify.records import Mask, Shares
+from shardmix.stages.verify import sorted_files
+from shardmix.stages.verify.findings import (
+    EntityFindings,
+    Findings,
+    HashFindings,
+    KeyFindings,
+    RowFindings,
+    ShardCount,
+    StrataFindings,
+)
+from shardmix.stages.verify.sorted_files import Mask, Shares
 from shardmix.stages.verify.work import Allowance, CompareWork, EntityWork, KeyWork, Labels, StrataWork
 
 _COPIES = 8  # a job needs up to this many times the bytes of the records that it has read
@@ -37,7 +46,7 @@ def labelled_shards(config: Config, version: PublishedVersion) -> Mask:
 class ShareJobs:
     config: Config
     version: PublishedVersion
-    folder: Path
+    findings: Findings
     sizing: JobSizing
 
     def scratch_bytes(self) -> int:
@@ -45,19 +54,25 @@ class ShareJobs:
         config = self.config
         source_rows: int = sum(entry.rows for entry in self.version.manifest.sources)
         rows: int = source_rows + sum(entry.rows for entry in self.version.shards)
-        size = rows * (records.LABELLED_ROW if labels_of(config) else records.ROW).itemsize
+        size = rows * (sorted_files.LABELLED_ROW if labels_of(config) else sorted_files.ROW).itemsize
         if config.keep_together:
-            size += rows * records.MEMBER.itemsize
+            size += rows * sorted_files.MEMBER.itemsize
         if (config.split_key or config.keep_together) and len(config.all_splits) > 1:
-            size += source_rows * records.KEY.itemsize
+            size += source_rows * sorted_files.KEY.itemsize
         return size
 
     def for_rows(self, allowances: list[Allowance], sources: list[Source]) -> list[Job[Work]]:
         """The jobs that compare the rows, and those that look for a key in two splits."""
         groups = [list(self.config.groups).index(source.group) for source in sources]
-        jobs = self._jobs("rows", lambda shares: CompareWork(shares, allowances, groups, labels_of(self.config)))
-        if records.files(self.folder, "keys"):
-            jobs += self._jobs("keys", KeyWork)
+        folder, labels = self.findings.folder, labels_of(self.config)
+
+        def compare(shares: Shares) -> CompareWork:
+            return CompareWork(shares, self.findings.expect(RowFindings), allowances, folder, groups, labels)
+
+        hashed = self.findings.load(HashFindings)
+        jobs = self._jobs([name for found in hashed for name in found.row_files], compare)
+        if key_files := [name for found in hashed for name in found.key_files]:
+            jobs += self._jobs(key_files, lambda shares: KeyWork(shares, self.findings.expect(KeyFindings)))
         self.sizing.give_threads(jobs)
         return jobs
 
@@ -68,8 +83,14 @@ class ShareJobs:
         return jobs
 
     def _for_entities(self) -> list[Job[Work]]:
-        most, shard_rows = self._room // records.MEMBER.itemsize, [shard.rows for shard in self.version.shards]
-        return self._jobs("entities", lambda shares: EntityWork(shares, most, shard_rows), uneven=True)
+        most, shard_rows = self._room // sorted_files.MEMBER.itemsize, [shard.rows for shard in self.version.shards]
+        names = [name for hashed in self.findings.load(HashFindings) for name in hashed.entity_files]
+        names += [name for compared in self.findings.load(RowFindings) for name in compared.label_files]
+
+        def work(shares: Shares) -> EntityWork:
+            return EntityWork(shares, self.findings.expect(EntityFindings), most, shard_rows)
+
+        return self._jobs(names, work, uneven=True)
 
     def _for_strata(self) -> list[Job[Work]]:
         numbers: dict[tuple[str, int], int] = {}
@@ -80,24 +101,36 @@ class ShareJobs:
                 for shard in split.shards
             ]
         )
-        compared = findings.of("compare", self.folder)
-        untraced = findings.untraced(compared, "untraced", len(peers))
-        in_group = findings.untraced(compared, "untraced_in_group", len(peers))
-        most, stratified = self._room // records.TALLY.itemsize, labelled_shards(self.config, self.version)
-        return self._jobs(
-            "strata", lambda shares: StrataWork(shares, most, stratified, peers, untraced, in_group), uneven=True
-        )
+        compared = self.findings.load(RowFindings)
+        untraced = self._by_shard(count for found in compared for count in found.untraced)
+        in_group = self._by_shard(count for found in compared for count in found.untraced_in_group)
+        most, stratified = self._room // sorted_files.TALLY.itemsize, labelled_shards(self.config, self.version)
+
+        def work(shares: Shares) -> StrataWork:
+            return StrataWork(shares, self.findings.expect(StrataFindings), most, stratified, peers, untraced, in_group)
+
+        return self._jobs([name for found in compared for name in found.label_files], work, uneven=True)
+
+    def _by_shard(self, counts: Iterable[ShardCount]) -> Ints:
+        rows = np.zeros(len(self.version.shards), np.int64)
+        for count in counts:
+            rows[count.shard] += count.rows
+        return rows
 
     @property
     def _room(self) -> int:
         """The bytes of records that a job may read at a time."""
         return budget.usable(self.sizing.limit) // _COPIES
 
-    def _jobs(self, name: str, work: Callable[[Shares], Work], uneven: bool = False) -> list[Job[Work]]:
-        """Shares are `uneven` where many records have one hash. A job then divides those that are too large."""
-        size = sum(path.stat().st_size for path in records.files(self.folder, name))
+    def _jobs(self, names: list[str], work: Callable[[Shares], Work], uneven: bool = False) -> list[Job[Work]]:
+        """The jobs that share out the sorted files with these names.
+
+        Shares are `uneven` where many records have one hash. A job then divides those that are too large.
+        """
+        paths = [self.findings.folder / name for name in names]
+        size = sum(path.stat().st_size for path in paths)
         count = 1 + size // self._room
         runs = packing.runs([1] * count, self.sizing.job_count(4 * size, count))
         needs = budget.limit_for(_COPIES * (min(size, self._room) if uneven else size / count))
         cost = 4 * size // len(runs)
-        return [Job(work(Shares(self.folder, run, count)), cost, needs, len(run)) for run in runs]
+        return [Job(work(Shares(paths, run, count)), cost, needs, len(run)) for run in runs]

@@ -6,8 +6,10 @@ The sources' rows are enough for that, since the comparison of the rows holds ea
 import numpy as np
 
 from shardmix.model.jobs import JobContext
-from shardmix.stages.verify.records import Records, changes
-from shardmix.stages.verify.work import Faults, KeyWork
+from shardmix.stages.verify.findings import Faults, KeyFindings, KeyUse, LeakedKey, SourcePlace
+from shardmix.stages.verify.sorted_files import Records, changes
+from shardmix.stages.verify.work import KeyWork
+from shardmix.storage.records import save
 
 
 def distinct(keys: Records) -> Records:
@@ -17,14 +19,16 @@ def distinct(keys: Records) -> Records:
 
 
 def check(work: KeyWork, context: JobContext) -> None:
-    leaked = Faults()
-    for share in work.shares.of("keys"):
+    leaked: Faults[LeakedKey] = Faults.none()
+    for share in work.shares:
         if share:
             keys = distinct(share.read())
             if len(again := np.flatnonzero(~changes(keys["hash"]))):
-                first, second = keys[again[0] - 1], keys[again[0]]
-                example = {name: first[name] for name in ("split", "origin", "row")}
-                example |= {f"other_{name}": second[name] for name in example}
-                leaked.add(len(np.unique(keys["hash"][again])), **example)
+                example = LeakedKey(_use(keys[again[0] - 1]), _use(keys[again[0]]))
+                leaked.add(len(np.unique(keys["hash"][again])), example)
         context.advance()
-    work.shares.report("keys", {"leaked": vars(leaked)})
+    save(work.findings, KeyFindings(leaked))
+
+
+def _use(key: np.void) -> KeyUse:
+    return KeyUse(SourcePlace(int(key["origin"]), int(key["row"])), int(key["split"]))

@@ -9,9 +9,11 @@ import numpy as np
 from shardmix.model.jobs import JobContext
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
+from shardmix.stages.verify.findings import Faults, MissedShare, SourcePlace, StrataFindings
 from shardmix.stages.verify.matching import Matches
-from shardmix.stages.verify.records import TALLY, Mask, Records, changes, make
-from shardmix.stages.verify.work import Faults, StrataWork
+from shardmix.stages.verify.sorted_files import TALLY, Mask, Records, changes, make, shard_of
+from shardmix.stages.verify.work import StrataWork
+from shardmix.storage.records import save
 
 _NO_SHARD = -1  # a tally with this shard says that its stratum has rows that are not traced
 
@@ -22,7 +24,7 @@ def tallies(matches: Matches, traced: Mask, groups: Ints | None) -> Records:
     chosen = np.flatnonzero(traced == matches.stored)  # the shards' rows that are traced, and the sources' that are not
     stored = matches.stored[chosen]
     sources = np.where(stored, matches.source[matches.match[chosen]], chosen)
-    shards = np.where(stored, ~records["origin"][chosen], _NO_SHARD)
+    shards = np.where(stored, shard_of(records["origin"][chosen]), _NO_SHARD)
     labels = records["label"][sources]
     if groups is not None:
         labels = keyed.hashed(labels + groups[sources].astype(np.uint64), keyed.key("in group"))
@@ -36,18 +38,18 @@ def tallies(matches: Matches, traced: Mask, groups: Ints | None) -> Records:
 
 
 def check(work: StrataWork, context: JobContext) -> None:
-    missed = Faults()
-    for share in work.shares.of("strata"):
+    missed: Faults[MissedShare] = Faults.none()
+    for share in work.shares:
         for part in share.divided(work.most):
             records = part.read()
             records = records[records["hash"].argsort()]
             for stratum in np.split(records, np.flatnonzero(changes(records["hash"]))[1:]):
                 _check_stratum(stratum, work, missed)
         context.advance()
-    work.shares.report("strata", {"missed": vars(missed)})
+    save(work.findings, StrataFindings(missed))
 
 
-def _check_stratum(records: Records, work: StrataWork, missed: Faults) -> None:
+def _check_stratum(records: Records, work: StrataWork, missed: Faults[MissedShare]) -> None:
     """Each array here has an entry for each shard."""
 
     def among_peers(values: Ints) -> Ints:
@@ -61,6 +63,7 @@ def _check_stratum(records: Records, work: StrataWork, missed: Faults) -> None:
     too_many = (rows - 1) * shards > total + among_peers(possible) - possible
     too_few = (rows + possible + 1) * shards < total + possible
     if len(wrong := np.flatnonzero((too_many | too_few) & work.stratified)):
-        shard = wrong[0]
-        stratum = {name: example[name] for name in ("in_group", "origin", "row")}
-        missed.add(len(wrong), shard=shard, rows=rows[shard], total=total[shard], shards=shards[shard], **stratum)
+        shard = int(wrong[0])
+        place = SourcePlace(int(example["origin"]), int(example["row"]))
+        share = int(total[shard]) / int(shards[shard])
+        missed.add(len(wrong), MissedShare(place, bool(example["in_group"]), shard, int(rows[shard]), share))

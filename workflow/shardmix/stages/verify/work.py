@@ -1,8 +1,8 @@
-"""What the jobs of a deep check are told, and how they count what they find."""
+"""What the jobs of a deep check are told. Each must save its findings at the path `findings`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, SupportsInt
+from typing import Literal
 
 from shardmix.model.jobs import Work
 from shardmix.model.layout import Layout
@@ -10,21 +10,9 @@ from shardmix.model.manifest import ShardEntry
 from shardmix.model.scan_rules import ScanRules
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Ints
-from shardmix.stages.verify.records import Mask, Shares
+from shardmix.stages.verify.sorted_files import Mask, Shares
 
 Labels = Literal["entities", "strata"]  # what the sources' rows are labelled with: a config cannot ask for both
-
-
-@dataclass
-class Faults:
-    """How many faults of one kind were found, and the numbers that describe the first."""
-
-    count: int = 0
-    example: dict[str, int] = field(default_factory=dict)
-
-    def add(self, count: SupportsInt, **example: SupportsInt) -> None:
-        self.count += int(count)
-        self.example = self.example or {name: int(number) for name, number in example.items()}
 
 
 @dataclass(frozen=True)
@@ -38,22 +26,35 @@ class Allowance:
 
 
 @dataclass(frozen=True)
+class PlannedRange:
+    """Rows [start, stop) of a source, which the plan puts in one shard."""
+
+    shard: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
 class SourceRows:
+    """Rows [start, stop) of a source, to be hashed."""
+
     number: int
     source: Source
     start: int
     stop: int
     rules: ScanRules
     columns: list[str]  # those that the rules look at
-    ranges: dict[str, list[tuple[int, int, int]]]  # (shard, start, stop), for the splits whose plan has ranges
+    ranges: dict[str, list[PlannedRange]]  # for the splits whose plan has ranges
 
 
 @dataclass(frozen=True)
 class ShardRows:
+    """All rows of a shard, to be hashed."""
+
     number: int
     entry: ShardEntry
     split: int
-    by_range: bool
+    by_range: bool  # whether the plan says which rows belong in this very shard
 
 
 @dataclass
@@ -63,15 +64,18 @@ class HashWork(Work):
     layout: Layout
     allowances: list[Allowance]
     items: list[SourceRows | ShardRows]
-    folder: Path
+    folder: Path  # for the sorted files
     labels: Labels | None
+    findings: Path
 
 
 @dataclass
 class CompareWork(Work):
     rule = "compare"
     shares: Shares
+    findings: Path
     allowances: list[Allowance]
+    folder: Path  # for the sorted files
     groups: list[int]  # of each source
     labels: Labels | None
 
@@ -80,12 +84,14 @@ class CompareWork(Work):
 class KeyWork(Work):
     rule = "compare"
     shares: Shares
+    findings: Path
 
 
 @dataclass
 class EntityWork(Work):
     rule = "compare"
     shares: Shares
+    findings: Path
     most: int  # records that fit in memory
     shard_rows: list[int]
 
@@ -96,6 +102,7 @@ class StrataWork(Work):
 
     rule = "compare"
     shares: Shares
+    findings: Path
     most: int  # records that fit in memory
     stratified: Mask
     peers: Ints  # a number that the shards of one split and generation have in common

@@ -1,4 +1,4 @@
-"""The records that the jobs of a deep check hand to each other, in files that are sorted by their field `hash`.
+"""The files in which the jobs of a deep check hand rows to each other: NumPy records, sorted by their field `hash`.
 
 A job reads one share of the hashes at a time from all files, which bounds its memory.
 """
@@ -8,19 +8,18 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardmix.storage import disk
-
 Records = NDArray[Any]
 Mask = NDArray[np.bool_]
+Numbers = TypeVar("Numbers", int, NDArray[Any])
 
-_PLACE = [("row", "<i8"), ("origin", "<i4")]  # `origin` is a source's number, or ~number for a shard
-# A row, by the hash of its kept values. `kind` says how often a source's row may appear.
-ROW = np.dtype([("hash", "<u8"), *_PLACE, ("kind", "<i4")])
+_PLACE = [("row", "<i8"), ("origin", "<i4")]  # `origin` is a source's number, or the `shard_origin` of a shard's
+# A row, by the hash of its kept values. `allowance` is the number of the Allowance that a source's row is under.
+ROW = np.dtype([("hash", "<u8"), *_PLACE, ("allowance", "<i4")])
 # The same under keep_together or stratify. A source's row has the hash of its entity or stratum as its `label`.
 LABELLED_ROW = np.dtype([*ROW.descr, ("label", "<u8")])
 # A source's row, by the hash of its split_key.
@@ -30,7 +29,26 @@ MEMBER = np.dtype([("hash", "<u8"), *_PLACE, ("values", "<u8"), ("traced", "?")]
 # Some `rows` that a shard has of a stratum, by the stratum's hash. The place is that of a source's row in the stratum.
 TALLY = np.dtype([("hash", "<u8"), *_PLACE, ("in_group", "?"), ("shard", "<i4"), ("rows", "<i8")])
 
+# In place of an allowance's number, for a row that a range of the plan puts in a shard, and for a shard's own row.
+EXACTLY_ONCE = -1
+
 _RUN = 1 << 19  # records that are sorted and written at a time
+
+
+def shard_origin(shard: int) -> int:
+    """The `origin` of a shard's rows. It is negative, which tells it from a source's number."""
+    return ~shard
+
+
+def shard_of(origin: Numbers) -> Numbers:
+    """The reverse of `shard_origin`."""
+    return ~origin
+
+
+def in_shard(records: Records) -> Mask:
+    """Marks the records that are a shard's rows, and not a source's."""
+    marks: Mask = records["origin"] < 0
+    return marks
 
 
 def make(dtype: np.dtype[Any], count: int, **fields: ArrayLike) -> Records:
@@ -73,12 +91,6 @@ class Writer:
             self._held, self._count = [], 0
             self._files.append(f"{secrets.token_hex(12)}.npy")
             np.save(self._folder / self._files[-1], records[records["hash"].argsort()])
-
-
-def files(folder: Path, name: str) -> list[Path]:
-    """The files that the findings of finished jobs list under this name."""
-    findings = (disk.read_json(path) for step in ("hash", "compare") for path in folder.glob(f"{step}-*.json"))
-    return [folder / file for found in findings for file in found["files"].get(name, ())]
 
 
 @dataclass(frozen=True)
@@ -134,14 +146,10 @@ class Share:
 class Shares:
     """Those of the `count` equal intervals of the hashes that one job works through."""
 
-    folder: Path
+    paths: list[Path]  # all the sorted files of one type of record
     numbers: range
     count: int
 
-    def of(self, name: str) -> Iterator[Share]:
-        paths = files(self.folder, name)
+    def __iter__(self) -> Iterator[Share]:
         for number in self.numbers:
-            yield Share.between(paths, (number << 64) // self.count, (number + 1 << 64) // self.count)
-
-    def report(self, step: str, found: dict[str, Any]) -> None:
-        disk.write_json(self.folder / f"{step}-{self.numbers.start}.json", found)
+            yield Share.between(self.paths, (number << 64) // self.count, ((number + 1) << 64) // self.count)
