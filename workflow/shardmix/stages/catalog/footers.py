@@ -1,10 +1,14 @@
-"""Footers of all sources, read in parallel and cached by fingerprint."""
+"""Reading the footers of all sources, in parallel and through a cache.
+
+This follows discovery, and gives the later stages each file's schema and sizes. A file is opened again only when its
+fingerprint or the way to read it has changed.
+"""
 
 import base64
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -12,27 +16,92 @@ from shardmix import formats
 from shardmix.errors import BadFileError, first_line
 from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Footer, Source
-from shardmix.storage import disk, retries
+from shardmix.storage import disk, records, retries
 
-_FORMAT = 2
+_FORMAT = 3  # A cache of any other format is ignored, and the footers are read again.
 _THREADS = 8
 _MOST_WARNINGS = 10
 
 
 def describe(source: Source) -> Footer:
+    """Read one source's footer, without the cache. Raises BadFileError if the file cannot be read."""
     try:
         return retries.call(source.path, lambda: formats.reader(source).describe(source))
     except (OSError, pa.ArrowException) as error:
         raise BadFileError(f"cannot be read as {source.format}: {first_line(error)}") from None
 
 
+@dataclass(slots=True)
+class _CachedCategories:
+    """The categories of one dictionary column."""
+
+    path: tuple[str, ...]
+    values: list[str | list[str]] | None  # each as `_to_json` gives it, or None where there are too many to list
+
+
+@dataclass(slots=True)
+class _CachedFooter:
+    """A `Footer` in a form that JSON can hold. Many files have the same schema, so that is stored apart."""
+
+    schema_id: str
+    chunk_rows: list[int]
+    chunk_bytes: list[int]
+    memory: list[int]
+    disk: list[int]
+    categories: tuple[_CachedCategories, ...]
+    revision: int
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, footer: Footer, schema_id: str) -> "_CachedFooter":
+        return cls(
+            schema_id=schema_id,
+            chunk_rows=footer.chunk_rows,
+            chunk_bytes=footer.chunk_bytes,
+            memory=footer.memory,
+            disk=footer.disk,
+            categories=tuple(
+                _CachedCategories(path, None if values is None else list(map(_to_json, values)))
+                for path, values in footer.categories.items()
+            ),
+            revision=footer.revision,
+            warnings=tuple(footer.warnings),
+        )
+
+    def with_schema(self, schema: pa.Schema) -> Footer:
+        """Give the footer back. `schema` is the one that `schema_id` names."""
+        return Footer(
+            schema=schema,
+            chunk_rows=self.chunk_rows,
+            chunk_bytes=self.chunk_bytes,
+            memory=self.memory,
+            disk=self.disk,
+            categories={
+                column.path: None if column.values is None else list(map(_from_json, column.values))
+                for column in self.categories
+            },
+            revision=self.revision,
+            warnings=self.warnings,
+        )
+
+
+@dataclass(frozen=True)
+class _CacheFile:
+    format: int
+    files: dict[str, _CachedFooter]  # by a digest of the source's path, fingerprint, format and options
+    schemas: dict[str, str]  # serialised by Arrow and in base64, by id
+
+
 class Catalog:
+    """The footers that are known so far. They are cached in the file `path`, or without one only in memory."""
+
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
-        stored = disk.read_checked(path) if path else {}
-        stored = stored if stored.get("format") == _FORMAT else {}
-        self._entries: dict[str, list[Any]] = stored.get("files", {})
-        self._encoded: dict[str, str] = stored.get("schemas", {})
+        stored = records.load(_CacheFile, path) if path else None
+        if stored is None or stored.format != _FORMAT:
+            stored = _CacheFile(_FORMAT, files={}, schemas={})
+        self._entries = stored.files
+        self._encoded_schemas = stored.schemas
         self._schemas: dict[str, pa.Schema] = {}  # files with equal schemas share one object
         self._used: set[str] = set()
         self._changed = False
@@ -42,7 +111,7 @@ class Catalog:
         keys = [disk.digest(source.path, source.fingerprint, source.format, source.options) for source in sources]
         unknown = [(key, source) for key, source in zip(keys, sources, strict=True) if key not in self._entries]
         with ThreadPoolExecutor(_THREADS) as pool:
-            shares = pool.map(self._learn, (unknown[start::_THREADS] for start in range(_THREADS)))
+            shares = pool.map(self._read_footers, (unknown[start::_THREADS] for start in range(_THREADS)))
             reasons = {key: reason for share in shares for key, reason in share.items()}
         good, bad = [], []
         for key, source in zip(keys, sources, strict=True):
@@ -54,14 +123,17 @@ class Catalog:
         return good, bad
 
     def save(self, prune: bool) -> None:
-        """With `prune` it forgets the files that nobody has asked for."""
+        """Write the cache if it has changed. With `prune`, leave out the files that `describe` was not asked for."""
         files = {key: self._entries[key] for key in self._used} if prune else self._entries
         if self._path and (self._changed or len(files) != len(self._entries)):
-            schemas = {entry[0]: self._encoded[entry[0]] for entry in files.values()}
-            disk.write_checked(self._path, {"format": _FORMAT, "files": files, "schemas": schemas})
+            schemas = {entry.schema_id: self._encoded_schemas[entry.schema_id] for entry in files.values()}
+            records.save(self._path, _CacheFile(_FORMAT, files, schemas))
             self._entries, self._changed = files, False
 
-    def _learn(self, sources: list[tuple[str, Source]]) -> dict[str, str]:
+    def _read_footers(self, sources: list[tuple[str, Source]]) -> dict[str, str]:
+        """Read the footers of these sources into the cache, under their keys. Gives the reason for each key that
+        failed.
+        """
         reasons = {}
         for key, source in sources:
             try:
@@ -70,32 +142,28 @@ class Catalog:
                 reasons[key] = str(error)
                 continue
             encoded = base64.b64encode(footer.schema.serialize()).decode()
-            name = disk.digest(encoded)
-            self._encoded[name] = encoded
-            categories = [[path, values and list(map(_to_json, values))] for path, values in footer.categories.items()]
-            sizes = [footer.chunk_rows, footer.chunk_bytes, footer.memory, footer.disk]
-            self._entries[key] = [name, *sizes, categories, footer.revision, list(footer.warnings)]
+            schema_id = disk.digest(encoded)
+            self._encoded_schemas[schema_id] = encoded
+            self._entries[key] = _CachedFooter.of(footer, schema_id)
             self._changed = True
         return reasons
 
     def _footer(self, key: str) -> Footer:
         self._used.add(key)
-        name, chunk_rows, chunk_bytes, memory, stored, listed, revision, warnings = self._entries[key]
-        if name not in self._schemas:
-            self._schemas[name] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self._encoded[name])))
-        categories = {tuple(path): values and list(map(_from_json, values)) for path, values in listed}
-        return Footer(
-            self._schemas[name], chunk_rows, chunk_bytes, memory, stored, categories, revision, tuple(warnings)
-        )
+        entry = self._entries[key]
+        if entry.schema_id not in self._schemas:
+            serialised = base64.b64decode(self._encoded_schemas[entry.schema_id])
+            self._schemas[entry.schema_id] = pa.ipc.read_schema(pa.py_buffer(serialised))
+        return entry.with_schema(self._schemas[entry.schema_id])
 
 
 def reader_warnings(sources: Sequence[Source]) -> list[str]:
-    """What the readers leave out of these files."""
+    """Give the first few warnings about what the readers leave out of these files."""
     return briefly((source, source.footer.warnings) for source in sources)
 
 
 def briefly(by_source: Iterable[tuple[Source, Sequence[str]]]) -> list[str]:
-    """The first few warnings. One that many files share is given once, so that it cannot crowd out another."""
+    """Shorten the sources' warnings to a few. One that many files share is given once, and so crowds out no other."""
     alike: dict[str, dict[str, None]] = {}
     for source, warnings in by_source:
         for warning in warnings:
@@ -110,6 +178,7 @@ def briefly(by_source: Iterable[tuple[Source, Sequence[str]]]) -> list[str]:
 
 
 def _to_json(value: str | bytes) -> str | list[str]:
+    """Make a category fit for JSON. Text stays as it is, and bytes become a list that holds their hex digits."""
     return value if isinstance(value, str) else [value.hex()]
 
 
