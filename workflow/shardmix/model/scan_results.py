@@ -16,6 +16,12 @@ KEY = np.dtype([("key", "<u8"), ("row", "<i8"), ("split", "<i2")])
 # The array "histogram" has the filled cells of `reweight`, with the fields of `Cell`.
 CELL = np.dtype([("split", "<i4"), ("class_number", "<i4"), ("bin", "<i8"), ("rows", "<i8")])
 
+# The numbers that stand in where a row has no split, no class or no bin.
+NO_SPLIT = -1
+NO_CLASS = -1
+NO_VALUE = -1  # a binned column is null or NaN
+OUTSIDE_BINS = -2
+
 
 class LabelCount(NamedTuple):
     """What a label means, and how many rows have it."""

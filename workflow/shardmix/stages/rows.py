@@ -19,6 +19,7 @@ from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import InputError, first_line
 from shardmix.memory.handover import Handover
 from shardmix.model.layout import PROVENANCE, WEIGHT, Layout, Weights
+from shardmix.model.scan_results import NO_CLASS, NO_VALUE, OUTSIDE_BINS
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Ints
 from shardmix.storage import file_names, retries
@@ -26,11 +27,6 @@ from shardmix.units import MB
 
 BATCH_BYTES = 16 * MB
 WINDOW = 1 << 19  # rows: bounds the arrays that are computed for each row
-
-# What `cells` gives in the place of a class's or a bin's number.
-NO_CLASS = -1
-NO_VALUE = -1
-OUTSIDE_BINS = -2
 
 
 @dataclass

@@ -1,4 +1,8 @@
-"""The checksums of sources. Jobs take them in the background and cache them, and the head uses them in `ledger`."""
+"""Computing the checksums of sources.
+
+Jobs compute them in the background and cache them by fingerprint. From those, the head's `ledger` tells whether a file
+that was touched or copied still has the same content.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -23,12 +27,12 @@ class Checksum:
 
 
 def taken_checksums(workspace: Workspace) -> dict[str, str]:
-    """The checksums that jobs have taken, by the sources' fingerprints."""
+    """Read the checksums that jobs have cached, by the sources' fingerprints."""
     return {key: cached.result.xxh128 for key, cached in packs.read(workspace.cache(packs.DIGESTS), Checksum).items()}
 
 
 def checksum(source: Source) -> str:
-    """The checksum of a source's content. With linked files, it is that of all their checksums, and of no path."""
+    """Compute the checksum of a source's content. With linked files, it covers all their checksums but no path."""
     source.check_unchanged()
     paths = [source.path, *fingerprints.linked_fingerprints(source.fingerprint)]
     checksums = [retries.call(path, partial(_hash_file, path)) for path in paths]
@@ -37,7 +41,10 @@ def checksum(source: Source) -> str:
 
 
 def _hash_file(path: str) -> str:
-    """XXH3-128, as `xxhsum -H2` prints it. SHA-256 would add a tenth to a job, and more on older processors."""
+    """Give a file's XXH3-128, as `xxhsum -H2` prints it.
+
+    SHA-256 would add a tenth to a job's time, and more on older processors.
+    """
     with files.open(path) as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
@@ -47,21 +54,22 @@ class Digests:
 
     def __init__(self, sources: Sequence[Source], workspace: Workspace) -> None:
         self._waiting = {source.identity: source for source in sources}
-        # Syncing would wait for the job's other writes, and a checksum that a reboot loses is only taken again.
+        # Syncing would wait for the job's other writes, and a checksum that a reboot loses is only computed again.
         self._writer = packs.PackWriter(workspace.cache(packs.DIGESTS), synced=False)
         self._background = ThreadPoolExecutor(1)
         self._started: list[Future[None]] = []
 
     def start(self, sources: Iterable[Source]) -> None:
+        """Queue the checksums of these sources, apart from those that are not wanted or already queued."""
         if new := [source for source in sources if self._waiting.pop(source.identity, None)]:
-            self._started.append(self._background.submit(self._take, new))
+            self._started.append(self._background.submit(self._compute, new))
 
-    def _take(self, sources: list[Source]) -> None:
+    def _compute(self, sources: list[Source]) -> None:
         for source in sources:
             self._writer.add(source.fingerprint, Checksum(checksum(source)))
 
     def finish(self, advance: Callable[[], object] = lambda: None) -> None:
-        """Take the checksums that nobody has started, and wait for all."""
+        """Queue the remaining checksums, wait for all and store them. `advance` is called as each batch ends."""
         for source in list(self._waiting.values()):
             self.start([source])
         for started in self._started:
@@ -72,5 +80,5 @@ class Digests:
 
 
 def digest(work: DigestWork, context: JobContext) -> None:
-    """The job."""
+    """Run a job that only computes the checksums of its sources."""
     Digests(work.sources, context.workspace).finish(context.advance)

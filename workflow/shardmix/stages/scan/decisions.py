@@ -1,6 +1,10 @@
-"""Deciding the fate of each row: selected or not, its split, its class and bin."""
+"""Deciding for each row whether it is selected, and which split, class and bin it has.
+
+Scan jobs apply this to each batch of rows and record the outcome. The deep check applies it again.
+"""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,6 +13,7 @@ import pyarrow as pa
 from shardmix import formats
 from shardmix.errors import InputError
 from shardmix.model.layout import Layout
+from shardmix.model.scan_results import NO_SPLIT
 from shardmix.model.scan_rules import HASH_RANGE, ScanRules, ScanUnit, in_two_splits
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Hashes, Ints
@@ -16,24 +21,51 @@ from shardmix.stages import rows
 from shardmix.stages.scan import keys
 
 
+class RowCells(NamedTuple):
+    """The cell of `reweight` that each row falls into, before resampling drops any."""
+
+    splits: Ints
+    classes: Ints
+    bins: Ints
+
+
 @dataclass
 class Decisions:
-    """All arrays cover the rows that meet the conditions, whose places in the table are `selected`."""
+    """What becomes of a batch of rows. The frame and all arrays cover only the rows that meet the conditions."""
 
     frame: pl.DataFrame
-    selected: Ints
-    splits: Ints  # -1 outside the load_range, in no split, or dropped by resampling
-    flow: dict[str, int] = field(default_factory=dict)
+    selected: Ints  # the places of those rows in the batch
+    splits: Ints  # NO_SPLIT for a row that is outside the load_range, in no split, or dropped by resampling
+    flow: dict[str, int] = field(default_factory=dict)  # the rows that are left after each step
     split_keys: Hashes | None = None
-    cells: tuple[Ints, Ints, Ints] | None = None  # split, class and bin, before resampling
+    cells: RowCells | None = None
 
 
 def decide(table: pa.Table, source: Source, start: int, rules: ScanRules) -> Decisions:
-    """Judge the rows of `source` from `start` on."""
+    """Apply the rules to `table`, which holds the rows of `source` from `start` on."""
+    decisions, inside = _select(table, source, start, rules)
+    _assign_splits(decisions, source, start, len(table), rules, inside)
+    decisions.flow["splits"] = _rows_in_splits(decisions)
+    if rules.weights:
+        classes, bins = rows.cells(decisions.frame, rules.weights, source, decisions.splits != NO_SPLIT)
+        decisions.cells = RowCells(decisions.splits.copy(), classes, bins)
+        if rules.seed is not None:
+            hashes = keys.hash_rows(source.identity, start, start + len(table), rules.seed, "resample")
+            _resample(decisions, rules, hashes[decisions.selected], rows.row_weights(classes, bins, rules.weights))
+            decisions.flow["resample"] = _rows_in_splits(decisions)
+    return decisions
+
+
+def _select(table: pa.Table, source: Source, start: int, rules: ScanRules) -> tuple[Decisions, np.ndarray]:
+    """Keep the rows that meet the conditions, and derive their columns.
+
+    Gives decisions with no splits yet, and a mask of the kept rows that are inside the `load_range`.
+    """
     texts, names = rules.looks_at()
     frame = rows.frame_of(table, source, {}, [*texts, *rules.derive.values()], names)
     selected = np.arange(len(table))
-    inside = (selected + start >= rules.rows[0]) & (selected + start < rules.rows[1])
+    range_start, range_stop = rules.rows
+    inside = (selected + start >= range_start) & (selected + start < range_stop)
     flow = {"load_range": int(inside.sum())}
     for setting, text in rules.conditions.items():
         # A column is derived as late as possible, so that it cannot fail on rows that are already left out.
@@ -42,21 +74,22 @@ def decide(table: pa.Table, source: Source, start: int, rules: ScanRules) -> Dec
         frame, selected, inside = frame.filter(met), selected[met], inside[met]
         flow[setting] = int(inside.sum())
     frame = rows.with_derived(frame, source, rules.derive, inside)
-    decisions = Decisions(frame, selected, np.full(len(selected), -1), flow)
-    _assign_splits(decisions, source, start, len(table), rules, inside)
-    flow["splits"] = int((decisions.splits >= 0).sum())
-    if rules.weights:
-        classes, bins = rows.cells(frame, rules.weights, source, decisions.splits >= 0)
-        decisions.cells = decisions.splits.copy(), classes, bins
-        if rules.seed is not None:
-            hashes = keys.hash_rows(source.identity, start, start + len(table), rules.seed, "resample")[selected]
-            lost = keys.unit_interval(hashes) / HASH_RANGE >= rows.row_weights(classes, bins, rules.weights)
-            decisions.splits[lost & np.array([*(s.resampled for s in rules.splits), False])[decisions.splits]] = -1
-            flow["resample"] = int((decisions.splits >= 0).sum())
-    return decisions
+    return Decisions(frame, selected, np.full(len(selected), NO_SPLIT), flow), inside
+
+
+def _resample(decisions: Decisions, rules: ScanRules, hashes: Hashes, weights: np.ndarray) -> None:
+    """In the splits that are resampled, keep each row with the probability of its weight. Its hash is the draw."""
+    dropped = keys.unit_interval(hashes) / HASH_RANGE >= weights
+    resampled = np.array([*(split.resampled for split in rules.splits), False])  # NO_SPLIT picks the last entry.
+    decisions.splits[dropped & resampled[decisions.splits]] = NO_SPLIT
+
+
+def _rows_in_splits(decisions: Decisions) -> int:
+    return int((decisions.splits != NO_SPLIT).sum())
 
 
 def key_hashes(decisions: Decisions, name: str, source: Source, start: int) -> Hashes:
+    """Hash the column `name` of the selected rows, and refuse a null or NaN. `source` and `start` locate such a row."""
     column = decisions.frame[name]
     blank = (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
     if blank.any():
@@ -71,6 +104,10 @@ def key_hashes(decisions: Decisions, name: str, source: Source, start: int) -> H
 def _assign_splits(
     decisions: Decisions, source: Source, start: int, count: int, rules: ScanRules, inside: np.ndarray
 ) -> None:
+    """Fill in `decisions.splits` for the rows in the mask `inside`, and refuse a row that two splits claim.
+
+    The batch had `count` rows before the selection, and begins at row `start` of the source.
+    """
     numbers = decisions.selected + start
     hashes = None
     if rules.split_key:
@@ -80,18 +117,19 @@ def _assign_splits(
     places = numbers if hashes is None else keys.unit_interval(hashes).astype(np.int64)
     for index, split in enumerate(rules.splits):
         if split.where:
-            taken = rows.meets(decisions.frame, split.where, source, inside) & inside
+            matched = rows.meets(decisions.frame, split.where, source, inside) & inside
         else:
-            values, (low, high) = (places, split.hashes) if split.hashes else (numbers, split.rows or (0, 0))
-            taken = (values >= low) & (values < high) & inside
-        if len(twice := np.flatnonzero(taken & (decisions.splits >= 0))):
+            values = places if split.hashes else numbers
+            low, high = split.hashes or split.rows or (0, 0)
+            matched = (values >= low) & (values < high) & inside
+        if len(twice := np.flatnonzero(matched & (decisions.splits != NO_SPLIT))):
             raise in_two_splits(
                 source, int(numbers[twice[0]]), rules.splits[decisions.splits[twice[0]]].name, split.name
             )
-        decisions.splits[taken] = index
+        decisions.splits[matched] = index
 
 
 def value_at(unit: ScanUnit, layout: Layout, row: int, name: str) -> str:
-    """One value, for a message."""
-    portion = next(rows.read(unit.source, rows.schema_of(layout, unit.columns), row, row + 1, formats.no_room))
-    return repr(rows.frame_of(portion.table, unit.source, unit.rules.derive, [], [name])[name][0])
+    """Read the column `name` in one row of the unit's source, and give the value as a message shows it."""
+    batch = next(rows.read(unit.source, rows.schema_of(layout, unit.columns), row, row + 1, formats.no_room))
+    return repr(rows.frame_of(batch.table, unit.source, unit.rules.derive, [], [name])[name][0])

@@ -1,7 +1,10 @@
-"""The runs of equal `keep_together` keys that the scans found, checked and turned into pieces."""
+"""Checking the runs of equal `keep_together` keys that the scans found, and turning them into pieces.
+
+This runs in the head, between the scans and the planner, which keeps the pieces of one entity in one shard.
+"""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +20,16 @@ from shardmix.stages.scan.index import ScanIndex
 _PLANNING_BYTES = 400  # for each run, over all the copies that planning makes
 
 
+class _Place(NamedTuple):
+    """A row of a source, and the unit that scanned it."""
+
+    unit: ScanUnit
+    row: int
+
+
 class EntityRuns:
+    """The runs of all units that were added. A run is a stretch of selected rows with one key and one split."""
+
     def __init__(self, scans: ScanIndex) -> None:
         self._scans = scans
         self._runs: dict[str, list[tuple[ScanUnit, NDArray[Any]]]] = defaultdict(list)
@@ -25,7 +37,7 @@ class EntityRuns:
 
     @classmethod
     def for_scans(cls, scans: ScanIndex) -> "EntityRuns":
-        """An empty collection, unless these scans have more runs than the head may hold."""
+        """Give an empty collection. Refuses scans that have more runs than the head has the memory to plan."""
         count = sum(stored.count for unit in scans.units if (stored := scans.records[unit.key].array("runs", RUN)))
         if (needed := budget.limit_for(count * _PLANNING_BYTES)) > scans.config.execution.memory:
             raise InputError(
@@ -40,7 +52,8 @@ class EntityRuns:
         if stored is None:
             return
         found = stored.load()
-        firsts = np.flatnonzero(_changes(found["entity"]) | _changes(found["split"]))  # a scan's windows cut runs
+        # A scan cuts runs at the ends of its batches, so neighbours with one entity and split are joined again.
+        firsts = np.flatnonzero(_changes(found["entity"]) | _changes(found["split"]))
         runs = found[firsts]
         runs["rows"] = np.add.reduceat(found["rows"], firsts)
         self._runs[unit.source.group].append((unit, runs))
@@ -57,7 +70,7 @@ class EntityRuns:
     def check(self) -> None:
         """Refuse an entity that is in two splits, or whose runs lie apart where the shuffle cannot gather them."""
         config = self._scans.config
-        # The last entry is for the split -1, which is none.
+        # The last entry is the one that NO_SPLIT picks.
         needs_adjacent = np.array(
             [*(config.shuffle_of(split) != "global" for split in config.all_splits.values()), False]
         )
@@ -77,16 +90,19 @@ class EntityRuns:
                 )
 
     def name_of(self, group: str, key: int) -> str:
-        """The entity's value and its first places, for a message."""
+        """Describe the entity with the hash `key` for a message: its value, and where its first and last runs begin."""
         from shardmix.stages.scan.decisions import value_at
 
-        places = [(unit, int(row)) for unit, runs in self._runs[group] for row in runs["row"][runs["entity"] == key]]
+        places = [
+            _Place(unit, int(row)) for unit, runs in self._runs[group] for row in runs["row"][runs["entity"] == key]
+        ]
+        first = places[0]
         name = str(self._scans.config.keep_together)
-        value = value_at(places[0][0], self._scans.layout, places[0][1], name)
-        shown = [places[0], *places[1:][-1:]]
+        value = value_at(first.unit, self._scans.layout, first.row, name)
+        shown = [first, places[-1]] if len(places) > 1 else [first]
         return f"{name} = {value} ({' and '.join(f'{unit.source.path}, row {row:,}' for unit, row in shown)})"
 
 
 def _changes(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """Marks the first of each run of equal values."""
+    """Give a mask that marks the first of each run of equal values."""
     return np.append(True, values[1:] != values[:-1])

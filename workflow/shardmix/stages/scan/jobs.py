@@ -1,4 +1,8 @@
-"""The job that scans: it leaves a label for each row, counts, and what the key checks need."""
+"""The scan job. It reads the columns that the rules look at, and caches what `decisions` makes of each row.
+
+For each unit it leaves a label for each row, counts, and what the checks of keys need. The head reads them through
+`index`.
+"""
 
 import json
 from collections import Counter
@@ -7,87 +11,87 @@ import numpy as np
 import polars as pl
 
 from shardmix.model.jobs import JobContext
-from shardmix.model.scan_results import CELL, KEY, LABEL, RUN, LabelCount, ScanResult
-from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, too_many_strata
+from shardmix.model.scan_results import CELL, KEY, LABEL, NO_SPLIT, RUN, LabelCount, ScanResult
+from shardmix.model.scan_rules import MAX_STRATA, ScanRules, ScanUnit, too_many_strata
 from shardmix.model.work import ScanWork
-from shardmix.plan.keyed import Ints
+from shardmix.plan.keyed import Hashes, Ints
 from shardmix.stages import rows
-from shardmix.stages.scan.decisions import Decisions, decide, key_hashes
+from shardmix.stages.scan.decisions import Decisions, RowCells, decide, key_hashes
 from shardmix.storage.packs import SCANS, PackWriter
 
-_JUDGING = 120 * rows.WINDOW  # the arrays that are computed for a window of rows
+_DECISION_BYTES = 120 * rows.WINDOW  # the arrays that are computed for a window of rows
 
 
 def scan(work: ScanWork, context: JobContext) -> None:
+    """Scan each unit of the job, and store its result under the unit's key."""
+
+    def has_room(size: int) -> bool:
+        return context.gauge.fits(size + _DECISION_BYTES)
+
     writer = PackWriter(context.workspace.cache(SCANS))
     for unit in work.units:
         tally = _Tally(unit, writer)
         schema = rows.schema_of(work.layout, unit.columns)
-        for portion in rows.read(
-            unit.source, schema, unit.start, unit.stop, lambda n: context.gauge.fits(n + _JUDGING)
-        ):
-            tally.add(decide(portion.table, unit.source, portion.start, unit.rules), portion.start, len(portion.table))
-            del portion
+        for batch in rows.read(unit.source, schema, unit.start, unit.stop, has_room):
+            tally.add(decide(batch.table, unit.source, batch.start, unit.rules), batch.start, len(batch.table))
+            del batch  # This frees its rows before the next batch is read.
         writer.add(unit.key, tally.finish())
         context.advance()
     writer.seal()
 
 
 class _Tally:
+    """Gathers the decisions about one unit, batch by batch. Arrays go to the writer at once, and counts at the end."""
+
     def __init__(self, unit: ScanUnit, writer: PackWriter) -> None:
         self._unit, self._writer = unit, writer
-        self._labels: dict[tuple[int, str], int] = {}  # numbered from 1 in the order in which they first occur
-        self._counts: Counter[int] = Counter()
+        self._labels: dict[tuple[int, str], int] = {}  # by (split, stratum), numbered from 1 as they first occur
+        self._counts: Counter[int] = Counter()  # rows by label
         self._flow: Counter[str] = Counter()
-        self._cells: Counter[tuple[int, ...]] = Counter()
+        self._cells: Counter[tuple[int, ...]] = Counter()  # rows by (split, class, bin)
 
     def add(self, decisions: Decisions, start: int, count: int) -> None:
+        """Record the decisions about a batch of `count` rows, which begins at row `start` of the source."""
         rules = self._unit.rules
         self._flow.update(decisions.flow)
         labels = np.zeros(count, LABEL)
         labels[decisions.selected] = self._label(decisions)
         self._writer.extend("labels", labels)
         if decisions.cells:
-            cells = pl.DataFrame(dict(zip("scb", decisions.cells, strict=True))).filter(pl.col("s") >= 0)
-            self._cells.update({row[:3]: row[3] for row in cells.group_by("s", "c", "b").len().rows()})
+            self._count_cells(decisions.cells)
         if rules.entity_key and len(decisions.selected):
             self._writer.extend("runs", self._runs(decisions, rules.entity_key, start))
         if rules.check_keys and decisions.split_keys is not None:
-            splits = decisions.cells[0] if decisions.cells else decisions.splits
-            seen = pl.DataFrame({"key": decisions.split_keys, "row": decisions.selected + start, "split": splits})
-            seen = seen.filter(pl.col("split") >= 0).unique(["key", "split"], keep="first")
-            self._writer.extend("keys", seen.to_numpy(structured=True).astype(KEY))
+            self._writer.extend("keys", _distinct_keys(decisions, decisions.split_keys, start))
+
+    def _count_cells(self, cells: RowCells) -> None:
+        in_splits = pl.DataFrame(cells._asdict()).filter(pl.col("splits") != NO_SPLIT)
+        for split, class_number, bin_number, count in in_splits.group_by(*RowCells._fields).len().rows():
+            self._cells[split, class_number, bin_number] += count
 
     def _label(self, decisions: Decisions) -> Ints:
-        rules = self._unit.rules
-        strata, names = np.zeros(len(decisions.splits), np.int64), [""]
-        if rules.stratify:
-            encoded = (
-                decisions.frame[rules.stratify]
-                .rechunk()
-                .to_arrow(compat_level=pl.CompatLevel.oldest())
-                .dictionary_encode("encode")
-            )
-            if len(encoded.dictionary) > MAX_STRATA:
-                raise too_many_strata(rules.stratify)
-            names += [json.dumps(value, default=str, ensure_ascii=False) for value in encoded.dictionary.to_pylist()]
-            stratified = np.array([*(split.stratified for split in rules.splits), False])[decisions.splits]
-            strata = np.where(stratified, encoded.indices.to_numpy() + 1, 0)
-        codes = (decisions.splits + 1) * len(names) + strata
+        """Give each selected row the label of its split and stratum, or 0 if it has no split, and count the labels."""
+        strata, names = _strata(decisions, self._unit.rules)
+        codes = (decisions.splits + 1) * len(names) + strata  # one number for each pair of a split and a stratum
         counts = np.bincount(codes, minlength=len(names))
         labels = np.zeros(len(counts), LABEL)
         for code in pl.Series(codes).unique(maintain_order=True):
-            if code >= len(names):
-                label = self._labels.setdefault(
-                    (code // len(names) - 1, names[code % len(names)]), len(self._labels) + 1
-                )
-                if label > np.iinfo(LABEL).max:
-                    raise too_many_strata(str(rules.stratify))
+            split, stratum = code // len(names) - 1, code % len(names)
+            if split != NO_SPLIT:
+                label = self._label_of(split, names[stratum])
                 labels[code] = label
                 self._counts[label] += int(counts[code])
         return np.asarray(labels[codes])
 
+    def _label_of(self, split: int, stratum: str) -> int:
+        """Look up the label of a split and a stratum. A new pair gets the next number."""
+        label = self._labels.setdefault((split, stratum), len(self._labels) + 1)
+        if label > np.iinfo(LABEL).max:
+            raise too_many_strata(str(self._unit.rules.stratify))
+        return label
+
     def _runs(self, decisions: Decisions, name: str, start: int) -> np.ndarray:
+        """Give a `RUN` for each stretch of selected rows that have the same split and the same key in column `name`."""
         keys, splits = key_hashes(decisions, name, self._unit.source, start), decisions.splits
         firsts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (splits[1:] != splits[:-1])))
         runs = np.zeros(len(firsts), RUN)
@@ -102,3 +106,27 @@ class _Tally:
             self._writer.extend("histogram", np.array(cells, CELL))
         labels = [LabelCount(*meaning, self._counts[label]) for meaning, label in self._labels.items()]
         return ScanResult(labels, dict(self._flow))
+
+
+def _strata(decisions: Decisions, rules: ScanRules) -> tuple[Ints, list[str]]:
+    """Number the stratum of each selected row. Gives the numbers, and for each number the stratum's value as JSON.
+
+    The rows of splits that are not stratified get the number 0, whose name is empty.
+    """
+    if not rules.stratify:
+        return np.zeros(len(decisions.splits), np.int64), [""]
+    column = decisions.frame[rules.stratify].rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    encoded = column.dictionary_encode("encode")
+    if len(encoded.dictionary) > MAX_STRATA:
+        raise too_many_strata(rules.stratify)
+    names = [json.dumps(value, default=str, ensure_ascii=False) for value in encoded.dictionary.to_pylist()]
+    stratified = np.array([*(split.stratified for split in rules.splits), False])  # NO_SPLIT picks the last entry.
+    return np.where(stratified[decisions.splits], encoded.indices.to_numpy() + 1, 0), ["", *names]
+
+
+def _distinct_keys(decisions: Decisions, split_keys: Hashes, start: int) -> np.ndarray:
+    """Give a `KEY` for the first row of each key in each split. Rows that resampling drops count too."""
+    splits = decisions.cells.splits if decisions.cells else decisions.splits
+    seen = pl.DataFrame({"key": split_keys, "row": decisions.selected + start, "split": splits})
+    seen = seen.filter(pl.col("split") != NO_SPLIT).unique(["key", "split"], keep="first")
+    return seen.to_numpy(structured=True).astype(KEY)

@@ -1,4 +1,8 @@
-"""The stable hash of key values. Published splits depend on it, so it must never change."""
+"""The stable hashes of key values and of row numbers.
+
+Scans split rows, resample them and recognise entities by these. Published splits depend on them, so they must never
+change.
+"""
 
 import hashlib
 
@@ -8,32 +12,44 @@ from pyarrow import types as is_
 
 from shardmix.columns import types
 from shardmix.plan import keyed
-from shardmix.plan.keyed import Hashes
+from shardmix.plan.keyed import Hashes, Ints
 
 _SALT = keyed.key("key")
+_DROPPED_BITS = np.uint64(64 - 53)  # A float64 holds 53 bits exactly.
 
 
 def hash_keys(array: pa.Array) -> Hashes:
-    """Equal values hash alike whatever their width. There must be no nulls."""
+    """Hash each value of an array that has no nulls. Equal values hash alike whatever their width."""
     kind = array.type
     if types.is_text(kind) or types.is_bytes(kind) or is_.is_fixed_size_binary(kind) or is_.is_decimal(kind):
-        encoded = (array.cast(pa.large_string()) if is_.is_decimal(kind) else array).dictionary_encode()
-        values = encoded.dictionary.cast(pa.large_binary()).to_pylist()
-        digests = b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in values)
-        words = np.frombuffer(digests, "<u8")[encoded.indices.to_numpy()]
+        words = _digests(array.cast(pa.large_string()) if is_.is_decimal(kind) else array)
     elif is_.is_floating(kind):
-        numbers = array.to_numpy().astype(np.float64)
-        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
-        words = np.where(whole, np.where(whole, numbers, 0).astype(np.int64), numbers.view(np.int64))
-    else:
-        words = (
-            array if is_.is_integer(kind) or is_.is_boolean(kind) else array.view(f"int{kind.bit_width}")
-        ).to_numpy(False)
+        words = _float_words(array)
+    elif is_.is_integer(kind) or is_.is_boolean(kind):
+        words = array.to_numpy(zero_copy_only=False)
+    else:  # Dates and times are hashed as the integers that they are stored as.
+        words = array.view(f"int{kind.bit_width}").to_numpy(zero_copy_only=False)
     return keyed.hashed(words, _SALT)
 
 
+def _digests(array: pa.Array) -> Ints:
+    """Reduce each text or byte string to 64 bits. Each distinct value is hashed once."""
+    encoded = array.dictionary_encode()
+    values = encoded.dictionary.cast(pa.large_binary()).to_pylist()
+    digests = b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in values)
+    words: Ints = np.frombuffer(digests, "<u8")[encoded.indices.to_numpy()]
+    return words
+
+
+def _float_words(array: pa.Array) -> Ints:
+    """Give a whole float as that integer, so that 3.0 hashes like 3, and any other as the bits of its float64."""
+    numbers = array.to_numpy().astype(np.float64)
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+    return np.where(whole, np.where(whole, numbers, 0).astype(np.int64), numbers.view(np.int64))
+
+
 def hashed_as(kind: pa.DataType) -> str:
-    """A name that is the same for two types if `hash_keys` gives equal values of both the same hash."""
+    """Name the way in which `hash_keys` treats a type. Equal values hash alike under types of the same name."""
     kind = types.storage(kind)
     if is_.is_dictionary(kind):
         return hashed_as(kind.value_type)
@@ -47,10 +63,10 @@ def hashed_as(kind: pa.DataType) -> str:
 
 
 def hash_rows(identity: tuple[str, str], start: int, stop: int, *purpose: str | int) -> Hashes:
-    """A hash for each of a file's rows, from the file's identity and the row's number."""
+    """Hash the rows [start, stop) of a file by its identity and their numbers. Each `purpose` gives other hashes."""
     return keyed.hashed(np.arange(start, stop), keyed.key(*purpose, *identity))
 
 
 def unit_interval(hashes: Hashes) -> Hashes:
-    """The top 53 bits, which fractions divide among themselves."""
-    return hashes >> np.uint64(11)
+    """Reduce hashes to their top 53 bits, a place in [0, HASH_RANGE). Splits by fraction divide that range."""
+    return hashes >> _DROPPED_BITS

@@ -1,4 +1,8 @@
-"""From histograms to a weight for each class and bin."""
+"""Turning the scans' histograms into a weight for each class and bin.
+
+The head fits the weights once the histograms are scanned. Jobs then look them up, to resample rows or to fill the
+column of weights.
+"""
 
 import math
 from collections import Counter
@@ -11,14 +15,15 @@ from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.layout import Weights
 from shardmix.model.manifest import ClassWeights, ReweightEntry
+from shardmix.model.scan_results import NO_CLASS, NO_VALUE, OUTSIDE_BINS
 
 MAX_WEIGHTS = 10_000_000
-Cells = dict[str, Counter[tuple[int, ...]]]
+Cells = dict[str, Counter[tuple[int, ...]]]  # for each group, its rows by (split, class, bin)
 Floats = NDArray[np.float64]
 
 
 def outline(config: Config) -> Weights | None:
-    """The classes and the bins, with no weights yet."""
+    """Give the classes and the bins of `reweight` with no weights yet, or None if the config does not reweight."""
     if config.reweight is None:
         return None
     classes: dict[str, str | None] = {**(config.reweight.classes or dict.fromkeys(config.groups))}
@@ -32,19 +37,24 @@ def outline(config: Config) -> Weights | None:
 
 
 def _histograms(config: Config, weights: Weights, cells: Cells, mixed: bool) -> Floats:
-    """Rows of `train` by class and bin. `mixed` counts each group as heavily as its weight will."""
+    """Count the rows of `train` by class and bin. With `mixed`, each group counts as much as its weight in the mix."""
     train = list(config.all_splits).index("train")
     counts = np.zeros((len(weights.classes), math.prod(len(edges) - 1 for edges in weights.bins.values())))
     for group, found in cells.items():
-        own = {cell[1:]: count for cell, count in found.items() if cell[0] == train}
+        own = {
+            (class_number, bin_number): count
+            for (split, class_number, bin_number), count in found.items()
+            if split == train
+        }
         scale = float(config.groups[group].weight or 1) / max(1, sum(own.values())) if mixed else 1
-        for (label, index), count in own.items():
-            if label >= 0 and index >= 0:
-                counts[label, index] += count * scale
+        for (class_number, bin_number), count in own.items():
+            if class_number >= 0 and bin_number >= 0:
+                counts[class_number, bin_number] += count * scale
     return counts
 
 
 def fit(config: Config, cells: Cells) -> Weights:
+    """Compute the weights that give each class the target's histogram, from the rows of `train`. The largest is 1."""
     settings, weights = config.reweight, outline(config)
     assert settings
     assert weights
@@ -54,28 +64,50 @@ def fit(config: Config, cells: Cells) -> Weights:
     target = np.ones(counts.shape[1]) if settings.target == "flat" else counts[names.index(settings.target)]
     table = np.divide(target, counts, out=np.zeros_like(counts), where=counts > 0)
     for name, row, histogram in zip(names, table, counts, strict=True):
-        if not row @ histogram:
-            shared = "" if settings.target == "flat" else f" that '{settings.target}' also fills"
-            raise InputError(f"reweight: the class '{name}' has no rows of train in the bins{shared}. Check both.")
-        if settings.max_weight:
-            np.minimum(row, float(settings.max_weight) * (row @ histogram) / histogram.sum(), out=row)
-        row *= float(settings.class_weights.get(name, 1)) / (row @ histogram)
+        _scale_class(config, name, row, histogram)
     # Group weights set the classes' totals after resampling, so each class may then keep as many rows as it can.
     table /= table.max(axis=1, keepdims=True) if config.resamples and config.weighted else table.max()
     return replace(weights, table=table.astype(np.float32).tolist())
 
 
+def _scale_class(config: Config, name: str, weights: Floats, histogram: Floats) -> None:
+    """Cap one class's weights at `max_weight` times their mean, and scale them to the class's total, in place."""
+    settings = config.reweight
+    assert settings
+    total = weights @ histogram
+    if not total:
+        shared = "" if settings.target == "flat" else f" that '{settings.target}' also fills"
+        raise InputError(f"reweight: the class '{name}' has no rows of train in the bins{shared}. Check both.")
+    if settings.max_weight:
+        np.minimum(weights, float(settings.max_weight) * total / histogram.sum(), out=weights)
+    weights *= float(settings.class_weights.get(name, 1)) / (weights @ histogram)
+
+
 def describe(config: Config, weights: Weights, first: Cells, every: Cells) -> ReweightEntry:
-    """For the manifest. `first` are the cells of the first generation, which decided the weights, and `every` all."""
+    """Build the manifest's entry for the weights.
+
+    `first` has the cells of the first generation, which decided the weights, and `every` those of all generations.
+    """
     counts = _histograms(config, weights, first, mixed=False)
     table = np.array(weights.table)
-    lost: Counter[str] = Counter(dict.fromkeys(("no_class", "nan", "outside", "empty_bin"), 0))
-    for found in every.values():
-        for (_, label, index), count in found.items():
-            if label < 0 or index < 0 or not table[label, index]:
-                lost["no_class" if label < 0 else {-1: "nan", -2: "outside"}.get(index, "empty_bin")] += count
     classes = {
         name: ClassWeights(histogram.astype(int).tolist(), row.tolist(), empty_bins=int((histogram == 0).sum()))
         for name, histogram, row in zip(weights.classes, counts, table, strict=True)
     }
-    return ReweightEntry(weights.bins, classes, zero_weight=dict(lost))
+    return ReweightEntry(weights.bins, classes, zero_weight=_rows_without_weight(table, every))
+
+
+def _rows_without_weight(table: Floats, cells: Cells) -> dict[str, int]:
+    """Count the rows that weigh 0 under this table of weights, by the reason."""
+    counts = {"no_class": 0, "nan": 0, "outside": 0, "empty_bin": 0}
+    for found in cells.values():
+        for (_, class_number, bin_number), count in found.items():
+            if class_number == NO_CLASS:
+                counts["no_class"] += count
+            elif bin_number == NO_VALUE:
+                counts["nan"] += count
+            elif bin_number == OUTSIDE_BINS:
+                counts["outside"] += count
+            elif not table[class_number, bin_number]:
+                counts["empty_bin"] += count
+    return counts
