@@ -1,4 +1,8 @@
-"""Randomness as a keyed hash of position, so that no library version can change an order."""
+"""Randomness as a keyed hash of position, so that no library version can change an order.
+
+Every shuffle and every split by fraction comes from here. Published shards depend on these numbers, so they must never
+change.
+"""
 
 import hashlib
 import json
@@ -18,31 +22,35 @@ _ROUNDS = 6
 
 
 def key(*parts: str | int) -> int:
-    """A 64-bit key for a seed and a purpose."""
+    """Derive a 64-bit salt from a seed and words for its purpose."""
     return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8], "little")
 
 
 def hashed(values: Ints, salt: int) -> Hashes:
-    """SplitMix64 of each value. Under one salt, different values never collide."""
+    """Give the SplitMix64 hash of each value. Under one salt, different values never collide."""
     result = values.astype(np.uint64)
     for start in range(0, len(result), _BLOCK):
-        x = result[start : start + _BLOCK]
-        x *= np.uint64(0x9E3779B97F4A7C15)
-        x += np.uint64(salt)
-        x ^= x >> np.uint64(30)
-        x *= np.uint64(0xBF58476D1CE4E5B9)
-        x ^= x >> np.uint64(27)
-        x *= np.uint64(0x94D049BB133111EB)
-        x ^= x >> np.uint64(31)
+        block = result[start : start + _BLOCK]
+        block *= np.uint64(0x9E3779B97F4A7C15)
+        block += np.uint64(salt)
+        block ^= block >> np.uint64(30)
+        block *= np.uint64(0xBF58476D1CE4E5B9)
+        block ^= block >> np.uint64(27)
+        block *= np.uint64(0x94D049BB133111EB)
+        block ^= block >> np.uint64(31)
     return result
 
 
 def _index_bits(size: int) -> np.uint64:
+    """Count the bits that the numbers 0 … size-1 need."""
     return np.uint64(max(size - 1, 1).bit_length())
 
 
 def sort_keys(indices: Ints, size: int, salt: int) -> Hashes:
-    """The keys by which `shuffled` sorts these of its numbers: a hash, with the number itself in the lowest bits."""
+    """Give the keys by which `shuffled(size, salt)` sorts these indices.
+
+    A key is a hash with the index itself in the lowest bits, so no two are equal.
+    """
     keys = hashed(indices, salt)
     keys <<= _index_bits(size)
     keys |= indices
@@ -50,7 +58,7 @@ def sort_keys(indices: Ints, size: int, salt: int) -> Hashes:
 
 
 def shuffled(size: int, salt: int) -> NDArray[np.uint32]:
-    """0 … size-1 in the order of their hashes."""
+    """Give the numbers 0 … size-1 in the order of their hashes."""
     keys = np.empty(size, np.uint64)
     for start in range(0, size, _BLOCK):
         keys[start : start + _BLOCK] = sort_keys(
@@ -62,7 +70,10 @@ def shuffled(size: int, salt: int) -> NDArray[np.uint32]:
 
 
 def permuted(positions: Ints, size: int, salt: int) -> Ints:
-    """Where a keyed permutation of 0 … size-1 sends each position, without building it."""
+    """Give the place to which a keyed permutation of 0 … size-1 sends each position, without building all of it.
+
+    The Feistel network permutes a slightly larger range, so it is applied again to results that fall beyond `size`.
+    """
     if size <= _TABLE:
         return shuffled(size, salt)[positions].astype(np.int64)
     result = np.empty(len(positions), np.int64)
@@ -76,11 +87,12 @@ def permuted(positions: Ints, size: int, salt: int) -> Ints:
 
 @lru_cache(maxsize=16)
 def _round_tables(side: int, salt: int) -> NDArray[np.uint32]:
+    """Tabulate the function of each Feistel round: one row a round, with `side` hashes below `side`."""
     return (hashed(np.arange(_ROUNDS * side), salt) % np.uint64(side)).astype(np.uint32).reshape(_ROUNDS, side)
 
 
 def _feistel(positions: Ints, size: int, salt: int) -> Ints:
-    """Permute the cells of the smallest square that holds `size`."""
+    """Send each position through a keyed permutation of the smallest square number of cells that holds `size`."""
     side = math.isqrt(size - 1) + 1
     high = positions // side
     left, right = high.astype(np.uint32), (positions - high * side).astype(np.uint32)
