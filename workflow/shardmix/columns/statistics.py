@@ -1,4 +1,7 @@
-"""Statistics of numeric columns that can be gathered piece by piece and merged stably."""
+"""Statistics of numeric columns that can be gathered piece by piece and merged stably.
+
+Jobs gather them while they write shards, and store them as `ColumnSummary`. Those of many shards are merged later.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +13,14 @@ from numpy.typing import NDArray
 from shardmix.columns import types
 from shardmix.columns.summary import ColumnSummary
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 16  # values at a time, which keeps their float64 copy small
 
 
 @dataclass
 class Moments:
-    count: int = 0  # finite values. The other fields that follow `infinities` describe only these
+    """The running statistics of one column. `min`, `max`, `mean` and `squares` describe only its finite values."""
+
+    count: int = 0  # of finite values
     nulls: int = 0
     nans: int = 0
     infinities: int = 0
@@ -25,6 +30,7 @@ class Moments:
     squares: float = 0.0  # the sum of squared distances from the mean
 
     def merge(self, other: "Moments") -> None:
+        """Include the values that `other` describes. The update is pairwise, so that no large sums cancel."""
         self.nulls += other.nulls
         self.nans += other.nans
         self.infinities += other.infinities
@@ -38,6 +44,7 @@ class Moments:
         self.max = other.max if self.max is None else max(self.max, other.max)
 
     def add(self, values: NDArray[Any]) -> None:
+        """Include an array of numbers, which may have NaNs and infinities."""
         for start in range(0, len(values), _BLOCK):
             block = values[start : start + _BLOCK]
             low, high = block.min(), block.max()
@@ -50,9 +57,11 @@ class Moments:
                 wide = block.astype(np.float64)
                 mean = float(wide.mean())
                 wide -= mean
-                self.merge(Moments(len(block), 0, 0, 0, low.item(), high.item(), mean, float(wide @ wide)))
+                squares = float(wide @ wide)
+                self.merge(Moments(count=len(block), min=low.item(), max=high.item(), mean=mean, squares=squares))
 
     def summary(self) -> ColumnSummary:
+        """Give the form that is stored. A mean or a sum that has overflowed becomes None, which JSON can hold."""
         mean, squares = (value if np.isfinite(value) else None for value in (self.mean, self.squares))
         return ColumnSummary(self.count, self.nulls, self.nans, self.infinities, self.min, self.max, mean, squares)
 
@@ -63,6 +72,8 @@ class Moments:
 
 
 class Statistics:
+    """The moments of a schema's numeric columns, by their index. With `lists`, lists of numbers count too."""
+
     def __init__(self, schema: pa.Schema, lists: bool) -> None:
         self.columns: dict[int, Moments] = {}
         for index, field in enumerate(schema):
@@ -73,6 +84,7 @@ class Statistics:
                 self.columns[index] = Moments()
 
     def add(self, index: int, array: pa.Array) -> None:
+        """Include values of the column `index`. Lists are flattened, and the nulls of every level are counted."""
         moments = self.columns[index]
         while types.is_list(array.type):
             moments.nulls += array.null_count

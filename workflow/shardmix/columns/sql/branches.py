@@ -1,4 +1,7 @@
-"""CASE and COALESCE. A branch can only fail on the rows that take it."""
+"""Compiling CASE and COALESCE into terms, for `compiler`.
+
+A branch can only fail on the rows that choose it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +16,7 @@ from shardmix.columns.sql.terms import Revised, Rows, Term, any_null, any_revise
 
 
 def case(conditions: Sequence[Term], results: Sequence[Term]) -> Term:
-    """The first result whose condition is true. The last result has no condition."""
+    """Build the term that gives the first result whose condition is true. The last result has no condition."""
     for condition in conditions:
         require_boolean(condition, "after WHEN")
     kinds = _of_each_kind(results)
@@ -34,7 +37,7 @@ def _item_nulls(results: Sequence[Term]) -> tuple[bool, ...]:
 
 
 def _of_each_kind(results: Sequence[Term]) -> list[Term]:
-    """Two or more results that have the same common type as all, so that polars need not look at thousands."""
+    """Pick two or more results that have the same common type as all, so that polars need not look at thousands."""
     kinds: dict[object, Term] = {}
     for term in results:
         whole = term.integer

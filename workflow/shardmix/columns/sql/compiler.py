@@ -1,4 +1,7 @@
-"""Turning a parsed expression into a term, given the columns that it may use."""
+"""Turning a parsed expression into a term, given the columns that it may use.
+
+This stands between `parser` and `expression`. It walks the tree, and hands each node to the module for its kind.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,7 @@
-"""Comparisons and logic. A comparison with a NaN is unknown, as one with a null is."""
+"""Compiling comparisons and logic into terms, for `compiler`.
+
+A comparison with a NaN is unknown, as one with a null is.
+"""
 
 import math
 import operator
@@ -53,7 +56,11 @@ def _adapted(term: Term, dtype: pl.DataType) -> Term:
 
 
 def _nan_revision(node: Node, operands: Sequence[Term], in_condition: bool) -> Revised:
-    """polars takes NaN for the greatest number. A `where` was guarded against that, unless a literal had a point."""
+    """Tell whether NaNs make this comparison give other values than in version 0.1.
+
+    That version let polars treat NaN as the greatest number. It guarded a `where` against this, unless a literal had a
+    point.
+    """
     name = node.name
     unsure = [may_be_nan(term) for term in operands]
     pointed = any(map(_DECIMAL.search, [node.form, *(term.literal or "" for term in operands)]))
@@ -109,7 +116,7 @@ def join(name: str, left: Term, right: Term) -> Term:
 
 
 def _join_flags(name: str, left: Term, right: Term) -> Term:
-    """polars joins integers bit by bit, which is the same as AND and OR only for 0 and 1."""
+    """Build AND or OR of integers, and refuse any but 0 and 1, since polars joins them bit by bit."""
 
     def kernel(arguments: list[pl.Series]) -> pl.Series:
         if not ranges.Range(0, 1).holds(ranges.of_values(arguments[0])):

@@ -54,7 +54,10 @@ def call(form: str, operands: Sequence[Term], nulls: tuple[bool, ...] = ()) -> T
 
 
 def _in_digits(term: Term) -> Term:
-    """A constant integer that has no type of its own, written out. polars would force `-abs(1)` into any type."""
+    """Replace a constant integer that has no type of its own by its digits. Other terms are returned as they are.
+
+    polars would force a constant such as `-abs(1)` into any type that it meets.
+    """
     if term.dtype not in (pl.Int32, pl.Int64) or term.nullable() or not _adapts("{}", [term]):
         return term
     digits = constant(str(term.value))
@@ -66,11 +69,15 @@ def _in_digits(term: Term) -> Term:
 
 
 def _adapts(form: str, operands: Sequence[Term]) -> bool:
+    """Tell whether polars lets this step adopt the type of what it meets, as a literal does."""
     return result_type(f"({form}) * CAST({FLAG} AS REAL)", operands) == pl.Float32
 
 
 def _stand_in(form: str, operands: Sequence[Term], dtype: pl.DataType) -> str | None:
-    """SQL that acts as the step does, if polars lets it adapt like a literal, as it does with `ln` of an integer."""
+    """Give SQL that polars types as it does this step, if the step adapts like a literal, and else None.
+
+    `ln` of an integer is such a step.
+    """
     if dtype not in (pl.Int32, pl.Float64) or (operands[0].dtype == dtype and not operands[0].literal):
         return None
     if not _adapts(form, operands):

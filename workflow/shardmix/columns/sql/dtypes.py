@@ -1,4 +1,4 @@
-"""Questions about polars' types, and about the values innermost in lists."""
+"""Helpers for polars' types, and for the values innermost in lists. The modules that build terms share them."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Whole expressions: checking them against the columns' types, and computing them."""
+"""Checking whole expressions against the columns' types, and computing them.
+
+This is the top of the package. It runs the parser and the compiler, and turns their failures into messages for users.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,7 @@
-"""Arithmetic and functions: which apply to each item of a list, and which give no null of their own."""
+"""Compiling arithmetic and function calls into terms, for `compiler`.
+
+Its tables say which functions apply to each item of a list, and which give no null of their own.
+"""
 
 import re
 from collections import Counter
@@ -122,7 +125,7 @@ def _list_with_number(node: Node, operands: Sequence[Term]) -> Term:
 
 
 def _is_plain_float(term: Term) -> bool:
-    """Whether it holds floats of a fixed type, or is a constant number."""
+    """Tell whether the term holds floats of a fixed type, or is a constant number."""
     return term.dtype.is_numeric() if term.constant else leaf(term.dtype).is_float() and not term.literal
 
 
@@ -188,7 +191,7 @@ def _on_lists(node: Node, operands: Sequence[Term]) -> Term:
 
 
 def _like_items(items: Term, value: Term) -> Term:
-    """A constant in the type of the floats that it is looked for among. No float32 equals the float64 0.1."""
+    """Cast a constant to the type of the floats that it is looked for among, since no float32 equals float64 0.1."""
     if not leaf(items.dtype).is_float() or value.value is None:
         return value
     is_single = leaf(items.dtype) == pl.Float32
@@ -196,7 +199,10 @@ def _like_items(items: Term, value: Term) -> Term:
 
 
 def _counts_from_the_end(index: Node) -> bool:
-    """Whether it is like `array_length(l) - 1`, which is 0 for a list that is too short, and rightly gives null."""
+    """Tell whether an index uses a list's length, as `array_length(l) - 1` does.
+
+    Such an index is 0 for a list that is too short, and then rightly gives null.
+    """
     return any(node.kind is Kind.FUNCTION and node.name in ("array_length", "cardinality") for node, _ in index.walk())
 
 

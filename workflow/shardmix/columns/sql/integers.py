@@ -55,7 +55,7 @@ OPERATIONS = {
 
 
 def exact(operation: Operation, usual: Term, operands: Sequence[Term]) -> Term:
-    """The term that takes the place of `usual`, which polars would let wrap."""
+    """Build an operation on integers that cannot wrap. It replaces `usual`, polars' own term for it."""
     dtype, room = usual.dtype, ranges.of_type(usual.dtype)
 
     def kernel(arguments: list[pl.Series]) -> pl.Series:
@@ -91,7 +91,7 @@ def refuse_too_large(estimates: pl.Series) -> None:
 
 
 def reduced(form: str, usual: Term, operands: Sequence[Term]) -> Term:
-    """The term that takes the place of `usual`, a sum over the integers in lists."""
+    """Build a sum over the integers in lists that cannot wrap. It replaces `usual`, polars' own term for it."""
     dtype = usual.dtype
     expression = pl.sql_expr(form.format(*(f"_{place}" for place in range(len(operands)))))
 
@@ -114,7 +114,10 @@ def reduced(form: str, usual: Term, operands: Sequence[Term]) -> Term:
 
 
 def fitted(term: Term, text: str) -> Term:
-    """A whole expression, whose integers must fit its type. No file can hold 128 bits, so those must fit 64."""
+    """Make the term of a whole expression fail where its integers do not fit its type.
+
+    No file can hold integers of 128 bits, so those must fit 64.
+    """
     dtype = with_leaf(term.dtype, pl.Int64()) if leaf(term.dtype) == pl.Int128 else term.dtype
     if not leaf(dtype).is_integer():
         return term

@@ -1,4 +1,7 @@
-"""Working on each item of a list, and picking items."""
+"""Applying a step to each item of a list, and picking items by index.
+
+The modules that build terms use this where an operand is a list.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -56,7 +56,7 @@ def _escaped(text: str) -> str:
 
 
 def _size(node: Node) -> int:
-    """The number of its operations. They count again each time that it is computed again."""
+    """Count the operations in a tree. They count towards the limit each time that the tree is computed."""
     return sum(bool(part.operands) for part, _ in node.walk())
 
 

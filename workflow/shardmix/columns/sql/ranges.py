@@ -1,4 +1,4 @@
-"""The least and the greatest value of integers."""
+"""The least and the greatest value of integers. `integers` tells from such ranges whether a step can overflow."""
 
 from dataclasses import dataclass
 from functools import cache

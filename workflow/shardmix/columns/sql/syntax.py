@@ -1,4 +1,4 @@
-"""The tree that an expression is parsed into."""
+"""The tree that `parser` builds and `compiler` reads, and the error that both raise."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""A checked part of an expression: what is known of its values, and how to compute them."""
+"""Terms, which are what `compiler` makes of an expression and of each of its parts.
+
+A term holds what is known of its values before any row is read, and how to compute them.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -54,7 +57,10 @@ class Rows:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Term:
-    """`dtype` is the type that polars gives it. Integers that do not fit that type are computed as Int128."""
+    """A compiled part of an expression.
+
+    `dtype` is the type that polars gives it. Integers that do not fit that type are computed as Int128.
+    """
 
     dtype: pl.DataType
     step: Callable[[Rows, Any], pl.Series]  # is given the values of `first`

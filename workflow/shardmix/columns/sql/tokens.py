@@ -1,4 +1,4 @@
-"""Cutting an expression into words, numbers, strings and symbols."""
+"""Cutting an expression into words, numbers, strings and symbols, which `parser` then reads."""
 
 import re
 from dataclasses import dataclass
