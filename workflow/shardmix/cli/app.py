@@ -1,4 +1,8 @@
-"""The commands. Each imports what it needs only when it runs, so that `--help` is quick."""
+"""The commands of `shardmix`, and its entry point `main`.
+
+A command's docstring is its help text. Each imports what it needs only when it runs, so that `--help` is quick. Those
+that need jobs start Snakemake through `launch`.
+"""
 
 import io
 import json
@@ -29,6 +33,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_MOST_SKIPPED = 10  # files that `plan` names
+# A command with these settings passes the options that it does not know to Snakemake.
 _FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True}
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")]
 Output = Annotated[Path, typer.Argument(metavar="OUTPUT", help="The folder that the config calls output.")]
@@ -52,13 +58,15 @@ def _root(
 
 
 def _pipeline(layers: Layers, site: "Site", plan_only: bool = False) -> "Pipeline":
+    """Merge the layers of settings into a checked config, and give its pipeline."""
     from shardmix.config import loading
     from shardmix.run.pipeline import Pipeline
 
     return Pipeline(loading.validate(loading.merge(layers)), site, plan_only)
 
 
-def _read(config: Path) -> dict[str, Any]:
+def _read_config(config: Path) -> dict[str, Any]:
+    """Read a config file, and explain the mistake if an option or a data file was given in its place."""
     from shardmix.config import loading
 
     if str(config).startswith("-"):
@@ -68,8 +76,9 @@ def _read(config: Path) -> dict[str, Any]:
     return loading.read_yaml(config)
 
 
-def _run(settings: dict[str, Any], arguments: list[str], last: dict[str, Any] | None = None) -> None:
-    for line in Snakemake(arguments).run(lambda layers, site: _pipeline([settings, *layers, last or {}], site)):
+def _run(settings: dict[str, Any], arguments: list[str], overrides: dict[str, Any] | None = None) -> None:
+    """Run the workflow and print its summary. `arguments` go to Snakemake, and `overrides` win over all settings."""
+    for line in Snakemake(arguments).run(lambda layers, site: _pipeline([settings, *layers, overrides or {}], site)):
         print(line)
 
 
@@ -88,7 +97,7 @@ def demo(
     data.write_missing(folder / "data")
     if not (config := folder / "config.yaml").exists():
         config.write_text(data.config_for(folder.absolute(), (HOME / "config/config.yaml").read_text()))
-    _run(_read(config), context.args)
+    _run(_read_config(config), context.args)
     print(f"Its config is {config}. Try: shardmix verify {folder / 'output'} --deep")
 
 
@@ -107,18 +116,11 @@ def init(
     print(f"Wrote {file}. Next: shardmix plan {file}")
 
 
-@app.command(context_settings=_FORWARDING)
-def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) -> None:
-    """Show shards, shares, read cost, memory and disk.
-
-    It writes no shard, but runs any scan that the plan needs. Further options go to Snakemake, as for `run`.
-    """
-    from shardmix.cli import plan_view
-    from shardmix.stages.schedule import documents
+def _planned(settings: dict[str, Any], arguments: list[str]) -> "Pipeline":
+    """Give a pipeline that has gone as far as its plan. Snakemake is only started if the plan needs jobs."""
     from shardmix.stages.schedule.site import Site
 
-    settings = _read(config)
-    snakemake = Snakemake(context.args) if context.args else None
+    snakemake = Snakemake(arguments) if arguments else None
     site = Site(snakemake.cluster, snakemake.cores or Site().cores) if snakemake else Site()
     tried = [_pipeline([settings, *(snakemake.layers() if snakemake else ())], site, plan_only=True)]
     if next(tried[0].stages(), None):
@@ -128,16 +130,27 @@ def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) ->
             return tried[-1]
 
         (snakemake or Snakemake([])).run(with_jobs)
-    pipeline = tried[-1]
+    return tried[-1]
+
+
+@app.command(context_settings=_FORWARDING)
+def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) -> None:
+    """Show shards, shares, read cost, memory and disk.
+
+    It writes no shard, but runs any scan that the plan needs. Further options go to Snakemake, as for `run`.
+    """
+    from shardmix.cli import plan_view
+    from shardmix.stages.schedule import documents
+
+    pipeline = _planned(_read_config(config), context.args)
     if pipeline.mix_jobs is None:
         raise ShardmixError(" ".join(pipeline.run.notes) or "There is no plan until its jobs have run.")
     if as_json:
         print(documents.plan_file(pipeline.mix_jobs.plan, pipeline.mix_jobs).text())
     else:
-        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.run.found.bad[:10]]
-        plan_view.show(
-            pipeline.mix_jobs, [*pipeline.run.notes, *skipped, *(f"Warning: {w}" for w in pipeline.run.found.warnings)]
-        )
+        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.run.found.bad[:_MOST_SKIPPED]]
+        warnings = [f"Warning: {warning}" for warning in pipeline.run.found.warnings]
+        plan_view.show(pipeline.mix_jobs, [*pipeline.run.notes, *skipped, *warnings])
 
 
 @app.command(context_settings=_FORWARDING)
@@ -152,7 +165,7 @@ def run(
 
     Further options go to Snakemake, such as --profile cluster (Slurm), --cores 4, --config seed=3 or --dry-run.
     """
-    _run(_read(config), context.args, {"allow_shrink": True} if allow_shrink else None)
+    _run(_read_config(config), context.args, {"allow_shrink": True} if allow_shrink else None)
 
 
 @app.command(context_settings=_FORWARDING)
@@ -183,7 +196,7 @@ def verify(
 
 
 def _workspace(output: Path) -> Workspace:
-    """The output folder, also for its `current`."""
+    """Give the workspace of an output folder, which may also be named by its link `current`."""
     folder = output.expanduser().absolute()
     workspace = Workspace(folder.parent if folder.name == "current" and folder.is_symlink() else folder)
     if not workspace.work.is_dir():
@@ -215,6 +228,7 @@ def gc(output: Output) -> None:
 
 
 def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
+    """Pin or unpin a version, by default the current one, and give its folder."""
     workspace = _workspace(output)
     with locks.exclusive(workspace):
         path = versions.resolve(workspace.output, version and os.path.basename(version.rstrip("/"))).path
@@ -235,6 +249,7 @@ def unpin(output: Output, version: Version = None) -> None:
 
 
 def main() -> None:
+    """Run the command line. A known error becomes a message and its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron may give an ASCII locale
     try:

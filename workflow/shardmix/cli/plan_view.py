@@ -1,4 +1,7 @@
-"""`shardmix plan` for people."""
+"""The tables and lines that `shardmix plan` prints.
+
+This only presents what the schedule stage has planned. With `--json`, the command prints the plan file instead.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,17 +18,22 @@ from shardmix.plan import packing
 from shardmix.stages.schedule import documents
 from shardmix.stages.schedule.mix_jobs import MixJobs
 
+_MOST_NODES = 16  # that the table of loads lists
+_PIPE_WIDTH = 160  # of the output, where it is not a terminal
 
-def _table(headers: Sequence[str], names: int, rows: Sequence[Sequence[str]]) -> Table:
+
+def _table(headers: Sequence[str], text_columns: int, rows: Sequence[Sequence[str]]) -> Table:
+    """Build a table whose first `text_columns` columns are aligned left, and the others right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for index, header in enumerate(headers):
-        table.add_column(header, justify="left" if index < names else "right", overflow="fold")
+        table.add_column(header, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
     return table
 
 
 def _group_rows(name: str, split: SplitEntry) -> Iterator[list[str]]:
+    """Yield the table's rows for one split: one for each group, and one for their total."""
     shards = split.shards
     for group, counts in split.groups.items():
         own = [shard.groups[group] for shard in shards]
@@ -44,7 +52,7 @@ def _group_rows(name: str, split: SplitEntry) -> Iterator[list[str]]:
 
 
 def _imbalance(splits: dict[str, SplitEntry]) -> float:
-    """The most rows by which a shard misses a group's equal share of its generation."""
+    """Find the most rows by which any shard differs from a group's mean over the shards of its generation."""
     worst = 0.0
     for split in splits.values():
         for generation in {shard.generation for shard in split.shards}:
@@ -55,12 +63,13 @@ def _imbalance(splits: dict[str, SplitEntry]) -> float:
 
 
 def _loads(jobs: MixJobs, nodes: int) -> Table:
+    """Build the table of each node's share of the work, beside what dealing out files by count would give."""
     sources = jobs.plan.sources
     sizes = [jobs.plan.sizes.read_columns.memory(source) for source in sources]
     columns: dict[str, list[float]] = {rule: [job.cost for job in own] for rule, own in jobs.by_rule.items()}
     columns["files dealt by count"] = packing.by_count(sizes, nodes)
     shares = [[load / sum(loads) for load in loads] for loads in columns.values()]
-    shown = min(max(map(len, shares)), 16)
+    shown = min(max(map(len, shares)), _MOST_NODES)
     rows = [[str(node), *(f"{own[node]:.1%}" if node < len(own) else "" for own in shares)] for node in range(shown)]
     rows += [["…"]] if shown < max(map(len, shares)) else []
     rows.append(["heaviest / mean", *(f"{max(own) * len(own):.2f}" for own in shares)])
@@ -68,6 +77,7 @@ def _loads(jobs: MixJobs, nodes: int) -> Table:
 
 
 def _scratch_note(jobs: MixJobs) -> str:
+    """Say that some shards are too large to shuffle in memory, and which settings would avoid that."""
     costs = jobs.costs
     worst = max(jobs.oversized, key=costs.held.__getitem__)
     rows = min(costs.rows_that_fit(index, jobs.sizing.limit) for index in jobs.oversized)
@@ -80,35 +90,46 @@ def _scratch_note(jobs: MixJobs) -> str:
     )
 
 
+def _groups(splits: dict[str, SplitEntry]) -> Table:
+    """Build the table of each group's rows in each split. It has no column for repeats if that would be empty."""
+    headers = ["Split", "Group", "Rows", "Share", "Rows in a shard", "Repeats (+), unused (-)"]
+    rows = [row for name, split in splits.items() if split.shards for row in _group_rows(name, split)]
+    if not any(row[-1] for row in rows):
+        headers, rows = headers[:-1], [row[:-1] for row in rows]
+    return _table(headers, 2, rows)
+
+
+def _facts(jobs: MixJobs, splits: dict[str, SplitEntry]) -> dict[str, str]:
+    """Sum up the plan's balance and costs, in one line under each heading."""
+    imbalance = _imbalance(splits)
+    tolerance = "one row" if imbalance < 1 else f"{imbalance:,.1f} rows"
+    in_memory = max(MIN_MEMORY, budget.limit_for(jobs.costs.held.max(initial=0)))
+    limit = jobs.sizing.limit
+    return {
+        "Balance": f"each shard has each group's share to within {tolerance}",
+        "Jobs": ", ".join(f"{len(own):,} {rule}" for rule, own in jobs.by_rule.items()) or "none",
+        "Reading": f"{units.size(jobs.decoded)} decoded, {jobs.decoded / max(jobs.needed, 1):.2f} times the least",
+        "Memory": f"{units.size(in_memory)} to shuffle a shard in memory; a job may use {units.size(limit)}",
+        "Disk": f"about {units.size(jobs.costs.disk.sum())} of output, {units.size(jobs.scratch)} of scratch",
+    }
+
+
 def show(jobs: MixJobs, notes: Sequence[str]) -> None:
-    console = Console(
-        highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if Console().is_terminal else 160
-    )
-    plan, costs, sizing = jobs.plan, jobs.costs, jobs.sizing
+    """Print the plan of these jobs, and then the notes."""
+    width = None if Console().is_terminal else _PIPE_WIDTH
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, width=width)
+    plan = jobs.plan
     splits = documents.split_entries(plan)
     size = units.size(sum(source.size for source in plan.sources))
     console.print(
         f"{units.count(len(plan.sources), 'file')}, {size}, {units.count(len(plan.layout.output), 'column')} kept"
     )
-    headers = ["Split", "Group", "Rows", "Share", "Rows in a shard", "Repeats (+), unused (-)"]
-    rows = [row for name, split in splits.items() if split.shards for row in _group_rows(name, split)]
-    width = len(headers) - (not any(row[-1] for row in rows))
-    console.print(_table(headers[:width], 2, [row[:width] for row in rows]), soft_wrap=False)
-    imbalance = _imbalance(splits)
-    in_memory = max(MIN_MEMORY, budget.limit_for(costs.held.max(initial=0)))
-    facts = {
-        "Balance": "each shard has each group's share to within "
-        + ("one row" if imbalance < 1 else f"{imbalance:,.1f} rows"),
-        "Jobs": ", ".join(f"{len(own):,} {rule}" for rule, own in jobs.by_rule.items()) or "none",
-        "Reading": (f"{units.size(jobs.decoded)} decoded, {jobs.decoded / max(jobs.needed, 1):.2f} times the least"),
-        "Memory": f"{units.size(in_memory)} to shuffle a shard in memory; a job may use {units.size(sizing.limit)}",
-        "Disk": f"about {units.size(costs.disk.sum())} of output, {units.size(jobs.scratch)} of scratch",
-    }
-    for name, fact in facts.items():
+    console.print(_groups(splits), soft_wrap=False)
+    for name, fact in _facts(jobs, splits).items():
         console.print(f"{name + ':':9}{fact}")
     if jobs.oversized:
         console.print(_scratch_note(jobs))
-    if sizing.nodes and jobs.by_rule:
-        console.print(_loads(jobs, sizing.nodes), soft_wrap=False)
+    if jobs.sizing.nodes and jobs.by_rule:
+        console.print(_loads(jobs, jobs.sizing.nodes), soft_wrap=False)
     for note in notes:
         console.print(note)

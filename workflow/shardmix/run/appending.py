@@ -1,4 +1,7 @@
-"""Keeping the published shards and the published schema under `update: append`."""
+"""Keeping the published shards and the published schema under `update: append`.
+
+The head calls these while it plans a version that adds to a published one. `arrivals` has checked the sources by then.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,11 +20,12 @@ from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.history import History
 from shardmix.storage.workspace import Workspace
 
+_MOST_COLUMNS = 10  # that a message names
 _SEE_NOTES = "A renamed Hive folder can cause that, or a correction that the manual's page on upgrading lists."
 
 
 def keep_schema(history: History, layouts: list[Layout], warnings: list[str]) -> list[Layout]:
-    """The layouts of all generations, with the published columns and types wherever those can be kept."""
+    """Fit each generation's layout to the published columns and types, where possible. Adds to `warnings`."""
     published = {column.name: column.type for column in history.version.manifest.schema}
     # The first generation's files are all published, so only a corrected reader can find new columns in them.
     gained = [name for name in layouts[0].output.names if name not in published]
@@ -47,8 +51,12 @@ def _without(layout: Layout, names: list[str]) -> Layout:
 
 
 def reason_to_stop(history: History, layouts: list[Layout], newest: Source) -> str | None:
-    """A warning where the published files no longer give the published schema. New files are refused if they do not."""
-    if not (differing := ", ".join(differing_columns(history.version, layouts[-1].output)[:10])):
+    """Check that the sources still give the published schema, and give None if they do.
+
+    If they do not, new files are refused. Without new files, this gives the warning with which the run ends. `newest`
+    is a source of the latest generation.
+    """
+    if not (differing := ", ".join(differing_columns(history.version, layouts[-1].output)[:_MOST_COLUMNS])):
         return None
     if newest.generation < len(history.generations):
         return (
@@ -62,7 +70,7 @@ def reason_to_stop(history: History, layouts: list[Layout], newest: Source) -> s
 
 
 def doubtful(history: History, plan: DatasetPlan) -> dict[int, ShardEntry]:
-    """The published shards whose keys have changed, by their index in the plan.
+    """Find the published shards whose cache keys have changed, by their index in the plan.
 
     A corrected reader or expression may give them other values. Only making them again can tell.
     """
@@ -74,7 +82,10 @@ def doubtful(history: History, plan: DatasetPlan) -> dict[int, ShardEntry]:
 
 
 def find_outdated(workspace: Workspace, shards: dict[str, ShardEntry]) -> Iterator[str]:
-    """Compare published shards with those made again under these keys. Gives the paths of those that differ."""
+    """Compare published shards with those made again under these keys, and yield the paths of those that differ.
+
+    The new copy of such a shard is deleted, since the published one stays.
+    """
     for key, shard in shards.items():
         if not store.holds(workspace, key, shard):
             workspace.receipt(key).unlink(missing_ok=True)
@@ -83,7 +94,10 @@ def find_outdated(workspace: Workspace, shards: dict[str, ShardEntry]) -> Iterat
 
 
 def intact(workspace: Workspace, history: History, outdated: list[str]) -> set[str]:
-    """The paths of the published shards that need no repair. One that is `outdated` cannot be made again."""
+    """Give the paths of the published shards that need no repair.
+
+    Refuses to go on if an `outdated` shard is damaged, since that one cannot be made again.
+    """
     whole = {path for path, shard in history.shards.items() if store.intact_copy(workspace, history.version, shard)}
     if lost := [path for path in outdated if path not in whole]:
         raise InputError(
@@ -94,6 +108,7 @@ def intact(workspace: Workspace, history: History, outdated: list[str]) -> set[s
 
 
 def outdated_warning(plan: DatasetPlan) -> list[str]:
+    """Give a list with the warning that outdated shards are kept, or an empty one if there are none."""
     if not plan.outdated:
         return []
     waiting = sum(sum(closed.unused.values()) for closed in plan.closed.values())

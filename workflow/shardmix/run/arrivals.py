@@ -1,4 +1,7 @@
-"""Comparing the sources of this run with those that are published: which may be used yet, are lost, or are new."""
+"""Comparing the sources of this run with those that are published: which are ready, which are lost and which are new.
+
+The head makes these checks at the start of a run, before it plans anything.
+"""
 
 import json
 import time
@@ -16,10 +19,11 @@ from shardmix.stages.schedule.history import History
 from shardmix.storage import fingerprints
 
 REBUILD = "mix everything again by running once with --config update=rebuild."
+_MOST_BAD_FILES = 200  # that a message names
 
 
 def ready_files(run: Run) -> list[Source] | None:
-    """The files that are older than `settle`, or None if the run must wait for one that is younger."""
+    """Give the files that are older than `settle`, or None if the run must wait for one that is younger."""
     limit = time.time() - run.config.settle if run.config.settle else float("inf")
     ready = [source for source in run.found.sources if source.modified <= limit]
     young = [source for source in run.found.sources if source.modified > limit]
@@ -38,8 +42,9 @@ def ready_files(run: Run) -> list[Source] | None:
 
 
 def refuse_bad(config: Config, bad: list[SkippedFile]) -> None:
+    """Refuse to go on without the files that cannot be read, unless `on_bad_file` allows it."""
     if bad and config.on_bad_file == "fail":
-        files = listing((f"{file.path} {file.reason}" for file in bad), most=200)
+        files = listing((f"{file.path} {file.reason}" for file in bad), most=_MOST_BAD_FILES)
         raise InputError(
             f"Some sources cannot be read:{files}\nReplace them, or pass over them with on_bad_file: skip."
         )
@@ -49,7 +54,8 @@ def refuse_shrinking(run: Run, published: Manifest, sources: list[Source]) -> No
     """Refuse to go on without the rows of a published file, unless the user has changed the patterns or allows it."""
     config = run.config
     present = {source.identity for source in sources if source.footer.rows}
-    reasons = {file.identity: file.reason for file in run.found.bad} | {s.identity: "has no rows" for s in sources}
+    reasons = {file.identity: file.reason for file in run.found.bad}
+    reasons |= {source.identity: "has no rows" for source in sources}
     lost = [
         f"{entry.path} {reasons.get(entry.identity, 'has vanished')}"
         for entry in published.sources
@@ -69,7 +75,10 @@ def refuse_shrinking(run: Run, published: Manifest, sources: list[Source]) -> No
 
 
 def refuse_other_settings(config: Config, previous: Manifest) -> None:
-    """The groups' patterns may change, since each published file is looked for by its identity and content."""
+    """Refuse to append under other settings than those that shaped the published shards.
+
+    The groups' patterns may change, since each published file is looked for by its identity and content.
+    """
     now, then = (without_group_paths(shaping(each)) for each in (config, validate(previous.config)))
     keys = [key for key in now | then if key != "on_bad_file"]  # that only concerns files which are not published
     if changed := [key for key in keys if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
@@ -80,7 +89,7 @@ def refuse_other_settings(config: Config, previous: Manifest) -> None:
 
 
 def is_unchanged(source: Source, entry: SourceEntry, ledger: ContentLedger) -> bool:
-    """Whether the source has the content that its entry in a manifest had."""
+    """Tell whether the source still has the content that its entry in a manifest records."""
     # The first manifests of format version 1 have no record of the files that an HDF5 file links to.
     if entry.content_id == source.content_id or entry.fingerprint == fingerprints.own_fingerprint(source.fingerprint):
         return True
@@ -88,7 +97,10 @@ def is_unchanged(source: Source, entry: SourceEntry, ledger: ContentLedger) -> b
 
 
 def assign_generations(sources: list[Source], history: History, ledger: ContentLedger) -> list[Source]:
-    """Published sources keep their generation and new ones get the next. Gives them in order of generation."""
+    """Give published sources their generation and new ones the next, and return all in order of generation.
+
+    Refuses a published source whose content has changed.
+    """
     known = {source.identity: source for source in history.version.manifest.sources}
     changed = []
     for source in sources:

@@ -1,12 +1,13 @@
-"""Synthetic files with the layout of JetClass-II: 54 columns that are never null, and `uid`.
+"""The data and the config for `shardmix demo`.
 
-The rows of each file are ordered by `jet_pt`, so a contiguous range is a biased sample.
+The files are synthetic, with the layout of JetClass-II: 54 columns that are never null, and `uid`. The rows of each
+file are ordered by `jet_pt`, so a contiguous range is a biased sample.
 """
 
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,31 +16,50 @@ import pyarrow.parquet as pq
 from shardmix.storage import disk
 
 DATA = "results/demo-data"
-_LABELS = {"Res2P": (0, 15), "Res34P": (15, 161), "QCD": (161, 188)}
-_COLLECTIONS = {  # mean length, then the float, integer and boolean columns
-    "part": (
-        45,
-        "px py pz energy deta dphi d0val d0err dzval dzerr",
-        "charge",
-        "isElectron isMuon isPhoton isChargedHadron isNeutralHadron",
+_LABELS = {"Res2P": (0, 15), "Res34P": (15, 161), "QCD": (161, 188)}  # each group's range of `jet_label`
+
+
+class _Collection(NamedTuple):
+    """List columns that have the same length in each row. The names of each type are separated by spaces."""
+
+    mean_length: int
+    floats: str
+    integers: str
+    booleans: str
+
+
+_COLLECTIONS = {
+    "part": _Collection(
+        mean_length=45,
+        floats="px py pz energy deta dphi d0val d0err dzval dzerr",
+        integers="charge",
+        booleans="isElectron isMuon isPhoton isChargedHadron isNeutralHadron",
     ),
-    "genpart": (71, "px py pz energy jet_deta jet_dphi x y z t", "pid", ""),
-    "aux_genpart": (6, "pt eta phi mass", "pid", "isResX isResY isResDecayProd isTauDecayProd isQcdParton"),
+    "genpart": _Collection(
+        mean_length=71, floats="px py pz energy jet_deta jet_dphi x y z t", integers="pid", booleans=""
+    ),
+    "aux_genpart": _Collection(
+        mean_length=6,
+        floats="pt eta phi mass",
+        integers="pid",
+        booleans="isResX isResY isResDecayProd isTauDecayProd isQcdParton",
+    ),
 }
 _MOSTLY_ZERO = {"d0val", "d0err", "dzval", "dzerr", "x", "y", "z", "t"}
 
 
 def _collection(rng: np.random.Generator, rows: int, prefix: str) -> dict[str, Any]:
-    mean, floats, ints, bools = _COLLECTIONS[prefix]
-    offsets = np.append(0, np.ceil(rng.gamma(6, mean / 6, rows)).cumsum()).astype(np.int32)
+    """Draw the list columns of one collection, and the column of their lengths if it has one."""
+    collection = _COLLECTIONS[prefix]
+    offsets = np.append(0, np.ceil(rng.gamma(6, collection.mean_length / 6, rows)).cumsum()).astype(np.int32)
     size = int(offsets[-1])
     filled = rng.random(size, np.float32) < 0.4
     values: dict[str, Any] = {
         name: rng.standard_normal(size, np.float32) * (filled if name in _MOSTLY_ZERO else 10) + np.float32(0)
-        for name in floats.split()
+        for name in collection.floats.split()
     }
-    values |= {name: rng.integers(-1, 2, size, np.int32) for name in ints.split()}
-    values |= {name: rng.random(size, np.float32) < 0.2 for name in bools.split()}
+    values |= {name: rng.integers(-1, 2, size, np.int32) for name in collection.integers.split()}
+    values |= {name: rng.random(size, np.float32) < 0.2 for name in collection.booleans.split()}
     columns = {}
     for name, flat in values.items():
         kind = pa.list_(pa.field("item", pa.from_numpy_dtype(flat.dtype), nullable=False))
@@ -50,6 +70,7 @@ def _collection(rng: np.random.Generator, rows: int, prefix: str) -> dict[str, A
 
 
 def jets(rng: np.random.Generator, rows: int, first_uid: int, group: str) -> pa.Table:
+    """Draw a table of `rows` jets with the labels of `group`. Their `uid` counts up from `first_uid`."""
     columns = {name: array for prefix in _COLLECTIONS for name, array in _collection(rng, rows, prefix).items()}
     for name in ("eta", "phi", "energy", "tau1", "tau2", "tau3", "tau4"):
         columns[f"jet_{name}"] = rng.standard_normal(rows, np.float32)
@@ -64,7 +85,7 @@ def jets(rng: np.random.Generator, rows: int, first_uid: int, group: str) -> pa.
 
 
 def config_for(folder: Path, shipped: str) -> str:
-    """The shipped config of the demo, with its data and output in `folder`."""
+    """Rewrite the text of the shipped config so that its data and its output are in `folder`."""
 
     def moved(match: re.Match[str]) -> str:
         return json.dumps(str(folder / (f"data/{match[1]}" if match[1] else "output")), ensure_ascii=False)

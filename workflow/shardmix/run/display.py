@@ -1,17 +1,24 @@
-"""Progress: bars on a terminal, plain lines in a log."""
+"""Showing a run's progress: bars on a terminal, and plain lines in a log.
+
+A thread of the head polls what `progress` counts of the jobs' steps, and writes it to stderr.
+"""
 
 import sys
 import threading
 import time
 from pathlib import Path
 
-from shardmix.run.progress import progress
+from shardmix.run.progress import Progress, progress
 
-_NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks", "compare": "parts"}
-_LINE_SECONDS = 60
+_NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks", "compare": "parts"}  # Other rules count files.
+_HIDDEN_RULES = ("publish", "keys")
+_LINE_SECONDS = 60  # the longest pause between lines
+_BAR_SECONDS = 0.5
 
 
 class Display:
+    """Shows the progress of the run whose files are in `folder`, from its creation until `close`."""
+
     def __init__(self, folder: Path, bars: bool) -> None:
         self._folder = folder
         self._stop = threading.Event()
@@ -22,17 +29,18 @@ class Display:
         self._stop.set()
         self._thread.join()
 
-    def _state(self) -> dict[str, tuple[int, int]]:
-        return {rule: state for rule, state in progress(self._folder).items() if rule not in ("publish", "keys")}
+    def _state(self) -> dict[str, Progress]:
+        return {rule: state for rule, state in progress(self._folder).items() if rule not in _HIDDEN_RULES}
 
     def _lines(self) -> None:
-        shown: dict[str, tuple[int, int]] = {}
+        """Print a line for each rule that has advanced, at pauses that double up to a limit."""
+        shown: dict[str, Progress] = {}
         started, ending = time.monotonic(), False
         while not ending:
             ending = self._stop.wait(min(_LINE_SECONDS, max(1.0, time.monotonic() - started)))
             for rule, (done, total) in self._state().items():
                 if done and shown.get(rule) != (done, total):
-                    shown[rule] = done, total
+                    shown[rule] = Progress(done, total)
                     print(f"{rule}: {done:,} of {total:,} {_NOUNS.get(rule, 'files')}", file=sys.stderr, flush=True)
 
     def _bars(self) -> None:
@@ -46,7 +54,7 @@ class Display:
             tasks: dict[str, bars.TaskID] = {}
             ending = False
             while not ending:
-                ending = self._stop.wait(0.5)
+                ending = self._stop.wait(_BAR_SECONDS)
                 for rule, (done, total) in self._state().items():
                     if rule not in tasks:
                         tasks[rule] = view.add_task(rule, noun=_NOUNS.get(rule, "files"))

@@ -3,6 +3,7 @@
 A column's type is chosen over all files, so a file that joins or leaves can change it. The same instant hashes
 differently in milliseconds and in microseconds, and `x > 0.1` selects other rows of a float32 column once it is
 float64. Most changes of type move nothing. So the published files are scanned under both types, and compared.
+The head makes these checks before it plans a new version.
 """
 
 import base64
@@ -18,7 +19,7 @@ from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.jobs import Stage
 from shardmix.model.manifest import Manifest
-from shardmix.model.scan_results import LABEL, RUN
+from shardmix.model.scan_results import LABEL, NO_SPLIT, RUN
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.sources import Source
 from shardmix.run.arrivals import REBUILD
@@ -31,13 +32,13 @@ from shardmix.storage.workspace import Workspace
 
 
 def scanned_types(scans: ScanIndex) -> str:
-    """For the manifest: the types under which rows were selected and split."""
+    """Encode the types under which rows were selected and split, for the manifest."""
     fields = [scans.layout.inputs.field(name) for name in scans.columns]
     return base64.b64encode(pa.schema(fields).serialize()).decode()
 
 
 def recorded_types(manifest: Manifest) -> pa.Schema | None:
-    """What `scanned_types` gave for a published version. The first versions of format 1 have no such record."""
+    """Decode a manifest's `scanned_types`. Gives None for the first versions of format 1, which have none."""
     if manifest.scanned_types is None:
         return None
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(manifest.scanned_types)))
@@ -46,9 +47,16 @@ def recorded_types(manifest: Manifest) -> pa.Schema | None:
 def check(
     scans: ScanIndex, published: Sequence[Source], earlier: pa.Schema, workspace: Workspace, sizing: JobSizing
 ) -> Iterator[Stage]:
-    """`published` are the index's sources that were published as they are, under the `earlier` types."""
+    """Refuse a change from the `earlier` types that moves published rows. Yields the scans that it takes to tell.
+
+    `published` are those of the index's sources that were published and have not changed since.
+    """
     config, inputs = scans.config, scans.layout.inputs
-    changed = {f.name: f.type for f in earlier if f.name in scans.columns and f.type != inputs.field(f.name).type}
+    changed = {
+        field.name: field.type
+        for field in earlier
+        if field.name in scans.columns and field.type != inputs.field(field.name).type
+    }
     if not changed or not published:
         return
     before = _retyped(published, changed)
@@ -77,7 +85,7 @@ def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Manife
     if keys.hashed_as(then) == keys.hashed_as(now):
         return []
     change = f"Files that have joined, changed or left turn the type of '{key}' from {then} to {now}."
-    if {entry.identity for entry in manifest.sources}.isdisjoint(s.identity for s in sources):
+    if {entry.identity for entry in manifest.sources}.isdisjoint(source.identity for source in sources):
         return [f"{change} A key that was published may now be in another split."]
     raise InputError(
         f"{change} That would move published rows to other splits. Give the files the earlier type, or set another "
@@ -86,12 +94,16 @@ def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Manife
 
 
 def moved_files(config: Config, sources: Sequence[Source], manifest: Manifest) -> list[str]:
-    """A warning where a new file may be a published one that was both moved and changed, which nothing can prove."""
+    """Warn where a new file may be a published one that was both moved and changed, which nothing can prove."""
     if not _splits_by_hash(config) or config.split_key or config.keep_together:
         return []
     published = {entry.identity: entry.path for entry in manifest.sources}
     present = {source.identity for source in sources}
-    gone = {(name[0], os.path.basename(path)): path for name, path in published.items() if name not in present}
+    gone = {
+        (group, os.path.basename(path)): path
+        for (group, name), path in published.items()
+        if (group, name) not in present
+    }
     for source in sources:
         if source.identity not in published and (old := gone.get((source.group, os.path.basename(source.path)))):
             return [
@@ -106,7 +118,7 @@ def _splits_by_hash(config: Config) -> bool:
 
 
 def _retyped(sources: Sequence[Source], kinds: dict[str, pa.DataType]) -> list[Source]:
-    """Copies of the sources whose footers have these types."""
+    """Copy the sources, and give the columns in `kinds` those types in the copies' footers."""
     schemas: dict[int, pa.Schema] = {}  # files with equal schemas go on sharing one object
     copies = [copy.copy(source) for source in sources]
     for source in copies:
@@ -128,12 +140,12 @@ class _Scan:
         return stored.load() if stored else np.zeros(0, dtype)
 
     def splits(self) -> np.ndarray:
-        """The number of each row's split, or -1."""
-        splits = np.array([-1, *(split for split, _, _ in self._record.result.labels)], np.int16)
+        """Give the number of each row's split, or NO_SPLIT."""
+        splits = np.array([NO_SPLIT, *(label.split for label in self._record.result.labels)], np.int16)
         return np.take(splits, self._array("labels", LABEL))
 
     def planned_from(self) -> tuple[object, ...]:
-        """All else that a plan takes from the scan: strata, entities and histograms."""
+        """Give all else that a plan uses of the scan, to be compared: strata, histograms and entities."""
         return self._record.result.labels, self._scans.histogram(self.unit), self._array("runs", RUN).tobytes()
 
 
@@ -142,6 +154,7 @@ def _described(changed: dict[str, pa.DataType], inputs: pa.Schema) -> str:
 
 
 def _compare(config: Config, then: _Scan, now: _Scan, change: str) -> None:
+    """Refuse the change of types that `change` describes, if the scans of a unit before and after it differ."""
     cause = f"Files that have joined, changed or left turn the type of {change}."
     old, new = then.splits(), now.splits()
     if len(moved := np.flatnonzero(old != new)):

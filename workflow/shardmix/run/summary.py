@@ -1,4 +1,4 @@
-"""The last lines of a run."""
+"""The summary that the head prints at the end of a run: what was written, and where it is."""
 
 from shardmix import units
 from shardmix.model.manifest import SplitEntry
@@ -19,7 +19,11 @@ def _split_line(name: str, split: SplitEntry) -> str:
 def lines(
     version: PublishedVersion | None, written: int | None, seconds: float, state: State, warnings: list[str]
 ) -> list[str]:
-    """`written` is None when the run published nothing. Its own `warnings` are shown beside the version's."""
+    """Give the summary of the current version, or no lines if there is none.
+
+    `written` counts the shards that the run wrote, and is None if it published nothing. The run's own `warnings` are
+    shown after the version's.
+    """
     if version is None:
         return []
     manifest = version.manifest

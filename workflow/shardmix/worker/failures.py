@@ -16,12 +16,15 @@ from shardmix.storage.workspace import Workspace
 
 _STATUS = re.compile(r"exit status (\d+)\n?\Z")
 _SIGNALLED = 128  # a shell adds this to the number of the signal that ended a process
-_SHOWN = 6
+_SHOWN = 6  # the most failures that one message lists
+_PROBE_BYTES = 4096
 _RESUMES = "The same command resumes the work."
 
 
 @dataclass(frozen=True)
 class Failure:
+    """What a failed job tells the head, in the file `.error` beside its log."""
+
     message: str
     exit_code: int = ShardmixError.exit_code
     retryable: bool = True
@@ -32,6 +35,7 @@ class Failure:
 
     @classmethod
     def load(cls, stem: Path) -> "Failure | None":
+        """Read the failure that the job with this stem recorded, or give None if there is no whole record."""
         stored = disk.read_json(stem.with_suffix(".error"), {})
         return cls(**stored) if stored.keys() == {field.name for field in fields(cls)} else None
 
@@ -42,7 +46,7 @@ def _log_of(stem: Path) -> str:
 
 
 def _from_exit_status(stem: Path, workspace: Workspace) -> Failure | None:
-    """The failure of a job that recorded none, or None if its shell recorded nothing either."""
+    """Infer a job's failure from the exit status in its log. Gives None if its shell recorded none."""
     job, log = f"A {stem.parent.name} job", _log_of(stem)
     if not (match := _STATUS.search(log)):
         return None
@@ -50,8 +54,8 @@ def _from_exit_status(stem: Path, workspace: Workspace) -> Failure | None:
     if status in OutOfSpaceError.NUMBERS:
         return Failure(str(OutOfSpaceError(status, workspace.output, workspace.scratch_root)))
     if status - _SIGNALLED not in set(signal.Signals):
-        said = "".join(f": {line}" for line in log[: match.start()].splitlines()[-1:])
-        return Failure(f"{job} ended with exit status {status}{said}", see_log=True)
+        last_line = "".join(f": {line}" for line in log[: match.start()].splitlines()[-1:])
+        return Failure(f"{job} ended with exit status {status}{last_line}", see_log=True)
     cause = signal.Signals(status - _SIGNALLED)
     if cause == signal.SIGKILL:
         return Failure(
@@ -64,10 +68,13 @@ def _from_exit_status(stem: Path, workspace: Workspace) -> Failure | None:
 
 
 def _without_record(undone: list[Path], workspace: Workspace) -> ShardmixError | None:
-    """A full disk or quota keeps jobs from recording anything, so that is put to the test first."""
+    """Explain why unfinished jobs left no trace of a failure, or give None if none of them started.
+
+    A full disk or quota keeps jobs from recording anything, so that is tested first.
+    """
     try:
         if undone:
-            disk.write_json(undone[0].with_suffix(".probe"), "." * 4096)
+            disk.write_json(undone[0].with_suffix(".probe"), "." * _PROBE_BYTES)
     except OSError as error:
         if number := errors.out_of_space(error):
             return OutOfSpaceError(number, workspace.output)
@@ -80,10 +87,12 @@ def _without_record(undone: list[Path], workspace: Workspace) -> ShardmixError |
 
 
 def error_of(undone: list[Path], workspace: Workspace) -> ShardmixError | None:
-    """One error for the jobs with these stems, or None if none of them started."""
+    """Build one error for the unfinished jobs with these stems, or give None if none of them started."""
     recorded = [(failure, stem) for stem in undone if (failure := Failure.load(stem))]
     known = {stem for _, stem in recorded}
-    inferred = [(f, stem) for stem in undone if stem not in known and (f := _from_exit_status(stem, workspace))]
+    inferred = [
+        (failure, stem) for stem in undone if stem not in known and (failure := _from_exit_status(stem, workspace))
+    ]
     if not (distinct := dict(recorded + inferred)):
         return _without_record(undone, workspace)
     messages = [failure.message for failure in distinct]

@@ -1,4 +1,4 @@
-"""How a job's libraries are set up. This must happen before any of them is imported."""
+"""Setting up the libraries of a job's process. The worker does this first, since they read their settings on import."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from shardmix.memory import allocator
 
 
 class _NoPandas:
-    """pyarrow imports pandas wherever it is installed. That costs each job 0.4 s and 30 MB."""
+    """An import hook that hides pandas. pyarrow would import it if installed, which costs a job 0.4 s and 30 MB."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
@@ -15,6 +15,7 @@ class _NoPandas:
 
 
 def configure(threads: int) -> None:
+    """Limit the libraries to `threads` threads, set their allocators' options, and keep pandas from being imported."""
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ.update(allocator.LIBRARY_SETTINGS)

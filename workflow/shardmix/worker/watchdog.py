@@ -1,4 +1,7 @@
-"""Watching over a job from another thread."""
+"""Watching a job's memory, and whether its run is still alive.
+
+This runs in the job's own process, while another thread does the work.
+"""
 
 import contextlib
 import os
@@ -11,25 +14,29 @@ from shardmix.errors import ShardmixError
 from shardmix.memory.gauge import Gauge, resident
 from shardmix.worker import lifeline
 
-_LAST_MARGIN = 24 * units.MB  # more than a job can touch between two looks
-_LOOK_SECONDS = 0.005
-_HEAD_SECONDS = 0.5
+_MEMORY_MARGIN = 24 * units.MB  # more than a job can touch between two checks
+_MEMORY_CHECK_SECONDS = 0.005
+_HEAD_CHECK_SECONDS = 0.5
 
 
 def watch(job: Future[None], rule: str, run: Path, limit: int, gauge: Gauge) -> None:
-    """Wait for the job. Raise just short of its memory limit, and exit when the head of `run` has ended."""
-    looked = time.monotonic()
+    """Wait for `job`, which belongs to `rule`, and raise any error that it ends with.
+
+    Raises just before the process reaches `limit` bytes. Exits the process once the head of the run in the folder `run`
+    has ended.
+    """
+    head_checked = time.monotonic()
     while not job.done():
         gauge.trim_near_limit()
-        if resident() >= limit - _LAST_MARGIN:
+        if resident() >= limit - _MEMORY_MARGIN:
             raise ShardmixError(
                 f"A {rule} job stopped short of its memory limit of {units.size(limit)}. Huge rows, thousands of "
                 f"columns or a very large plan can cause that. Set execution.memory: {units.setting(2 * limit)}, "
                 "on a machine that has more than that."
             )
-        time.sleep(_LOOK_SECONDS)
-        if time.monotonic() - looked > _HEAD_SECONDS:
-            looked = time.monotonic()
+        time.sleep(_MEMORY_CHECK_SECONDS)
+        if time.monotonic() - head_checked > _HEAD_CHECK_SECONDS:
+            head_checked = time.monotonic()
             if lifeline.is_cut(run):
                 with contextlib.suppress(OSError):
                     print("its run was stopped, or a newer run has taken over", flush=True)
