@@ -4,15 +4,12 @@ import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from shardmix.errors import InputError, ShardmixError
 from shardmix.model.manifest import FORMAT_VERSION, MANIFEST, Manifest, ShardEntry
 from shardmix.model.state import State
 from shardmix.storage import disk, records
 from shardmix.storage.workspace import Workspace
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

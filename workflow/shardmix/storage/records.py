@@ -49,7 +49,7 @@ def to_json(value: Any) -> Any:
         value = value._asdict()
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in value.items()}
-    return [to_json(item) for item in value]
+    return [item if isinstance(item, _SCALARS) else to_json(item) for item in value]  # Most lists hold only numbers.
 
 
 @cache
