@@ -22,6 +22,8 @@ class Format(NamedTuple):
     compressible: bool = False
     # A file may take values from other files, so discovery asks the reader for its `links`.
     may_link: bool = False
+    # A file may have columns that cannot be read, so the reader is asked for its `unreadable_columns`.
+    may_omit: bool = False
     # The reader is given the name of the file's folder as the option `label`.
     labelled_by_folder: bool = False
 
@@ -46,7 +48,7 @@ FORMATS = {
     "npy": Format("arrays.npy:NpyReader", ["npy"], ("axis",)),
     "npz": Format("arrays.npy:NpzReader", ["npz"], ("axis", "dataset")),
     "hdf5": Format("arrays.hdf5:Hdf5Reader", ["h5", "hdf5", "hdf", "he5"], ("axis", "dataset"), may_link=True),
-    "root": Format("root.reader:RootReader", ["root"], ("tree",)),
+    "root": Format("root.reader:RootReader", ["root"], ("tree",), may_omit=True),
     "csv": _text("text.delimited:DelimitedReader", ["csv"], _CSV_OPTIONS),
     "tsv": _text("text.delimited:DelimitedReader", ["tsv", "tab"], _CSV_OPTIONS),
     "ecsv": _text("text.delimited:DelimitedReader", ["ecsv"], _CSV_OPTIONS),

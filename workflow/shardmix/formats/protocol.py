@@ -75,7 +75,10 @@ class Reader(Protocol):
         """
 
     def unreadable_columns(self, schema: "pa.Schema") -> dict[str, str]:
-        """Those columns of a footer's schema that `read` cannot give, each with the reason. Most formats have none."""
+        """Those columns of a footer's schema that `read` cannot give, each with the reason.
+
+        This is asked only if the format's line in the table says `may_omit`.
+        """
         return {}
 
     def links(self, source: Source) -> Links:

@@ -16,7 +16,7 @@ from shardmix import formats
 from shardmix.columns import sql, types
 from shardmix.columns.convert import conform
 from shardmix.columns.sizes import row_bytes, runs_by_size
-from shardmix.errors import InputError, first_line
+from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.memory.handover import Handover
 from shardmix.model.layout import PROVENANCE, WEIGHT, Layout, Weights
 from shardmix.model.scan_results import NO_CLASS, NO_VALUE, OUTSIDE_BINS
@@ -60,12 +60,15 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
                 # The table gets no name here, since that would keep it alive while the caller works.
                 first, position = position, position + len(waiting[0])
                 yield RowBatch(first, _conformed(waiting.popleft(), schema, folders), last=not waiting)
+    except BadFileError as error:  # It is too late to pass over the file.
+        source.check_unchanged()
+        raise unreadable(source, f"it {error}") from None
     except (OSError, pa.ArrowException) as error:
         source.check_unchanged()
         raise unreadable(source, first_line(error)) from None
     source.check_unchanged()
     if position != stop:
-        raise unreadable(source, "it has fewer rows than its footer says")
+        raise unreadable(source, f"it has {'fewer' if position < stop else 'more'} rows than its footer says")
 
 
 def unreadable(source: Source, reason: str) -> InputError:

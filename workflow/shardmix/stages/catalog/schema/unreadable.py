@@ -15,7 +15,11 @@ class Unreadable:
 
     def __init__(self, sources: Sequence[Source]) -> None:
         # Sources with equal schemas share one object, so one source stands for each.
-        examples = {(source.format, id(source.footer.schema)): source for source in sources}
+        examples = {
+            (source.format, id(source.footer.schema)): source
+            for source in sources
+            if formats.FORMATS[source.format].may_omit
+        }
         self._reasons = {
             name: f"'{name}' in {source.path}: {reason}"
             for source in examples.values()
