@@ -140,7 +140,9 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def _tables(self, epoch: int, start: int, stop: int) -> Iterator[pa.Table]:
         """Yield rows [start, stop) of the epoch's order of shards, one batch at a time."""
         count = len(self._files)
-        order = range(count) if self._seed is None else keyed.shuffled(count, keyed.key(self._seed, epoch)).tolist()
+        order = (
+            range(count) if self._seed is None else keyed.shuffled(count, keyed.salt_for(self._seed, epoch)).tolist()
+        )
         shard_start = 0
         left_over: list[pa.Table] = []  # less than a batch, which the next row group fills up
         for shard in order:

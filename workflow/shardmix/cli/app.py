@@ -144,13 +144,13 @@ def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) ->
 
     pipeline = _planned(_read_config(config), context.args)
     if pipeline.mix_jobs is None:
-        raise ShardmixError(" ".join(pipeline.run.notes) or "There is no plan until its jobs have run.")
+        raise ShardmixError(" ".join(pipeline.discovered().notes) or "There is no plan until its jobs have run.")
     if as_json:
         print(documents.plan_file(pipeline.mix_jobs.plan, pipeline.mix_jobs).text())
     else:
-        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.run.found.bad[:_MOST_SKIPPED]]
-        warnings = [f"Warning: {warning}" for warning in pipeline.run.found.warnings]
-        plan_view.show(pipeline.mix_jobs, [*pipeline.run.notes, *skipped, *warnings])
+        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.discovered().found.bad[:_MOST_SKIPPED]]
+        warnings = [f"Warning: {warning}" for warning in pipeline.discovered().found.warnings]
+        plan_view.show(pipeline.mix_jobs, [*pipeline.discovered().notes, *skipped, *warnings])
 
 
 @app.command(context_settings=_FORWARDING)

@@ -49,12 +49,16 @@ class JobContext:
     """What a running job has to hand."""
 
     workspace: Workspace
-    run: Path  # the folder of its run. It is removed when a newer run takes over.
+    run_folder: Path
     gauge: Gauge
     threads: int = 1
     advance: Callable[[], object] = lambda: None  # reports that one of the job's steps is done
     decoded: int = 0  # The job adds up these bytes for its receipt.
     spilled: int = 0
+
+    def is_wanted(self) -> bool:
+        """Whether the job's run still has the output. A newer run removes the old one's folder."""
+        return self.run_folder.exists()
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _TABLE = 1 << 10  # up to here a Feistel network has too few states to mix well,
 _ROUNDS = 6
 
 
-def key(*parts: str | int) -> int:
+def salt_for(*parts: str | int) -> int:
     """Derive a 64-bit salt from a seed and words for its purpose."""
     return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8], "little")
 

@@ -35,7 +35,7 @@ class Request:
 
     def salt(self, *purpose: str | int) -> int:
         """The key for one use of randomness in this section."""
-        return keyed.key(self.seed, self.split, self.first_shard, *purpose)
+        return keyed.salt_for(self.seed, self.split, self.first_shard, *purpose)
 
 
 @dataclass(frozen=True)

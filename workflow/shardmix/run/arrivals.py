@@ -27,7 +27,7 @@ def ready_files(run: Run) -> list[Source] | None:
     limit = time.time() - run.config.settle if run.config.settle else float("inf")
     ready = [source for source in run.found.sources if source.modified <= limit]
     young = [source for source in run.found.sources if source.modified > limit]
-    published = {entry.identity for entry in run.published.sources} if run.published else set()
+    published = {entry.identity for entry in run.previous_manifest.sources} if run.previous_manifest else set()
     filled_groups = {source.group for source in ready}
     for source in young:
         if source.identity in published or source.group not in filled_groups:

@@ -30,8 +30,8 @@ class Intake:
     def sources(self, files: list[Source]) -> Generator[Stage, None, list[Source]]:
         """The files that can be read, in order of generation. The others are added to the run's bad files."""
         run = self._run
-        if run.history:
-            arrivals.refuse_other_settings(run.config, run.history.version.manifest)
+        if run.appending_to:
+            arrivals.refuse_other_settings(run.config, run.appending_to.version.manifest)
         catalog = Catalog(run.workspace.work / "catalog.json")
         sources = self._read_footers(files, catalog)
         yield from self._assign_content_ids(sources)
@@ -39,11 +39,11 @@ class Intake:
         run.warnings.extend(reader_warnings(sources))
         if run.live:
             catalog.save(prune=True)
-        if run.published:
-            arrivals.refuse_shrinking(run, run.published, sources)
+        if run.previous_manifest:
+            arrivals.refuse_shrinking(run, run.previous_manifest, sources)
         if run.live:
             self._ledger.save(sources)
-        return arrivals.assign_generations(sources, run.history, self._ledger) if run.history else sources
+        return arrivals.assign_generations(sources, run.appending_to, self._ledger) if run.appending_to else sources
 
     def _read_footers(self, files: list[Source], catalog: Catalog) -> list[Source]:
         _, bad = catalog.describe([file for file in files if not formats.needs_ingest(file)])
@@ -89,7 +89,11 @@ class Intake:
 
     def unchanged(self, sources: list[Source]) -> list[Source]:
         """Those of the sources that are published, with the content that they have now."""
-        entries = {entry.identity: entry for entry in self._run.published.sources} if self._run.published else {}
+        entries = (
+            {entry.identity: entry for entry in self._run.previous_manifest.sources}
+            if self._run.previous_manifest
+            else {}
+        )
         return [
             source
             for source in sources

@@ -35,21 +35,20 @@ class Pipeline:
         self._lock: IO[str] | None = None
         self._written: int | None = None  # the shards that this run has made, or None if it has published nothing
 
-    @property
-    def run(self) -> Run:
-        """The files are looked for when this is first used."""
+    def discovered(self) -> Run:
+        """What this run knows. The first call looks for the files, and refuses a pattern that matches none."""
         if self._run is None:
             self._run = Run.discover(self.config, self.workspace, self.sizing)
         return self._run
 
     def begin(self, run_id: str) -> Path:
         """Take the output over, and give the folder for this run's jobs."""
-        previous = self.run.previous  # A pattern that matches nothing is refused before the output is created.
+        previous = self.discovered().previous  # This comes first, so that a refused config creates no output.
         self._lock = takeover.lock(self.workspace, run_id)
         if versions.latest(self.workspace) != previous:  # Another run has published since the files were named.
             self._run = None
-        self.run.live = True
-        self.run.notes += takeover.end_earlier_runs(self.workspace)
+        self.discovered().live = True
+        self.discovered().notes += takeover.end_earlier_runs(self.workspace)
         return self.workspace.runs / run_id
 
     def end(self) -> None:
@@ -57,10 +56,10 @@ class Pipeline:
             self._lock.close()
 
     def stages(self) -> Iterator[Stage]:
-        run = self.run
+        run = self.discovered()
         if (files := arrivals.ready_files(run)) is None:
             return
-        ledger = ContentLedger(run.workspace, run.published.sources if run.published else [])
+        ledger = ContentLedger(run.workspace, run.previous_manifest.sources if run.previous_manifest else [])
         intake = Intake(run, ledger)
         sources = yield from intake.sources(files)
         planning = Planning(run, intake)
@@ -70,13 +69,13 @@ class Pipeline:
             run.warnings.extend(appending.outdated_warning(plan))
             self.mix_jobs = publishing.mix_jobs(run, plan, missing=set(range(len(plan.keys))))
             return
-        planning.remember(plan)
-        if run.history:
-            plan = yield from planning.reconcile(plan, run.history)
+        planning.record_in_state(plan)
+        if run.appending_to:
+            plan = yield from planning.replan_for_append(plan, run.appending_to)
         yield from self._mix_and_publish(plan, ledger)
 
     def _mix_and_publish(self, plan: DatasetPlan, ledger: ContentLedger) -> Iterator[Stage]:
-        run = self.run
+        run = self.discovered()
         was_sound = publishing.is_current_and_whole(run)
         if was_sound and publishing.is_published(run, plan):
             publishing.clean_up(run)
@@ -90,6 +89,8 @@ class Pipeline:
     def conclusion(self, seconds: float) -> list[str]:
         """What to tell the user after the last stage."""
         if self.plan_only:
-            return self.run.notes
+            return self.discovered().notes
         version, state = versions.latest(self.workspace), State.load(self.workspace)
-        return self.run.notes + summary.lines(version, self._written, seconds, state, self.run.warnings)
+        return self.discovered().notes + summary.lines(
+            version, self._written, seconds, state, self.discovered().warnings
+        )

@@ -36,15 +36,15 @@ class Planning:
         run.warnings.extend(schema_warnings(filled, layouts[-1]))
         scans = ScanIndex.of(run.config, layouts[-1], filled, run.workspace)
         scans.refuse_unmatched_splits(filled)
-        if run.published:
-            yield from self._check_stability(scans, filled, run.published)
-        if run.history:
-            layouts = appending.keep_schema(run.history, layouts, run.warnings)
-            if reason := appending.reason_to_stop(run.history, layouts, filled[-1]):
+        if run.previous_manifest:
+            yield from self._check_stability(scans, filled, run.previous_manifest)
+        if run.appending_to:
+            layouts = appending.keep_schema(run.appending_to, layouts, run.warnings)
+            if reason := appending.reason_to_stop(run.appending_to, layouts, filled[-1]):
                 run.notes.append(reason)
                 return None
         layouts = yield from self._scan(scans, layouts)
-        return plan_dataset(scans, layouts, sources, run.history)
+        return plan_dataset(scans, layouts, sources, run.appending_to)
 
     def _scan(self, scans: ScanIndex, layouts: list[Layout]) -> Generator[Stage, None, list[Layout]]:
         """Run the scans and checks that are not cached. Gives the layouts with the weights that they have led to."""
@@ -70,13 +70,13 @@ class Planning:
         run.warnings.extend(stability.check_key_type(scans, sources, published))
         run.warnings.extend(stability.moved_files(run.config, sources, published))
 
-    def reconcile(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, DatasetPlan]:
+    def replan_for_append(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, DatasetPlan]:
         """The plan to publish under `update: append`, once it is known which published shards are outdated."""
         run = self._run
         if outdated := (yield from self._find_outdated(plan, history)):
             history.outdated |= outdated
             plan = plan_dataset(plan.scans, plan.layouts, plan.sources, history)
-            self.remember(plan)
+            self.record_in_state(plan)
         newest = plan.sources[-1].generation
         if newest == len(history.generations) and all(planned.generation < newest for planned in plan.sections):
             run.notes.append("The new rows are too few for another shard, and wait for more.")
@@ -96,7 +96,7 @@ class Planning:
         remade = {plan.keys[index]: shard for index, shard in doubtful.items()}
         return set(appending.find_outdated(run.workspace, remade)) if run.live else set()
 
-    def remember(self, plan: DatasetPlan) -> None:
+    def record_in_state(self, plan: DatasetPlan) -> None:
         """Note what the plan needs, so that `gc` spares it, and what `status` shows."""
         run, scans = self._run, plan.scans
         if not run.live:

@@ -83,7 +83,7 @@ def check_space(run: Run, jobs: MixJobs) -> None:
 
 def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJobs, list[Job[Work]]]:
     """The jobs that make the missing shards, and the list of those with all others up to the publish job."""
-    kept = appending.intact(run.workspace, run.history, plan.outdated) if run.history else set()
+    kept = appending.intact(run.workspace, run.appending_to, plan.outdated) if run.appending_to else set()
     missing = {
         index for index, key in enumerate(plan.keys) if plan.paths[index] not in kept and not is_stored(run, key)
     }

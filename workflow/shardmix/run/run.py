@@ -40,7 +40,7 @@ class Run:
         return cls(config, workspace, sizing, previous, found)
 
     @property
-    def published(self) -> Manifest | None:
+    def previous_manifest(self) -> Manifest | None:
         return self.previous.manifest if self.previous else None
 
     @property
@@ -48,6 +48,6 @@ class Run:
         return self.found.warnings
 
     @cached_property
-    def history(self) -> History | None:
+    def appending_to(self) -> History | None:
         """The published generations, if this run appends to them."""
         return History(self.previous) if self.previous and self.config.update == "append" else None

@@ -26,7 +26,7 @@ from shardmix.storage import file_names, retries
 from shardmix.units import MB
 
 BATCH_BYTES = 16 * MB
-WINDOW = 1 << 19  # rows: bounds the arrays that are computed for each row
+MOST_BATCH_ROWS = 1 << 19  # rows: bounds the arrays that are computed for each row
 
 
 @dataclass
@@ -80,17 +80,21 @@ def unreadable(source: Source, reason: str) -> InputError:
 
 def _blank(rows: int) -> Iterator[Handover[pa.Table]]:
     """Tables that have only a length, for when no column of the file is wanted."""
-    for start in range(0, rows, WINDOW):
-        yield Handover([pa.table({"": pa.nulls(min(WINDOW, rows - start))})])
+    for start in range(0, rows, MOST_BATCH_ROWS):
+        yield Handover([pa.table({"": pa.nulls(min(MOST_BATCH_ROWS, rows - start))})])
 
 
 def _into_batches(tables: Handover[pa.Table]) -> deque[pa.Table]:
-    """Take the tables over, and cut them into slices of at most `WINDOW` rows.
+    """Take the tables over, and cut them into slices of at most `MOST_BATCH_ROWS` rows.
 
     Strings of a view type may share their bytes, and grow when they are converted. So those are also cut by size.
     """
     has_views = "_view" in str(tables[0].schema.types)
-    windows = [table.slice(start, WINDOW) for table in tables.drain() for start in range(0, len(table), WINDOW)]
+    windows = [
+        table.slice(start, MOST_BATCH_ROWS)
+        for table in tables.drain()
+        for start in range(0, len(table), MOST_BATCH_ROWS)
+    ]
     if has_views:
         windows = [window[low:high] for window in windows for low, high in runs_by_size(row_bytes(window), BATCH_BYTES)]
     return deque(windows)

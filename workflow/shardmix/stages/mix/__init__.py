@@ -1,6 +1,7 @@
 """The jobs that read rows, shuffle them together and write shards.
 
-The plan gives every row a shard, and a slot in that shard. These jobs only carry that out:
+The plan sends each row to a slot in a shard, to several if it is repeated, or to none. Each shard has its share of
+every group among its slots, so these jobs know nothing of balance. They only carry the plan out:
 
 1. `reading` decodes a chunk of a source, and `routing` finds each row's shard and slot.
 2. The rows wait in a `spill_buffer` until their shard has them all. What does not fit in memory goes to scratch.

@@ -109,7 +109,7 @@ class SpanWalker:
         labelled: Ints = np.arange(start, stop) if labels is None else np.flatnonzero(labels == subset.label) + start
         members = labelled
         if not subset.is_whole:
-            salt = keyed.key(self._seed, "subset", *self._span.source.identity, self._span.start, subset.label)
+            salt = keyed.salt_for(self._seed, "subset", *self._span.source.identity, self._span.start, subset.label)
             ranks = np.arange(subset.labelled_so_far, subset.labelled_so_far + len(labelled))
             numbers = keyed.permuted(ranks, subset.label_rows, salt)
             members = labelled[(numbers >= subset.subset_start) & (numbers < subset.subset_stop)]

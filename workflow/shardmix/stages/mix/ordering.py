@@ -19,15 +19,19 @@ from shardmix.stages.mix.reordering import Reordered
 from shardmix.stages.mix.spill_buffer import SpillBuffer
 
 _EMPTY_SLOT = np.iinfo(np.uint32).max
-_MOST_GROUP_ROWS = 1 << 20
+_MOST_ROW_GROUP_ROWS = 1 << 20
 
 
 class MisplacedRowsError(ShardmixError):
     """The slots of a shard were not filled exactly once."""
 
-    def __init__(self, planned: int, arrived: int) -> None:
-        found = "some of them came twice" if arrived == planned else f"{arrived:,} arrived"
-        super().__init__(f"A shard was planned with {planned:,} rows, but {found}.")
+    @classmethod
+    def miscounted(cls, planned: int, arrived: int) -> "MisplacedRowsError":
+        return cls(f"A shard was planned with {planned:,} rows, but {arrived:,} arrived.")
+
+    @classmethod
+    def doubled(cls, planned: int) -> "MisplacedRowsError":
+        return cls(f"A shard was planned with {planned:,} rows, but some of them came twice.")
 
 
 class RowGroup(NamedTuple):
@@ -40,25 +44,25 @@ class RowGroup(NamedTuple):
 
 @dataclass
 class OrderedShard:
-    group_rows: int  # in each row group but the last
+    row_group_rows: int  # in each row group but the last
     row_groups: Iterator[RowGroup]
 
 
 def order_in_memory(
-    buffer: SpillBuffer, shard: Shard, output: pa.Schema, group_rows: int | None, reserved: int
+    buffer: SpillBuffer, shard: Shard, output: pa.Schema, row_group_rows: int | None, reserved: int
 ) -> OrderedShard:
     """Take a complete shard out of the buffer, and shuffle it.
 
-    `group_rows` is the config's number of rows in a row group, if it has one. `reserved` bytes must stay free.
+    `row_group_rows` is the config's number of rows in a row group, if it has one. `reserved` bytes must stay free.
     """
     table, order = _by_slot(buffer.release(shard.index), shard.rows, buffer.schema)
     if shard.salt is not None:
         order = order[keyed.shuffled(shard.rows, shard.salt)]
-    group_rows = group_rows or _group_rows_for(row_bytes(table, order))
+    row_group_rows = row_group_rows or _row_group_rows_for(row_bytes(table, order))
     columns = Handover(table.columns)
     del table
-    rows = Reordered.of(columns, order, output, lambda needed: buffer.gauge.fits(needed + reserved), group_rows)
-    return OrderedShard(group_rows, row_groups_of(rows, shard.rows, group_rows))
+    rows = Reordered.of(columns, order, output, lambda needed: buffer.gauge.fits(needed + reserved), row_group_rows)
+    return OrderedShard(row_group_rows, row_groups_of(rows, shard.rows, row_group_rows))
 
 
 def _by_slot(parts: Handover[Part], slots: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
@@ -80,12 +84,14 @@ def _by_slot(parts: Handover[Part], slots: int, schema: pa.Schema) -> tuple[pa.T
             del part
 
     table = join(tables()) if parts else schema.empty_table()
-    if arrived != slots or (row_in_slot == _EMPTY_SLOT).any():
-        raise MisplacedRowsError(slots, arrived)
+    if arrived != slots:
+        raise MisplacedRowsError.miscounted(slots, arrived)
+    if (row_in_slot == _EMPTY_SLOT).any():
+        raise MisplacedRowsError.doubled(slots)
     return table, row_in_slot
 
 
-def choose_group_rows(rows: int, total_bytes: int, largest_row: int, exceeds: Callable[[int, int], bool]) -> int:
+def choose_row_group_rows(rows: int, total_bytes: int, largest_row: int, exceeds: Callable[[int, int], bool]) -> int:
     """The rows of equal row groups of about 16 MB, or fewer where large rows bunch together.
 
     `exceeds(count, size)` says whether any row group of `count` rows would have more than `size` bytes.
@@ -94,18 +100,18 @@ def choose_group_rows(rows: int, total_bytes: int, largest_row: int, exceeds: Ca
     count = -(-rows // groups)
     while exceeds(count, 2 * budget.ROW_GROUP + largest_row):
         count = -(-count // 2)
-    return min(count, _MOST_GROUP_ROWS)
+    return min(count, _MOST_ROW_GROUP_ROWS)
 
 
-def _group_rows_for(sizes: Ints) -> int:
+def _row_group_rows_for(sizes: Ints) -> int:
     """`sizes` are the bytes of the shard's rows, in their final order."""
 
     def exceeds(count: int, size: int) -> bool:
         return bool(np.add.reduceat(sizes, np.arange(0, len(sizes), count)).max() > size)
 
-    return choose_group_rows(len(sizes), int(sizes.sum()), int(sizes.max()), exceeds)
+    return choose_row_group_rows(len(sizes), int(sizes.sum()), int(sizes.max()), exceeds)
 
 
-def row_groups_of(rows: Reordered, count: int, group_rows: int) -> Iterator[RowGroup]:
-    """The first `count` rows, in row groups of `group_rows`."""
-    return (RowGroup(rows, start, min(start + group_rows, count)) for start in range(0, count, group_rows))
+def row_groups_of(rows: Reordered, count: int, row_group_rows: int) -> Iterator[RowGroup]:
+    """The first `count` rows, in row groups of `row_group_rows`."""
+    return (RowGroup(rows, start, min(start + row_group_rows, count)) for start in range(0, count, row_group_rows))

@@ -81,7 +81,7 @@ def _with_polars(
         path,
         compression=codec,
         compression_level=options.level,
-        row_group_size=shard.group_rows,
+        row_group_size=shard.row_group_rows,
         arrow_schema=pa.schema(map(_for_polars, schema)),
         metadata=stored | {"ARROW:schema": base64.b64encode(schema.serialize()).decode()},
     )
@@ -116,4 +116,4 @@ def _with_pyarrow(
             del rows
             for index in statistics.columns:
                 statistics.add(index, table.column(index).chunk(0))
-            writer.write_table(conform(table, layout.output, layout.dictionaries), row_group_size=shard.group_rows)
+            writer.write_table(conform(table, layout.output, layout.dictionaries), row_group_size=shard.row_group_rows)

@@ -52,7 +52,8 @@ def reads_in_turn(reading: ReadSpec, turns: dict[int, int]) -> list[SourceRead]:
     for chunk in _chunks_of_spans(reading):
         if needed := router.needed_rows(chunk.source.identity, chunk.start, chunk.stop):
             own = [turns[shard] for shard in needed.shards]
-            # Of the chunks that one shard needs first, those that last longest come first. Their rows can be spilled.
+            # Where one shard needs several chunks, those that later shards also need are read first. Their rows are
+            # then in the buffer, where they can be spilled to make room for the other chunks.
             ranked.append(((min(own), -max(own)), SourceRead(chunk.source, needed.start, needed.stop)))
     return [read for _, read in sorted(ranked, key=lambda pair: pair[0])]
 

@@ -145,14 +145,14 @@ def _through_lap(table_rows: Ints, position: int, lap: LapShuffle) -> Routes:
     The lap's permutation moves each to another position of its stream, and the stream's cuts say which shard has that.
     """
     in_stream = lap.start + keyed.permuted(np.arange(position, position + len(table_rows)), lap.size, lap.salt)
-    shards = _part_of(in_stream, lap.cuts)
+    shards = _shard_of(in_stream, lap.cuts)
     slots = in_stream + (lap.first_slots - lap.cuts[:-1])[shards]
     return Routes(table_rows, (lap.first_shard + shards).astype(np.uint32), slots.astype(np.uint32))
 
 
-def _part_of(positions: Ints, cuts: Ints) -> Ints:
-    """The part between `cuts` that holds each position. Parts are nearly equal, so a division is mostly right."""
-    parts: Ints = positions * (len(cuts) - 1) // cuts[-1]
-    wrong = np.flatnonzero((positions < cuts[parts]) | (positions >= cuts[1:][parts]))
-    parts[wrong] = cuts.searchsorted(positions[wrong], "right") - 1
-    return parts
+def _shard_of(positions: Ints, cuts: Ints) -> Ints:
+    """The shard that has each position of a stream. The cuts are nearly even, so a division is mostly right."""
+    shards: Ints = positions * (len(cuts) - 1) // cuts[-1]
+    wrong = np.flatnonzero((positions < cuts[shards]) | (positions >= cuts[1:][shards]))
+    shards[wrong] = cuts.searchsorted(positions[wrong], "right") - 1
+    return shards

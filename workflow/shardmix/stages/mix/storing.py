@@ -70,12 +70,14 @@ class ShardWriter:
     def _ordered(self, shard: Shard) -> OrderedShard:
         """Shuffle the shard in memory if room can be made for that, and else through scratch."""
         buffer, output, threads = self._buffer, self._layout.output, self._context.threads
-        group_rows = self._options.row_group_rows
-        group_bytes = buffer.size_of(shard.index) * min(1, group_rows / shard.rows) if group_rows else budget.ROW_GROUP
-        writing = budget.writer_needs(group_bytes, threads)
+        row_group_rows = self._options.row_group_rows
+        row_group_bytes = (
+            buffer.size_of(shard.index) * min(1, row_group_rows / shard.rows) if row_group_rows else budget.ROW_GROUP
+        )
+        writing = budget.writer_needs(row_group_bytes, threads)
         if buffer.make_room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
-            return order_in_memory(buffer, shard, output, group_rows, reserved=writing // 2)
-        return order_in_windows(buffer, shard, output, group_rows, threads)
+            return order_in_memory(buffer, shard, output, row_group_rows, reserved=writing // 2)
+        return order_in_windows(buffer, shard, output, row_group_rows, threads)
 
     def _wait_for_disk(self, most: int) -> None:
         """Wait until at most this many shards are still being stored. Raises the error of any that has failed."""
@@ -94,6 +96,6 @@ class ShardWriter:
         records.save(workspace.receipt(shard.key), receipt)
         self._context.advance()
         # A newer run may have been planned before this receipt was there, and would then need the piles whole.
-        if spent and self._context.run.exists():
+        if spent and self._context.is_wanted():
             disk.sync(workspace.store)
             paging.discard(spent)

@@ -1,7 +1,8 @@
 """The two jobs of `shuffle: global`, under which every shard has rows of every source.
 
-A deal job reads some chunks, and writes their rows to one pile on scratch, sorted by shard. A gather job then collects
-the rows of some shards from all piles, and writes those shards. So each source is decoded only once.
+A deal job reads some chunks, and writes their rows to one pile on scratch, in parts that each have rows of one shard.
+A gather job then collects the parts of some shards from all piles, and writes those shards.
+So each source is decoded only once.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +46,8 @@ def _write_pile(work: DealWork, shards: list[int], context: JobContext) -> None:
     is_wanted = np.zeros(work.shuffle.shards, bool)
     is_wanted[shards] = True
     reader = RoutingReader(work.reading, Router(work.reading, work.shuffle.laps), context, is_wanted)
-    scout = Router(work.reading)  # A router only walks forward, so a second one looks ahead for the first.
+    # Going back makes a router count again from the span's start, so a second one looks ahead.
+    scout = Router(work.reading)
     work.pile.parent.mkdir(parents=True, exist_ok=True)
     with disk.replacing(work.pile, synced=work.cached_on is None) as partial, partial.open("wb") as file:
         writer = PileWriter(file, work.reading.layout.output)

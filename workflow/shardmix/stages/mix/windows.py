@@ -17,7 +17,13 @@ from shardmix.model.work import Shard
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.plan.streams import edges_of
-from shardmix.stages.mix.ordering import MisplacedRowsError, OrderedShard, RowGroup, choose_group_rows, row_groups_of
+from shardmix.stages.mix.ordering import (
+    MisplacedRowsError,
+    OrderedShard,
+    RowGroup,
+    choose_row_group_rows,
+    row_groups_of,
+)
 from shardmix.stages.mix.parts import MemoryPart, Part, RoutedRows, in_memory, join
 from shardmix.stages.mix.reordering import Reordered
 from shardmix.stages.mix.routing import Routes
@@ -62,17 +68,17 @@ class _Histogram:
         self.bytes += np.bincount(buckets, sizes, len(self.rows)).astype(np.int64)
         self.largest_row = max(self.largest_row, int(sizes.max()))
 
-    def most_bytes(self, group_rows: int) -> int:
+    def most_bytes(self, row_group_rows: int) -> int:
         """An upper bound for a row group of this many rows: the bytes of all buckets that it touches."""
         rows_before, bytes_before = edges_of(self.rows), edges_of(self.bytes)
-        starts = np.arange(0, self._shard.rows, group_rows)
+        starts = np.arange(0, self._shard.rows, row_group_rows)
         first = rows_before.searchsorted(starts, "right") - 1
-        last = rows_before.searchsorted(np.minimum(starts + group_rows, self._shard.rows))
-        return min(int((bytes_before[last] - bytes_before[first]).max()), group_rows * self.largest_row)
+        last = rows_before.searchsorted(np.minimum(starts + row_group_rows, self._shard.rows))
+        return min(int((bytes_before[last] - bytes_before[first]).max()), row_group_rows * self.largest_row)
 
 
 class _Windows:
-    """The rows of one shard on scratch, by window. A second SpillBuffer keeps them, and takes windows for shards."""
+    """The rows of one shard on scratch, kept by a second SpillBuffer with windows in the place of shards."""
 
     def __init__(self, buffer: SpillBuffer, shard: Shard, output: pa.Schema, histogram: _Histogram, size: int) -> None:
         """A window may take `size` bytes while it is sorted."""
@@ -112,7 +118,7 @@ class _Windows:
         slots = slots[order]
         # Copies of a slot have one key, so they are neighbours now. The caller has checked the number of rows.
         if slots.max() >= self._shard.rows or (slots[1:] == slots[:-1]).any():
-            raise MisplacedRowsError(self._shard.rows, self._shard.rows)
+            raise MisplacedRowsError.doubled(self._shard.rows)
         return MemoryPart(table, order, slots)
 
     def _row_sizes(self, window: int) -> Ints:
@@ -122,35 +128,35 @@ class _Windows:
         whole = self._sorted(parts)
         return row_bytes(whole.table, whole.rows)
 
-    def exceeds(self, group_rows: int, size: int) -> bool:
+    def exceeds(self, row_group_rows: int, size: int) -> bool:
         """Whether any row group of this many rows would have more than `size` bytes.
 
         The histogram mostly rules that out. Otherwise every window is read and sorted to find the exact answer.
         """
-        if self._histogram.most_bytes(group_rows) <= size:
+        if self._histogram.most_bytes(row_group_rows) <= size:
             return False
-        group_bytes = np.zeros(-(-self._shard.rows // group_rows), np.int64)
+        row_group_bytes = np.zeros(-(-self._shard.rows // row_group_rows), np.int64)
         rows_before = 0
         for window in range(self._count):
             if len(sizes := self._row_sizes(window)):
                 # The window may begin within a row group.
-                starts = np.union1d(0, np.arange(-rows_before % group_rows, len(sizes), group_rows))
-                group_bytes[(rows_before + starts) // group_rows] += np.add.reduceat(sizes, starts)
+                starts = np.union1d(0, np.arange(-rows_before % row_group_rows, len(sizes), row_group_rows))
+                row_group_bytes[(rows_before + starts) // row_group_rows] += np.add.reduceat(sizes, starts)
                 rows_before += len(sizes)
             del sizes
-        return bool(group_bytes.max() > size)
+        return bool(row_group_bytes.max() > size)
 
-    def row_groups(self, group_rows: int) -> Iterator[RowGroup]:
+    def row_groups(self, row_group_rows: int) -> Iterator[RowGroup]:
         for window in range(self._count):
             if parts := self.buffer.release(window):
-                yield from self._row_groups_of_window(window, parts, group_rows)
+                yield from self._row_groups_of_window(window, parts, row_group_rows)
 
-    def _row_groups_of_window(self, window: int, parts: Handover[Part], group_rows: int) -> Iterator[RowGroup]:
+    def _row_groups_of_window(self, window: int, parts: Handover[Part], row_group_rows: int) -> Iterator[RowGroup]:
         """The window's whole row groups. Its last rows, which do not fill one, move on to the next window."""
         whole = self._sorted(parts)
         assert whole.rows is not None
         count = len(whole.slots)
-        written = count if window == self._count - 1 else count - count % group_rows
+        written = count if window == self._count - 1 else count - count % row_group_rows
         later_slots = whole.slots[written:].copy()
         # Nothing is sorted in advance. A slice of that, waiting in the writer, would keep the whole window alive.
         rows = Reordered.of(Handover(whole.table.columns), whole.rows, self._output, no_room)
@@ -158,15 +164,15 @@ class _Windows:
         if later := len(later_slots):
             routes = Routes(np.arange(later, dtype=np.uint32), np.full(later, window + 1), later_slots)
             self.buffer.spill(Handover([RoutedRows(rows.table(written, count, self.buffer.schema), routes)]))
-        return row_groups_of(rows, written, group_rows)
+        return row_groups_of(rows, written, row_group_rows)
 
 
 def order_in_windows(
-    buffer: SpillBuffer, shard: Shard, output: pa.Schema, group_rows: int | None, threads: int
+    buffer: SpillBuffer, shard: Shard, output: pa.Schema, row_group_rows: int | None, threads: int
 ) -> OrderedShard:
     """Take a complete shard, whose rows are all on scratch, out of the buffer, and shuffle it.
 
-    `group_rows` is the config's number of rows in a row group, if it has one. The writer will have `threads` threads.
+    `row_group_rows` is the config's number of rows in a row group, if it has one. The writer will have `threads` threads.
     """
     parts = buffer.release(shard.index)
     histogram = _Histogram(shard)
@@ -174,15 +180,19 @@ def order_in_windows(
         histogram.add(part)
         del part
     if (arrived := int(histogram.rows.sum())) != shard.rows:
-        raise MisplacedRowsError(shard.rows, arrived)
+        raise MisplacedRowsError.miscounted(shard.rows, arrived)
 
-    group_bytes = histogram.most_bytes(group_rows) if group_rows else max(budget.ROW_GROUP, histogram.largest_row)
-    available = (buffer.gauge.free() - budget.writer_needs(group_bytes, threads)) * budget.WINDOW_SHARE
+    row_group_bytes = (
+        histogram.most_bytes(row_group_rows) if row_group_rows else max(budget.ROW_GROUP, histogram.largest_row)
+    )
+    available = (buffer.gauge.free() - budget.writer_needs(row_group_bytes, threads)) * budget.WINDOW_SHARE
     enough = max(_AMPLE_WINDOW, budget.best_window(histogram.costs.sum()))
-    windows = _Windows(buffer, shard, output, histogram, size=max(group_bytes, int(min(enough, available))))
+    windows = _Windows(buffer, shard, output, histogram, size=max(row_group_bytes, int(min(enough, available))))
     windows.fill(parts)
     buffer.spilled += windows.buffer.spilled
 
     total_bytes = int(histogram.bytes.sum())
-    group_rows = group_rows or choose_group_rows(shard.rows, total_bytes, histogram.largest_row, windows.exceeds)
-    return OrderedShard(group_rows, windows.row_groups(group_rows))
+    row_group_rows = row_group_rows or choose_row_group_rows(
+        shard.rows, total_bytes, histogram.largest_row, windows.exceeds
+    )
+    return OrderedShard(row_group_rows, windows.row_groups(row_group_rows))

@@ -41,7 +41,7 @@ def publish(work: PublishWork, context: JobContext) -> None:
     texts[MANIFEST] = json.dumps(records.to_json(manifest), indent=1, allow_nan=False) + "\n"
 
     with locks.exclusive(workspace):
-        if not context.run.exists():
+        if not context.is_wanted():
             raise ShardmixError("A newer run has taken over this output.")
         ledger.remember(workspace, manifest.sources)
         records.save(workspace.work / MANIFEST, manifest)
@@ -112,7 +112,7 @@ def _report(work: PublishWork, statistics: ShardMoments, context: JobContext) ->
     drifts = drift.measure(manifest.schema, statistics)
     manifest.warnings += findings.warnings(manifest, drifts)
     folder = context.workspace.versions / manifest.version
-    return files.render(manifest, folder, work.source_map, statistics, drifts, _job_receipts(context.run))
+    return files.render(manifest, folder, work.source_map, statistics, drifts, _job_receipts(context.run_folder))
 
 
 def _job_receipts(run: Path) -> list[JobReceipt]:

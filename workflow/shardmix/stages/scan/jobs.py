@@ -19,7 +19,7 @@ from shardmix.stages import rows
 from shardmix.stages.scan.decisions import Decisions, RowCells, decide, key_hashes
 from shardmix.storage.packs import SCANS, PackWriter
 
-_DECISION_BYTES = 120 * rows.WINDOW  # the arrays that are computed for a window of rows
+_DECISION_BYTES = 120 * rows.MOST_BATCH_ROWS  # the arrays that are computed for a window of rows
 
 
 def scan(work: ScanWork, context: JobContext) -> None:

@@ -14,7 +14,7 @@ from shardmix.columns import types
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 
-_SALT = keyed.key("key")
+_SALT = keyed.salt_for("key")
 _DROPPED_BITS = np.uint64(64 - 53)  # A float64 holds 53 bits exactly.
 
 
@@ -64,7 +64,7 @@ def hashed_as(kind: pa.DataType) -> str:
 
 def hash_rows(identity: tuple[str, str], start: int, stop: int, *purpose: str | int) -> Hashes:
     """Hash the rows [start, stop) of a file by its identity and their numbers. Each `purpose` gives other hashes."""
-    return keyed.hashed(np.arange(start, stop), keyed.key(*purpose, *identity))
+    return keyed.hashed(np.arange(start, stop), keyed.salt_for(*purpose, *identity))
 
 
 def unit_interval(hashes: Hashes) -> Hashes:

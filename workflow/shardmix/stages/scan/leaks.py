@@ -9,7 +9,7 @@ from shardmix.model.jobs import JobContext
 from shardmix.model.scan_results import ScanResult
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.work import KeyCheckWork
-from shardmix.stages.rows import WINDOW
+from shardmix.stages.rows import MOST_BATCH_ROWS
 from shardmix.stages.scan.decisions import value_at
 from shardmix.storage.packs import SCANS, PackWriter
 
@@ -33,8 +33,8 @@ def _keys_of_pass(work: KeyCheckWork, number: int) -> list[_Found]:
     """All occurrences of the keys that this pass looks at."""
     found = []
     for unit, stored in work.scanned:
-        for start in range(0, stored.count, WINDOW):
-            keys = stored.load(start, start + WINDOW)
+        for start in range(0, stored.count, MOST_BATCH_ROWS):
+            keys = stored.load(start, start + MOST_BATCH_ROWS)
             found.append(_Found(unit, keys[keys["key"] % np.uint64(work.passes) == number]))
     return found
 

@@ -90,7 +90,9 @@ class RowSupply:
     def _shuffle_files(self, pieces: Pieces) -> Pieces:
         """Sort the pieces by a hash of their files' identities. Files that share an entity stay together."""
         spans, which = np.unique(pieces["span"], return_inverse=True)
-        hashes = [keyed.key(self._config.seed, "files", *self.spans[span].source.identity) for span in spans.tolist()]
+        hashes = [
+            keyed.salt_for(self._config.seed, "files", *self.spans[span].source.identity) for span in spans.tolist()
+        ]
         sort_keys = np.array(hashes, np.uint64)[which]
         if self._entities and len(pieces):
             new_file, new_entity = sort_keys[1:] != sort_keys[:-1], pieces["entity"][1:] != pieces["entity"][:-1]

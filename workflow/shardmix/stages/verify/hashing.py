@@ -125,7 +125,7 @@ def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
     if stored.names != wanted.names or not _same_types(stored, wanted):
         output.problems.append(f"{name} does not have the columns and types of the sources")
         return
-    salt = keyed.key("shard", item.number) if item.by_range else keyed.key("split", item.split)
+    salt = keyed.salt_for("shard", item.number) if item.by_range else keyed.salt_for("split", item.split)
     for numbers, table in _tables(shard, stored.names, 0, shard.footer.rows):
         no_labels = np.zeros(len(table), np.uint64)
         output.add(_HashedRows(shard_origin(item.number), numbers, row_hashes(table, wanted), no_labels), salt)
@@ -162,7 +162,7 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
                 if problem and len(output.problems) < _EXAMPLES:
                     output.problems.append(problem)
             else:
-                output.add(rows.only(in_split), keyed.key("split", split), allowance)
+                output.add(rows.only(in_split), keyed.salt_for("split", split), allowance)
 
 
 def _with_partitions(table: pa.Table, source: Source) -> pa.Table:
@@ -180,7 +180,7 @@ def _add_by_range(rows: _HashedRows, ranges: list[PlannedRange], output: _Output
         if planned.start <= last and planned.stop > first:
             within = slice(max(0, planned.start - first), planned.stop - first)
             times[within] += 1
-            output.add(rows.only(within), keyed.key("shard", planned.shard))
+            output.add(rows.only(within), keyed.salt_for("shard", planned.shard))
     return times
 
 

@@ -35,7 +35,7 @@ class Labeller:
         """The hash of each row's entity or stratum, or zeros where there are neither."""
         rules = self.item.rules
         if rules.entity_key:
-            return keyed.hashed(self._keys(rules.entity_key), keyed.key("entity", self.item.source.group))
+            return keyed.hashed(self._keys(rules.entity_key), keyed.salt_for("entity", self.item.source.group))
         if not rules.stratify:
             return np.zeros(len(self.numbers), np.uint64)
         values = self._column(rules.stratify)

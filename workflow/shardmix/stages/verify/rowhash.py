@@ -10,8 +10,8 @@ from shardmix.columns.convert import unnest
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes
 
-_NULL = np.uint64(keyed.key("null"))
-_STEP = np.uint64(keyed.key("position") | 1)
+_NULL = np.uint64(keyed.salt_for("null"))
+_STEP = np.uint64(keyed.salt_for("position") | 1)
 
 
 def _chain(parts: list[Hashes]) -> Hashes:

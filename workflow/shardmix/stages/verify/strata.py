@@ -27,7 +27,7 @@ def tallies(matches: Matches, traced: Mask, groups: Ints | None) -> Records:
     shards = np.where(stored, shard_of(records["origin"][chosen]), _NO_SHARD)
     labels = records["label"][sources]
     if groups is not None:
-        labels = keyed.hashed(labels + groups[sources].astype(np.uint64), keyed.key("in group"))
+        labels = keyed.hashed(labels + groups[sources].astype(np.uint64), keyed.salt_for("in group"))
     order = np.lexsort((shards, labels))
     starts = np.flatnonzero(changes(labels[order]) | changes(shards[order]))
     firsts = order[starts]
