@@ -16,7 +16,7 @@ from shardmix.model.sources import Footer, Source
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Tells whether the job can take that many more bytes within its memory limit.
+# Makes room for that many more bytes if it can, perhaps by moving other rows to scratch, and tells whether they fit.
 HasRoom = Callable[[int], bool]
 
 
@@ -71,7 +71,7 @@ class Reader(Protocol):
 
         Ask `room(size)` before decoding more than a few MB at once, and take smaller steps if it says no.
         `chunks.steps` does that. Tables that were decoded together go into one `Handover`, which is never empty, and
-        which the caller empties to free them. Damage that shows only now raises OSError or an error of pyarrow's.
+        which the caller empties to free them. Damage that shows only now raises BadFileError too, and ends the run.
         """
 
     def unreadable_columns(self, schema: "pa.Schema") -> dict[str, str]:

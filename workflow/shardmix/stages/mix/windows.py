@@ -172,7 +172,7 @@ def order_in_windows(
 ) -> OrderedShard:
     """Take a complete shard, whose rows are all on scratch, out of the buffer, and shuffle it.
 
-    `row_group_rows` is the config's number of rows in a row group, if it has one. The writer will have `threads` threads.
+    `row_group_rows` is the config's number of rows in a row group, if it has one. The writer has `threads` threads.
     """
     parts = buffer.release(shard.index)
     histogram = _Histogram(shard)
