@@ -20,4 +20,4 @@ def test_damage_that_a_reader_finds_among_the_rows(monkeypatch):
 def test_a_reader_that_gives_another_number_of_rows(monkeypatch, rows, word):
     real = ParquetReader.read
     monkeypatch.setattr(ParquetReader, "read", lambda *given: (Handover([t[0].take(rows)]) for t in real(*given)))
-    assert f"it has {word} rows than its footer says" in kit.refusal(kit.numbered({"a": [3]}))
+    assert f"it has {word} rows than its footer says" in kit.refusal(kit.numbered({"a": [3]}), columns="id")
