@@ -74,15 +74,15 @@ def test_a_small_machine_runs_fewer_jobs():
 def test_the_gauge_counts_kept_pages_as_free_and_gives_them_back_near_the_limit():
     Path("probe.py").write_text("""
 import numpy as np
-from shardmix import heap, memory
-gauge = memory.Gauge(500_000_000, 1)
+from shardmix.memory.gauge import Gauge, resident
+gauge = Gauge(500_000_000, 1)
 held = np.ones(300_000_000, np.uint8)
 print(gauge.fits(250_000_000))
 del held
-print(memory.resident() > 300_000_000, gauge.fits(250_000_000))
+print(resident() > 300_000_000, gauge.fits(250_000_000))
 np.ones(450_000_000, np.uint8)
-gauge.settle()
-print(memory.resident() < 200_000_000)
+gauge.trim_near_limit()
+print(resident() < 200_000_000)
 """)
     variables = os.environ | dict([allocator.TUNABLES.split("=", 1)])
     assert kit.command("python", "probe.py", env=variables).stdout.split() == ["False", "True", "True", "True"]

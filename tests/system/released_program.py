@@ -48,7 +48,8 @@ call("gc", output)
 
 version = shardmix.open(output, pinned.name)
 manifest = version.manifest
-seen["manifest"] = [manifest[key] for key in ("format_version", "version", "files", "schema", "cut_flow", "skipped")]
+seen["manifest"] = [manifest[key] for key in ("format_version", "version", "schema", "cut_flow", "skipped")]
+seen["listed files"] = [name for name in manifest["files"] if not name.startswith("plots/")]  # Plots are an addition.
 seen["sources"] = [
     [s[key] for key in ("path", "group", "name", "rows", "bytes", "xxh128")] for s in manifest["sources"]
 ]

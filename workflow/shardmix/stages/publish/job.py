@@ -35,7 +35,7 @@ def publish(work: PublishWork, context: JobContext) -> None:
     manifest.sources = _checked_sources(manifest.sources, workspace)
     manifest.version, manifest.created = _version_id(work), locks.now()
 
-    texts = _report(work, statistics, context) | {PLAN_FILE: work.plan_file.text() + "\n"}
+    texts = {PLAN_FILE: work.plan_file.text() + "\n"} | _report(work, statistics, context)
     texts = assembly.as_first_published(workspace, manifest, texts, previous)
     manifest.files = [MANIFEST, *texts]
     texts[MANIFEST] = json.dumps(records.to_json(manifest), indent=1, allow_nan=False) + "\n"
