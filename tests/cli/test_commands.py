@@ -35,7 +35,7 @@ def test_a_config_file_with_one_job_per_iteration(groups):
     assert "scan" in snakemake("--configfile", config, "--dry-run").stdout
     assert not Path("out").exists()
     snakemake("--configfile", config, "--config", "seed=3")
-    assert sorted(receipt["rule"] for receipt in kit.receipts()) == ["mix"] * 3 + ["publish", "scan"]
+    assert sorted(receipt["rule"] for receipt in kit.receipts()) == ["mix"] * 3 + ["plan", "publish", "scan"]
     assert kit.published().contents() == kit.run(groups, output="same", seed=3, **settings).contents()
     assert not Path("results").exists()
 

@@ -138,12 +138,6 @@ def test_a_full_quota_under_which_a_job_cannot_record_its_error():
     assert message.startswith(f"The disk quota is used up at {Path('out').absolute()}.")
 
 
-@pytest.mark.parametrize("head", HEADS)
-def test_until(head):
-    assert "--until left them out: run again without it" in error_of(head, None, "--until", "mix")
-    assert kit.run({"a": "data/a"}).written == 0
-
-
 def test_an_error_of_snakemake_itself_is_shown():
     Path(".snakemake").touch()
     assert re.search(r"Snakemake failed: .*\.snakemake", error_of("shardmix", None), re.DOTALL)

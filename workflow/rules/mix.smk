@@ -1,39 +1,166 @@
-# In: the plan. Out: shards in the store, and then a published version.
+# In: the sources and their labels. Out: shards in the store, and then a published version.
+#
+# An iteration is the plan of one shard. Neighbouring iterations read the same row groups, so a job gets a run of them.
 
 
-# Read some iterations' rows, shuffle them together and write their shards.
-use rule digest as mix with:
+PLAN = shardmix.jobs("plan")
+
+
+checkpoint plan:
+    """Write the plan: the missing shards, packed into jobs of equal cost. The rules below expand from it."""
+    input:
+        spec=PLAN.spec,
     output:
-        receipt=".snakemake/shardmix/{run}/{kind,mix}/{job}.json",
+        receipt=f"{RUN}/plan/0.json",
+        plan=f"{RUN}/plan.json",
+    log:
+        f"{LOGS}/plan/0.log",
+    benchmark:
+        f"{LOGS}/plan/0.tsv"
+    localrule: True
+    conda:
+        shardmix.environment
+    threads: PLAN.threads
+    resources:
+        mem_mb=PLAN.megabytes,
+        runtime=PLAN.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=PLAN.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
 
 
-# Under shuffle: global, deal the rows of some files into a pile on scratch.
-use rule digest as deal with:
+MIX = shardmix.jobs("mix")
+
+
+rule mix:
+    """Under `shuffle: ranges` or `none`, read the rows of some iterations, shuffle them and write their shards."""
+    input:
+        spec=MIX.spec,
+        plan=shardmix.plan_file,
     output:
-        receipt=".snakemake/shardmix/{run}/{kind,deal}/{job}.json",
+        receipt=f"{RUN}/mix/{{job}}.json",
+    log:
+        f"{LOGS}/mix/{{job}}.log",
+    benchmark:
+        f"{LOGS}/mix/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: MIX.threads
+    resources:
+        mem_mb=MIX.megabytes,
+        runtime=MIX.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=MIX.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
+
+
+DEAL = shardmix.jobs("deal")
+
+
+rule deal:
+    """Under `shuffle: global`, read some files and deal their rows into a pile on scratch."""
+    input:
+        spec=DEAL.spec,
+        plan=shardmix.plan_file,
+    output:
+        receipt=f"{RUN}/deal/{{job}}.json",
+    log:
+        f"{LOGS}/deal/{{job}}.log",
+    benchmark:
+        f"{LOGS}/deal/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: DEAL.threads
+    resources:
+        mem_mb=DEAL.megabytes,
+        runtime=DEAL.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=DEAL.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
 
 
 rule dealt:
     """Wait for all piles, so that each gather job has one input instead of hundreds."""
     input:
-        adapter.receipts("deal"),
+        receipts=shardmix.planned("deal"),
     output:
-        touch(".snakemake/shardmix/{run}/dealt"),
+        done=touch(f"{RUN}/dealt"),
     localrule: True
 
 
-# Collect some shards from all piles, shuffle and write them.
-use rule digest as gather with:
-    input:
-        adapter.dealt,
-    output:
-        receipt=".snakemake/shardmix/{run}/{kind,gather}/{job}.json",
+GATHER = shardmix.jobs("gather")
 
 
-# Check the shards against the plan, and switch `current` to them.
-use rule digest as publish with:
+rule gather:
+    """Collect the rows of some iterations from all piles, shuffle them and write their shards."""
     input:
-        adapter.receipts("mix", "gather", "digest"),
+        spec=GATHER.spec,
+        piles=shardmix.all_dealt,
     output:
-        receipt=".snakemake/shardmix/{run}/{kind,publish}/{job}.json",
+        receipt=f"{RUN}/gather/{{job}}.json",
+    log:
+        f"{LOGS}/gather/{{job}}.log",
+    benchmark:
+        f"{LOGS}/gather/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: GATHER.threads
+    resources:
+        mem_mb=GATHER.megabytes,
+        runtime=GATHER.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=GATHER.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
+
+
+PUBLISH = shardmix.jobs("publish")
+
+
+rule publish:
+    """Check the shards against the plan, write the manifest and the report, and switch `current` to them."""
+    input:
+        spec=PUBLISH.spec,
+        plan=shardmix.plan_file,
+        shards=shardmix.planned("mix", "gather"),
+        checksums=shardmix.planned("digest"),
+    output:
+        receipt=f"{RUN}/publish/0.json",
+    log:
+        f"{LOGS}/publish/0.log",
+    benchmark:
+        f"{LOGS}/publish/0.tsv"
     localrule: True
+    conda:
+        shardmix.environment
+    threads: PUBLISH.threads
+    resources:
+        mem_mb=PUBLISH.megabytes,
+        runtime=PUBLISH.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=PUBLISH.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER

@@ -1,51 +1,153 @@
-# In: the sources. Out: cached results that the plan needs, and a receipt for each job.
+# In: the sources. Out: the cached results that the plan needs.
 #
-# Every job runs the same script on its own spec, so the other rules inherit from the first.
+# Each of the rules digest, ingest, scan and keys is a stage of its own, which is left out if the cache has all its results.
+
+
+checkpoint sources:
+    """Wait for the files that the config `requires`. Only then are the sources listed."""
+    input:
+        required=shardmix.required,
+        started=shardmix.start_mark,
+    output:
+        ready=touch(".snakemake/shardmix/{run}.sources"),
+    localrule: True
+
+
+DIGEST = shardmix.jobs("digest")
 
 
 rule digest:
-    """Hash sources, to tell a changed one from one that was only touched."""
+    """Take the checksums of sources, to tell a changed one from one that was only touched or copied."""
+    input:
+        spec=DIGEST.spec,
     output:
-        receipt=".snakemake/shardmix/{run}/{kind,digest}/{job}.json",
+        receipt=f"{RUN}/digest/{{job}}.json",
     log:
-        ".snakemake/shardmix/{run}/{kind}/{job}.log",
+        f"{LOGS}/digest/{{job}}.log",
+    benchmark:
+        f"{LOGS}/digest/{{job}}.tsv"
     conda:
-        adapter.environment
-    threads: adapter.threads
+        shardmix.environment
+    threads: DIGEST.threads
     resources:
-        mem_mb=adapter.megabytes,
-        runtime=adapter.minutes,
+        mem_mb=DIGEST.megabytes,
+        runtime=DIGEST.minutes,
     params:
-        variables=adapter.variables,
-        command=adapter.command,
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=DIGEST.description,
+    message:
+        MESSAGE
     shell:
-        "exec >{log:q} 2>&1; "
-        "{params.variables} {params.command:q} {output.receipt:q} {threads} {resources.mem_mb} "
-        "|| {{ echo exit status $?; exit 1; }}"
+        WORKER
 
 
-# Convert text files to Parquet, and check that images decode.
-use rule digest as ingest with:
+INGEST = shardmix.jobs("ingest")
+
+
+rule ingest:
+    """Convert text files to Parquet, and check that images decode."""
+    input:
+        spec=INGEST.spec,
     output:
-        receipt=".snakemake/shardmix/{run}/{kind,ingest}/{job}.json",
+        receipt=f"{RUN}/ingest/{{job}}.json",
+    log:
+        f"{LOGS}/ingest/{{job}}.log",
+    benchmark:
+        f"{LOGS}/ingest/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: INGEST.threads
+    resources:
+        mem_mb=INGEST.megabytes,
+        runtime=INGEST.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=INGEST.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
 
 
-# Label the rows: selected or not, split and stratum.
-use rule digest as scan with:
+SCAN = shardmix.jobs("scan")
+
+
+rule scan:
+    """Read the columns that select, split and weigh rows, and give each row a label."""
+    input:
+        spec=SCAN.spec,
     output:
-        receipt=".snakemake/shardmix/{run}/{kind,scan}/{job}.json",
+        receipt=f"{RUN}/scan/{{job}}.json",
+    log:
+        f"{LOGS}/scan/{{job}}.log",
+    benchmark:
+        f"{LOGS}/scan/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: SCAN.threads
+    resources:
+        mem_mb=SCAN.megabytes,
+        runtime=SCAN.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=SCAN.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
 
 
-# Check that no key is in two splits.
-use rule digest as keys with:
+KEYS = shardmix.jobs("keys")
+
+
+rule keys:
+    """Check that no value of `split_key` is in two splits."""
+    input:
+        spec=KEYS.spec,
     output:
-        receipt=".snakemake/shardmix/{run}/{kind,keys}/{job}.json",
+        receipt=f"{RUN}/keys/{{job}}.json",
+    log:
+        f"{LOGS}/keys/{{job}}.log",
+    benchmark:
+        f"{LOGS}/keys/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: KEYS.threads
+    resources:
+        mem_mb=KEYS.megabytes,
+        runtime=KEYS.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=KEYS.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
 
 
 checkpoint stage:
-    """Wait for a stage's jobs. The next stage is planned from their results."""
+    """Wait for the jobs of one stage. The next is planned from their results."""
     input:
-        adapter.stage_receipts,
+        receipts=shardmix.stage_receipts,
     output:
-        touch(".snakemake/shardmix/{run}/stage-{stage}"),
+        done=touch(f"{RUN}/stage-{{stage}}"),
     localrule: True
+
+
+rule failed:
+    """In a module, an error of the planning becomes this failing job, so that the workflow's other jobs can go on."""
+    input:
+        reason=f"{LOGS}/failure.txt",
+    output:
+        never=f"{LOGS}/failed",
+    log:
+        f"{LOGS}/failed.log",
+    localrule: True
+    conda:
+        shardmix.environment
+    shell:
+        "tee {log:q} <{input.reason:q} >&2; exit 1"

@@ -14,4 +14,4 @@ rule plot:
         ".snakemake/shardmix/plots/{version}/{plot}.log",
     localrule: True
     run:
-        adapter.plots()
+        shardmix.plots()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from shardmix.api.opening import open
 
 __all__ = ["ShardmixError", "__version__", "load", "open"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:

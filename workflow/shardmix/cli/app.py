@@ -4,6 +4,7 @@ A command's docstring is its help text. Each imports what it needs only when it 
 that need jobs start Snakemake through `launch`.
 """
 
+import contextlib
 import io
 import json
 import os
@@ -14,10 +15,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shardmix import __version__, formats, units
-from shardmix.cli.launch import HOME, Layers, Snakemake
+from shardmix.cli.launch import layers_of, run_task
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model import versions
 from shardmix.model.state import State
+from shardmix.run.bundle import HOME
+from shardmix.run.head import Layers
+from shardmix.run.snakemake_adapter.command_line import CommandLine
 from shardmix.stages.publish import cleanup
 from shardmix.storage import locks, records
 from shardmix.storage.workspace import Workspace
@@ -78,7 +82,9 @@ def _read_config(config: Path) -> dict[str, Any]:
 
 def _run(settings: dict[str, Any], arguments: list[str], overrides: dict[str, Any] | None = None) -> None:
     """Run the workflow and print its summary. `arguments` go to Snakemake, and `overrides` win over all settings."""
-    for line in Snakemake(arguments).run(lambda layers, site: _pipeline([settings, *layers, overrides or {}], site)):
+    for line in run_task(
+        CommandLine(arguments), lambda layers, site: _pipeline([settings, *layers, overrides or {}], site)
+    ):
         print(line)
 
 
@@ -120,16 +126,19 @@ def _planned(settings: dict[str, Any], arguments: list[str]) -> "Pipeline":
     """Give a pipeline that has gone as far as its plan. Snakemake is only started if the plan needs jobs."""
     from shardmix.stages.schedule.site import Site
 
-    snakemake = Snakemake(arguments) if arguments else None
-    site = Site(snakemake.cluster, snakemake.cores or Site().cores) if snakemake else Site()
-    tried = [_pipeline([settings, *(snakemake.layers() if snakemake else ())], site, plan_only=True)]
-    if next(tried[0].stages(), None):
+    options = CommandLine(arguments) if arguments else None
+    site = Site(options.cluster, options.cores or Site().cores) if options else Site()
+    layers = layers_of(options) if options else []
+    with contextlib.chdir(options.directory if options else os.curdir):
+        tried = [_pipeline([settings, *layers], site, plan_only=True)]
+        needs_jobs = next(tried[0].stages(), None) is not None
+    if needs_jobs:
 
         def with_jobs(layers: Layers, site: Site) -> "Pipeline":
             tried.append(_pipeline([settings, *layers], site, plan_only=True))
             return tried[-1]
 
-        (snakemake or Snakemake([])).run(with_jobs)
+        run_task(options or CommandLine([]), with_jobs)
     return tried[-1]
 
 
@@ -183,8 +192,10 @@ def verify(
         from shardmix.config import loading
         from shardmix.stages.verify.deep import DeepCheck
 
-        snakemake = Snakemake(context.args)
-        lines = snakemake.run(lambda layers, site: DeepCheck(version, loading.merge(layers).get("execution", {}), site))
+        lines = run_task(
+            CommandLine(context.args),
+            lambda layers, site: DeepCheck(version, loading.merge(layers).get("execution", {}), site),
+        )
     elif context.args:
         raise InputError(f"'{context.args[0]}' is not an option of verify. Options for Snakemake need --deep.")
     else:

@@ -79,6 +79,8 @@ class Config(ConfigSection):
     """How many of the latest versions stay on disk. Pinned ones stay as well."""
     allow_shrink: bool = False
     """Publishes even though a source of the current version has vanished or turned bad."""
+    requires: Texts | None = None
+    """Files that Snakemake builds before the sources are listed, with the rules of a workflow that includes ours."""
     execution: Execution = Field(default_factory=Execution)
     """How the work is done. It never changes a byte of a shard."""
 

@@ -19,6 +19,15 @@ class Work:
 
     rule: ClassVar[str]
 
+    def describe(self) -> str:
+        """A few words on what the job covers, for Snakemake's messages. They hold no text of the user's."""
+        return "a part of the work"
+
+    @property
+    def iterations(self) -> list[int]:
+        """The places in the version's plan of the shards that the job writes."""
+        return []
+
 
 WorkType = TypeVar("WorkType", bound=Work, covariant=True)
 
@@ -63,12 +72,13 @@ class JobContext:
 
 @dataclass(frozen=True)
 class JobResources:
-    """What Snakemake reserves for a job. It has a file of its own, which a node can read without the libraries."""
+    """What Snakemake reserves for a job, and says of it. A node reads it without the libraries."""
 
     threads: int
     megabytes: int
     retry_megabytes: int | None  # for a second attempt, if that should get more
     minutes: int
+    description: str
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))

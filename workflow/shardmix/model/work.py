@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from posixpath import dirname
 from typing import Any, NamedTuple
 
 from shardmix.model.jobs import Shared, Work
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
-from shardmix.model.pile_notes import ChunkName, ShardRun
+from shardmix.model.pile_notes import ChunkName, ShardRun, shards_in
 from shardmix.model.plan_file import PlanFile
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.source_map import SourceMap
@@ -15,6 +16,7 @@ from shardmix.model.sources import Source, Span
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import Pieces
 from shardmix.storage.packs import StoredArray
+from shardmix.units import count
 
 
 @dataclass
@@ -23,6 +25,9 @@ class DigestWork(Work):
 
     rule = "digest"
     sources: list[Source]
+
+    def describe(self) -> str:
+        return f"take the checksums of {count(len(self.sources), 'file')}"
 
 
 @dataclass
@@ -33,6 +38,9 @@ class IngestWork(Work):
     folder: Path
     sources: list[Source]
 
+    def describe(self) -> str:
+        return f"convert or check {count(len(self.sources), 'file')}"
+
 
 @dataclass
 class ScanWork(Work):
@@ -41,6 +49,9 @@ class ScanWork(Work):
     rule = "scan"
     layout: Layout
     units: list[ScanUnit]
+
+    def describe(self) -> str:
+        return f"label {count(sum(unit.stop - unit.start for unit in self.units), 'row')}"
 
 
 class UnitKeys(NamedTuple):
@@ -60,6 +71,9 @@ class KeyCheckWork(Work):
     scanned: list[UnitKeys]
     passes: int  # Each pass looks at a share of the keys that fits in memory.
 
+    def describe(self) -> str:
+        return "look for a key that is in two splits"
+
 
 @dataclass(frozen=True)
 class ParquetOptions:
@@ -74,9 +88,36 @@ class Shard:
     """A shard that a job is to write."""
 
     index: int  # in the plan, across all splits
+    iteration: int  # its place in the version, which also has the shards that are no longer planned
+    path: str  # within the version
     key: str  # in the store
     rows: int
     salt: int | None  # shuffles the slots. With None they are the final order.
+
+
+class WritesShards(Work):
+    shards: list[Shard]
+
+    @property
+    def iterations(self) -> list[int]:
+        return [shard.iteration for shard in self.shards]
+
+    def describe(self) -> str:
+        """Such as `iterations 0-3 (train/shard-000000 to 000003)`, for each run of neighbours in one split."""
+        runs: list[list[Shard]] = []
+        for shard in sorted(self.shards, key=lambda each: each.iteration):
+            last = runs[-1][-1] if runs else None
+            if not last or last.iteration + 1 != shard.iteration or dirname(last.path) != dirname(shard.path):
+                runs.append([])
+            runs[-1].append(shard)
+        return ", ".join(_describe_run(run[0], run[-1]) for run in runs)
+
+
+def _describe_run(first: Shard, last: Shard) -> str:
+    start, stop = (shard.path.removesuffix(".parquet") for shard in (first, last))
+    if first is last:
+        return f"iteration {first.iteration} ({start})"
+    return f"iterations {first.iteration}-{last.iteration} ({start} to {stop.rpartition('-')[2]})"
 
 
 @dataclass
@@ -91,7 +132,7 @@ class ReadSpec:
 
 
 @dataclass
-class MixWork(Work):
+class MixWork(WritesShards):
     """Read the rows of some shards, and write those shards."""
 
     rule = "mix"
@@ -147,9 +188,12 @@ class DealWork(Work):
     wanted: list[ShardRun]  # the shards that are still missing. The rows of others are dropped.
     cached_on: str | None  # the boot whose page cache will hold the pile, or None if it must be synced
 
+    def describe(self) -> str:
+        return f"deal {count(len(self.chunks), 'chunk')} to {count(len(shards_in(self.wanted)), 'shard')}"
+
 
 @dataclass
-class GatherWork(Work):
+class GatherWork(WritesShards):
     """The second pass: collect the rows of some shards from all piles, and write those shards."""
 
     rule = "gather"
@@ -172,3 +216,6 @@ class PublishWork(Work):
     source_map: SourceMap
     settings: dict[str, Any]  # those of the config that enter the version's id
     kept: set[str]  # the paths of the shards that are taken from the previous version as they are
+
+    def describe(self) -> str:
+        return f"publish {count(len(self.manifest.shards), 'shard')}"

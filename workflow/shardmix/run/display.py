@@ -11,7 +11,7 @@ from pathlib import Path
 from shardmix.run.progress import Progress, progress
 
 _NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks", "compare": "parts"}  # Other rules count files.
-_HIDDEN_RULES = ("publish", "keys")
+_HIDDEN_RULES = ("plan", "publish", "keys")
 _LINE_SECONDS = 60  # the longest pause between lines
 _BAR_SECONDS = 0.5
 

@@ -52,7 +52,10 @@ class Intake:
         return self._without(files, bad)
 
     def _assign_content_ids(self, sources: list[Source]) -> Iterator[Stage]:
-        if undecided := self._ledger.assign(sources):
+        undecided = self._ledger.assign(sources)
+        if self._run.scope.redoes("digest"):
+            undecided = [source for source in sources if not source.remote]
+        if undecided:
             yield Stage(per_file.digest_jobs(undecided, self._run.sizing))
             self._ledger.reload()
             self._ledger.assign(sources)

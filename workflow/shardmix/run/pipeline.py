@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from shardmix import units
 from shardmix.config.model import Config
 from shardmix.model import versions
 from shardmix.model.jobs import Stage
+from shardmix.model.rule_order import RULES, Scope
 from shardmix.model.state import State
 from shardmix.run import appending, arrivals, publishing, summary, takeover
 from shardmix.run.intake import Intake
@@ -30,6 +32,9 @@ class Pipeline:
         self.config, self.plan_only = config, plan_only
         self.workspace = workspace_of(config)
         self.sizing = JobSizing.of(config.execution, site)
+        self.scope = Scope()
+        self.rules = _rules_of(config)
+        self.requires = config.requires or []
         self.mix_jobs: MixJobs | None = None  # set once the shards are planned
         self._run: Run | None = None
         self._lock: IO[str] | None = None
@@ -59,6 +64,7 @@ class Pipeline:
         run = self.discovered()
         if (files := arrivals.ready_files(run)) is None:
             return
+        run.apply(self.scope)
         ledger = ContentLedger(run.workspace, run.previous_manifest.sources if run.previous_manifest else [])
         intake = Intake(run, ledger)
         sources = yield from intake.sources(files)
@@ -77,7 +83,7 @@ class Pipeline:
     def _mix_and_publish(self, plan: DatasetPlan, ledger: ContentLedger) -> Iterator[Stage]:
         run = self.discovered()
         was_sound = publishing.is_current_and_whole(run)
-        if was_sound and publishing.is_published(run, plan):
+        if was_sound and not self.scope.redoes("publish") and publishing.is_published(run, plan):
             publishing.clean_up(run)
             return
         self.mix_jobs, jobs = publishing.last_stage(run, plan, ledger)
@@ -85,6 +91,8 @@ class Pipeline:
         # The jobs may have made the very version that was there, and then there is no news.
         if not (was_sound and run.previous and self.workspace.current_version() == run.previous.path.name):
             self._written = len(self.mix_jobs.missing)
+        elif self.mix_jobs.missing:
+            run.notes.append(f"Made {units.count(len(self.mix_jobs.missing), 'shard')} again, with the same bytes.")
 
     def conclusion(self, seconds: float) -> list[str]:
         """What to tell the user after the last stage."""
@@ -94,3 +102,12 @@ class Pipeline:
         return self.discovered().notes + summary.lines(
             version, self._written, seconds, state, self.discovered().warnings
         )
+
+
+def _rules_of(config: Config) -> list[str]:
+    """The rules that a run of this config may have jobs for."""
+    shuffles = {config.shuffle_of(split) for split in config.all_splits.values()}
+    unused = set() if config.split_key or config.keep_together else {"keys"}
+    unused |= set() if "global" in shuffles else {"deal", "gather"}
+    unused |= set() if shuffles - {"global"} else {"mix"}
+    return [rule for rule in RULES if rule not in unused]

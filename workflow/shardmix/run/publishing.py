@@ -62,9 +62,9 @@ def clean_up(run: Run) -> None:
 
 
 def is_stored(run: Run, key: str) -> bool:
-    """Whether the store has a sound shard under this key. The receipt of a damaged one is removed."""
+    """Whether the store has a sound shard under this key. One that must be made again loses its receipt."""
     receipt = store.receipt_of(run.workspace, key)
-    if receipt and not store.is_damaged(run.workspace, receipt):
+    if receipt and not store.is_damaged(run.workspace, receipt) and not run.remakes_shards:
         return True
     if run.live:
         run.workspace.receipt(key).unlink(missing_ok=True)

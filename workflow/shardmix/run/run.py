@@ -1,18 +1,21 @@
 """What all the steps of one run of the pipeline know, and where they leave messages for the user."""
 
-from dataclasses import dataclass, field
+import shutil
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from shardmix.config.model import Config
 from shardmix.model import versions
 from shardmix.model.manifest import Manifest
+from shardmix.model.rule_order import Scope
 from shardmix.model.versions import PublishedVersion
 from shardmix.stages.catalog.discovery import identity
 from shardmix.stages.catalog.discovery.discover import Discovery, discover
 from shardmix.stages.catalog.discovery.patterns import expand
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.site import JobSizing
+from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
 
 
@@ -29,6 +32,7 @@ class Run:
     previous: PublishedVersion | None  # the version that this run builds on
     found: Discovery
     live: bool = False  # It holds the output's lock, and may write. A dry run only reads.
+    scope: Scope = field(default_factory=Scope)
     notes: list[str] = field(default_factory=list)  # for this run's summary, while warnings also go into the manifest
 
     @classmethod
@@ -38,6 +42,23 @@ class Run:
         written = [str(path) for path in (workspace.output, workspace.scratch_root) if path]
         found = discover(config, written, identity.known_files(previous.manifest if previous else None))
         return cls(config, workspace, sizing, previous, found)
+
+    def apply(self, scope: Scope) -> None:
+        """Give up the cached results of the rules that are forced. A dry run only pretends to."""
+        self.scope = scope
+        redone = {packs.CONVERTED} if scope.redoes("ingest") else set()
+        redone |= {packs.SCANS} if scope.redoes("scan") or scope.redoes("keys") else set()
+        if self.live:
+            for name in redone:
+                shutil.rmtree(self.workspace.cache(name), ignore_errors=True)
+        else:
+            self.workspace = replace(self.workspace, ignored_caches=frozenset(redone))
+        if self.appending_to and self.remakes_shards:
+            self.notes.append("update: append never writes a published shard again, even if it is forced to.")
+
+    @property
+    def remakes_shards(self) -> bool:
+        return self.scope.redoes("mix") or self.scope.redoes("gather")
 
     @property
     def previous_manifest(self) -> Manifest | None:

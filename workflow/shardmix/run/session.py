@@ -1,26 +1,26 @@
 """One task's jobs as files that Snakemake can ask for.
 
-Snakemake sees only `.snakemake/shardmix/<run>`, a link to the run's folder, so no path or name of the user's ever
-reaches a rule or a shell. A job's output is a small receipt. Which work is missing is decided by the planner.
+A job's input is its spec, and its output a small receipt. Which work is missing is decided by the task, which plans it.
 """
 
-import contextlib
-import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shardmix.errors import ShardmixError
+from shardmix.memory import budget
 from shardmix.model.jobs import Job, JobSpec, Shared, Stage, Work
+from shardmix.model.rule_order import Scope
+from shardmix.model.run_plan import PlannedJob, PlanWork, RunPlan
 from shardmix.run import progress, slurm
+from shardmix.run.run_files import RunFiles
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage.workspace import Workspace
 from shardmix.worker import failures
 from shardmix.worker.lifeline import Lifeline
-
-ROOT = Path(".snakemake/shardmix")
 
 
 class Task(Protocol):
@@ -28,6 +28,9 @@ class Task(Protocol):
 
     workspace: Workspace
     sizing: JobSizing
+    scope: Scope  # The session sets this before it asks for a stage.
+    rules: list[str]  # those that it may have jobs for, in order
+    requires: list[str]  # files that Snakemake must build before the task begins
 
     def begin(self, run_id: str) -> Path:
         """Get ready to write, and give a folder for the jobs' files. A dry run never calls this."""
@@ -42,87 +45,128 @@ class Task(Protocol):
         """Give back what `begin` took, whether or not the task succeeded."""
 
 
+class JobId(NamedTuple):
+    rule: str
+    number: int  # among the run's jobs of that rule
+
+    def stem(self, folder: Path) -> Path:
+        """The path of the job's files in its run's folder, without their suffixes."""
+        return folder / self.rule / str(self.number)
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    jobs: list[JobId]
+    plan: RunPlan | None  # Only the stage that publishes has one.
+    last: bool
+
+    @property
+    def goals(self) -> list[JobId]:
+        """The jobs to ask Snakemake for. A publish job asks for all the others itself."""
+        return [job for job in self.jobs if job.rule == "publish"] or self.jobs
+
+
 class Session:
-    def __init__(self, task: Task, live: bool, run: str | None = None) -> None:
+    def __init__(self, task: Task, files: RunFiles, scope: Scope, live: bool) -> None:
         """A session that is not live only plans, and writes nothing."""
-        self.task, self.live = task, live
-        self.run = run or secrets.token_hex(8)
-        self.link = ROOT / self.run
+        task.scope = scope
+        self.task, self.files, self.live = task, files, live
         self.folder: Path | None = None
-        self.planned: list[Stage] = []
-        self.jobs: dict[tuple[str, int], Job[Work]] = {}
-        self.finished = False  # the task has no further stage
-        self._receipts: list[dict[str, list[str]]] = []
+        self.stages: list[PlannedStage] = []
+        self.jobs: dict[JobId, Job[Work]] = {}
+        self.finished = False  # The task has no further stage.
+        self._left_out: str | None = None  # the first rule that the scope has kept from running
         self._counts: Counter[str] = Counter()
         self._steps: Counter[str] = Counter()
         self._started = time.monotonic()
-        self._stages = task.stages()
+        self._upcoming = task.stages()
         self._lifeline: Lifeline | None = None
 
     def open(self) -> None:
         if self.live:
-            self.folder = self.task.begin(self.run)
+            self.folder = self.task.begin(self.files.run_id)
             self.folder.mkdir(parents=True)
             self._lifeline = Lifeline(self.folder, local=not self.task.sizing.site.cluster)
-            ROOT.mkdir(parents=True, exist_ok=True)
-            for stale in (link for link in ROOT.iterdir() if link.is_symlink() and not link.exists()):
-                stale.unlink(missing_ok=True)
-            self.link.symlink_to(self.folder)
+            self.files.link_to(self.folder)
 
-    def stage(self, number: int) -> Stage | None:
+    def stage(self, number: int) -> PlannedStage | None:
         """Plan this stage, unless that is done. Those before it must have run."""
-        while len(self.planned) <= number and not self.finished:
-            if (stage := next(self._stages, None)) is None:
+        while len(self.stages) <= number and not self.finished and not self._left_out:
+            if (stage := next(self._upcoming, None)) is None:
                 self.finished = True
-            else:
-                self._add(stage)
-        return self.planned[number] if number < len(self.planned) else None
+            elif planned := self._add(stage):
+                self.stages.append(planned)
+        return self.stages[number] if number < len(self.stages) else None
 
-    def receipts(self, number: int, *rules: str) -> list[str]:
-        """The outputs of a stage's jobs, or of those that belong to these rules."""
-        return [path for rule, paths in self._receipts[number].items() if rule in rules or not rules for path in paths]
-
-    def _add(self, stage: Stage) -> None:
-        """Number the stage's jobs within their rules and, in a live session, write their files."""
-        receipts: dict[str, list[str]] = {}
-        shared_files: dict[Shared, Path] = {}
-        for job in stage.jobs:
-            number = self._counts[job.rule]
-            self._counts[job.rule] += 1
-            self._steps[job.rule] += job.steps
-            self.jobs[job.rule, number] = job
-            receipts.setdefault(job.rule, []).append(str(self.link / job.rule / f"{number}.json"))
-            if self.folder:
-                self._write_spec(job, self.folder / job.rule / str(number), shared_files)
-        self.planned.append(stage)
-        self._receipts.append(receipts)
+    def _add(self, stage: Stage) -> PlannedStage | None:
+        """Number the stage's jobs and, in a live session, write their files. Gives None if none of them is to run."""
+        scope = self.task.scope
+        publishes = any(job.rule == "publish" for job in stage.jobs)
+        if not scope.runs("plan") and publishes:
+            self._left_out = "plan"
+            return None
+        self._left_out = next((job.rule for job in stage.jobs if not scope.runs(job.rule)), None)
+        ids = [self._register(job) for job in stage.jobs if scope.runs(job.rule)]
+        plan = RunPlan([self._as_planned(each) for each in ids]) if publishes else None
+        if plan:
+            ids.append(self._register(Job(PlanWork(plan), cost=0, memory=budget.limit_for(0))))
         if self.folder:
-            (self.folder / f"planned-{len(self.planned) - 1}").touch()
-            progress.write_totals(self.folder, self._steps)
-            if self.task.sizing.site.cluster:
-                slurm.mark_submitted(self.folder)
+            self._write_files(self.folder, ids)
+        return PlannedStage(ids, plan, last=stage.last or bool(self._left_out)) if ids else None
 
-    def _write_spec(self, job: Job[Work], stem: Path, shared_files: dict[Shared, Path]) -> None:
+    def _register(self, job: Job[Work]) -> JobId:
+        job_id = JobId(job.rule, self._counts[job.rule])
+        self._counts[job.rule] += 1
+        self._steps[job.rule] += job.steps
+        self.jobs[job_id] = job
+        return job_id
+
+    def _as_planned(self, job_id: JobId) -> PlannedJob:
+        job = self.jobs[job_id]
+        return PlannedJob(job.rule, job_id.number, job.cost, job.work.describe(), job.work.iterations)
+
+    def _write_files(self, folder: Path, ids: list[JobId]) -> None:
         sizing = self.task.sizing
-        stem.parent.mkdir(exist_ok=True)
-        JobSpec(self.task.workspace, sizing.limit, sizing.overhead, job).save(stem.with_suffix(".spec"), shared_files)
-        sizing.resources(job).save(stem.with_suffix(".needs"))
+        shared_files: dict[Shared, Path] = {}
+        for job_id in ids:
+            job, stem = self.jobs[job_id], job_id.stem(folder)
+            stem.parent.mkdir(exist_ok=True)
+            spec = JobSpec(self.task.workspace, sizing.limit, sizing.overhead, job)
+            spec.save(stem.with_suffix(".spec"), shared_files)
+            sizing.resources(job).save(stem.with_suffix(".needs"))
+            self.files.link_log(job_id.rule, job_id.number)
+        progress.write_totals(folder, self._steps)
+        if sizing.site.cluster:
+            slurm.mark_submitted(folder)
 
-    def conclude(self, cause: str) -> list[str]:
+    def conclude(self, cause: str, may_end_early: bool = False) -> list[str]:
         """The summary, once all planned jobs have had their turn. Raises the error of any that failed.
 
-        `cause` is a sentence that says why Snakemake left jobs undone, in case none of them failed.
+        `cause` says why Snakemake left jobs undone, in case none of them failed. With `may_end_early` that is no error.
         """
-        folder = self.folder
-        if folder is None:
-            return self.task.conclusion(time.monotonic() - self._started) if self.finished else []
-        undone = [folder / rule / str(n) for rule, n in self.jobs if not (folder / rule / f"{n}.json").exists()]
-        if undone or (not self.finished and self.stage(len(self.planned))):
+        if (folder := self.folder) is None:
+            return self._conclusion() if self.finished else self._outlook()
+        undone = [each.stem(folder) for each in self.jobs if not each.stem(folder).with_suffix(".json").exists()]
+        if undone or self.stage(len(self.stages)):
             if error := failures.error_of(undone, self.task.workspace):
                 raise error
-            raise ShardmixError(f"The run ended with jobs left to do. {cause}")
+            if not may_end_early:
+                raise ShardmixError(f"The run ended with jobs left to do. {cause}")
         (folder / slurm.SUBMITTED).unlink(missing_ok=True)
+        if self.finished:
+            return self._conclusion()
+        where = f"before the rule {self._left_out}" if self._left_out else "early"
+        return [f"Stopped {where}, as asked, so nothing was published. Run again to go on from there."]
+
+    def _conclusion(self) -> list[str]:
         return self.task.conclusion(time.monotonic() - self._started)
+
+    def _outlook(self) -> list[str]:
+        """What a dry run cannot show, because it is planned from the results of the jobs that it does show."""
+        if not self.stages or self.stages[-1].last:
+            return []
+        later = self.task.rules[self.task.rules.index(self.stages[-1].jobs[0].rule) + 1 :]
+        return [f"The next stage is planned from the results of these jobs. Then may follow: {', '.join(later)}."]
 
     def stop_jobs(self) -> None:
         if self._lifeline:
@@ -130,6 +174,4 @@ class Session:
 
     def close(self) -> None:
         self.stop_jobs()
-        with contextlib.suppress(OSError):
-            self.link.unlink()
         self.task.end()

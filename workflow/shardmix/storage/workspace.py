@@ -11,6 +11,7 @@ from shardmix.storage import disk
 class Workspace:
     output: Path
     scratch_root: Path | None = None
+    ignored_caches: frozenset[str] = frozenset()  # A dry run takes these for empty.
 
     @property
     def current(self) -> Path:
@@ -54,7 +55,7 @@ class Workspace:
         return self.scratch / "piles"
 
     def cache(self, name: str) -> Path:
-        return self.work / "cache" / name
+        return self.work / ("no-cache" if name in self.ignored_caches else "cache") / name
 
     def shard(self, key: str) -> Path:
         return self.store / f"{key}.parquet"

@@ -12,6 +12,7 @@ _FUNCTIONS = {
     "ingest": "catalog.ingest:ingest",
     "scan": "scan.jobs:scan",
     "keys": "scan.leaks:check_keys",
+    "plan": "schedule.plan_job:write_plan",
     "mix": "mix.one_pass:mix",
     "deal": "mix.two_passes:deal",
     "gather": "mix.two_passes:gather",

@@ -23,7 +23,7 @@ def reuse(workspace: Workspace, previous: PublishedVersion, manifest: Manifest, 
             continue
         if shard.path in kept and not store.holds(workspace, shard.key, earlier):
             _restore(workspace, previous, earlier, shard.key)
-        if shard.key != earlier.key and store.holds(workspace, shard.key, earlier):
+        if store.holds(workspace, shard.key, earlier):
             _share(workspace, previous, earlier, shard.key)
 
 
@@ -37,8 +37,9 @@ def _restore(workspace: Workspace, version: PublishedVersion, shard: ShardEntry,
 
 
 def _share(workspace: Workspace, version: PublishedVersion, shard: ShardEntry, key: str) -> None:
-    """A shard that was made again under a new `key`, with the bytes of a published one, gives back its space."""
-    if path := store.intact_copy(workspace, version, shard):
+    """A shard that was made again, with the bytes of a published one, gives back its space."""
+    path = store.intact_copy(workspace, version, shard)
+    if path and not path.samefile(workspace.shard(key)):
         with contextlib.suppress(OSError), disk.replacing(workspace.shard(key), synced=False) as partial:
             os.link(path, partial)
 

@@ -94,10 +94,14 @@ def plan_dataset(
     planner, totals = SplitPlanner(scans, supply, sizes, layouts, history), _total_rows(config, supply)
     splits = {name: planner.plan(_request(config, name, totals.get(name))) for name in config.all_splits}
     plan = DatasetPlan(scans, layouts, sources, history, supply.spans, sizes, splits)
-    span_keys, first = [cache_keys.span(span) for span in plan.spans], 0
-    for planned in plan.sections:
-        planned.first, planned.keys = first, _shard_keys(plan, planned, span_keys)
-        first += planned.section.shards
+    span_keys = [cache_keys.span(span) for span in plan.spans]
+    planned_before = closed_before = 0
+    for split in splits.values():
+        closed_before += split.closed.shards if split.closed else 0
+        for planned in split.sections:
+            planned.first, planned.first_iteration = planned_before, planned_before + closed_before
+            planned.keys = _shard_keys(plan, planned, span_keys)
+            planned_before += planned.section.shards
     return plan
 
 

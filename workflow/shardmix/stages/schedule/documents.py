@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardmix.model.jobs import Job
+from shardmix.model.jobs import Job, Work
 from shardmix.model.manifest import FORMAT_VERSION, GroupCounts, ShardEntry, SplitEntry
 from shardmix.model.plan_file import FileRange, Iteration, JobEntry, PlanFile, StreamPart
-from shardmix.model.work import GatherWork, MixWork
 from shardmix.plan import entities, streams
 from shardmix.plan.section import Section
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
@@ -56,14 +55,8 @@ def _file_ranges(plan: DatasetPlan, section: Section, shard: int) -> list[FileRa
 
 
 def _job_entries(jobs: MixJobs) -> list[JobEntry]:
-    plan = jobs.plan
-    # The plan does not number closed shards, and the iterations do.
-    listed = (shard.path for split in split_entries(plan).values() for shard in split.shards)
-    places = {path: place for place, path in enumerate(listed)}
-    writers: list[Job[MixWork | GatherWork]] = [*jobs.mix, *jobs.gather]
-    return [
-        JobEntry([places[plan.paths[shard.index]] for shard in job.work.shards], job.cost, job.rule) for job in writers
-    ]
+    writers: list[Job[Work]] = [*jobs.mix, *jobs.gather]
+    return [JobEntry(job.work.iterations, job.cost, job.rule) for job in writers]
 
 
 def split_entries(plan: DatasetPlan) -> dict[str, SplitEntry]:

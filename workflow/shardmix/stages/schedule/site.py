@@ -102,5 +102,5 @@ class JobSizing:
         minutes = 10 + job.cost // (60 * _SLOWEST_RATE)
         most = (self.limit + self.overhead) // MB
         if not self.site.cluster:
-            return JobResources(job.threads, most, None, minutes)
-        return JobResources(job.threads, (job.memory + self.overhead) // MB, most, minutes)
+            return JobResources(job.threads, most, None, minutes, job.work.describe())
+        return JobResources(job.threads, (job.memory + self.overhead) // MB, most, minutes, job.work.describe())

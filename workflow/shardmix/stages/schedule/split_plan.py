@@ -33,8 +33,9 @@ class PlannedSection:
     section: Section
     generation: int
     layout: Layout
-    # These two are set once all splits are planned.
+    # These are set once all splits are planned.
     first: int = 0  # the index of its first shard
+    first_iteration: int = 0  # that shard's place in the version
     keys: list[str] = field(default_factory=list)  # of its shards in the store
 
     @property
@@ -52,9 +53,10 @@ class PlannedSection:
     def shard(self, index: int) -> Shard:
         """The shard with this index in the whole plan, as a job is told of it."""
         own = index - self.first
-        return Shard(index, self.keys[own], int(self.section.rows[own]), self.section.order_salt(own))
+        rows, salt = int(self.section.rows[own]), self.section.order_salt(own)
+        return Shard(index, self.first_iteration + own, self.paths[own], self.keys[own], rows, salt)
 
-    @property
+    @cached_property
     def paths(self) -> list[str]:
         """Where the shards lie within a version."""
         first = self.section.request.first_shard

@@ -10,6 +10,7 @@ from shardmix import units
 from shardmix.config import loading
 from shardmix.errors import ShardmixError
 from shardmix.model.jobs import Stage
+from shardmix.model.rule_order import Scope
 from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
@@ -43,6 +44,8 @@ class DeepCheck:
             manifest.config | {"execution": loading.merge([latest["execution"], execution])}
         )
         self.sizing = JobSizing.of(self._config.execution, site)
+        self.scope, self.rules = Scope(), ["ingest", "hash", "compare"]
+        self.requires: list[str] = []
         self._strays = checksums.strays(version)
         self._scratch: Path | None = None  # from `begin` on
         self._evidence: _Evidence | None = None  # once there is a stage that hashes the rows
