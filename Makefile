@@ -22,7 +22,7 @@ test-install: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -m install
 
 faults: .venv/.dev
-	FAULT_ROUNDS=100 $(BIN)/pytest -n 2 -q tests/system/test_faults.py
+	FAULT_ROUNDS=1000 $(BIN)/pytest -n 2 -q tests/system/test_faults.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

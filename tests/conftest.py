@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,3 +29,13 @@ def _in_own_folder(tmp_path, monkeypatch):
 def _plots_where_they_matter(request, monkeypatch):
     if any(request.node.get_closest_marker(name) for name in ("plots", "cluster", "compat", "install")):
         monkeypatch.delenv(SKIP_PLOTS)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Count the lines that passed tests have recorded as `tally`. That is how the fault harness says what it hit."""
+    passed = terminalreporter.stats.get("passed", [])
+    counts = Counter(line for report in passed for name, line in report.user_properties if name == "tally")
+    if counts:
+        terminalreporter.section("faults")
+        for line, count in sorted(counts.items()):
+            terminalreporter.line(f"{count:5} {line}")

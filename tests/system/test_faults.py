@@ -1,82 +1,138 @@
-"""Kills at seeded random moments, and a full disk. `make faults` runs 100 rounds."""
+"""Kills and damaged work files at seeded moments, and a full disk. `make faults` runs 1,000 rounds.
+
+After each fault `current` must be whole or absent, and the same config must give the bytes of an undisturbed run.
+"""
 
 import contextlib
+import functools
 import os
-import random
 import shutil
 import signal
 import subprocess
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
 import pytest
 
 import kit
 from shardmix.model import versions
 from shardmix.run import demo
 from shardmix.stages.verify import checksums
+from shardmix.storage import locks
+from shardmix.storage.workspace import Workspace
+from system.faults import moments, rounds, scenarios
+from system.faults.moments import Fault
+from system.faults.processes import ForkServer, Request
+from system.faults.rounds import DAMAGE_AFTER_KILL, DAMAGE_IN_RUN, KILL, Round
+from system.faults.scenarios import Scenario
 
-ROUNDS = int(os.environ.get("FAULT_ROUNDS", 4))
-SETTINGS = {"shards": {"count": 12}, "execution": {"nodes": 2}}
+ROUNDS = int(os.environ.get("FAULT_ROUNDS", rounds.EACH_PHASE_AND_KIND))
 
 
 @pytest.fixture(scope="module")
-def groups(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("jets")
-    demo.write_missing(folder, 1500, {"QCD": 4, "Res2P": 2})
-    return {name: f"{folder}/{name}_*" for name in ("QCD", "Res2P")}
+def server():
+    with contextlib.closing(ForkServer()) as started:
+        yield started
 
 
-def assert_whole_or_absent(output="out"):
-    if os.path.lexists(f"{output}/current"):
-        assert versions.resolve(output).is_whole()
-        checksums.check(versions.resolve(output))
+@pytest.fixture(scope="module")
+def scenario_of(server, tmp_path_factory):
+    @functools.cache
+    def build(start, shuffle):
+        return scenarios.build(server, tmp_path_factory.mktemp("scenario"), start, shuffle)
+
+    return build
 
 
-def steps(output="out"):
-    """How far the run has come: each started job and each finished shard or chunk is a step."""
-    with contextlib.suppress(FileNotFoundError):
-        return sum(1 + path.stat().st_size for path in Path(output).glob(".work/runs/*/*/*.steps"))
-    return 0
+@pytest.mark.parametrize("number", range(ROUNDS))
+def test_round(server, scenario_of, number, record_property):
+    drawn = rounds.draw(number)
+    print(drawn)
+    scenario = scenario_of(drawn.start, drawn.shuffle)
+    with disturbed_run(server, scenario, drawn) as code:
+        check_ending(scenario, drawn, code)
+        if drawn.form == DAMAGE_AFTER_KILL:
+            damaged = drawn.damage.apply(Path("out"))
+            print("Damaged:", damaged)
+            assert damaged
+        finished = finished_shards() if drawn.form == KILL and drawn.victim != "head" else {}
+        if drawn.recovers_by_command:
+            kit.command("shardmix", "run", "my.yaml")
+        else:
+            scenarios.run_in_process()
+        assert current_shards() == scenario.expected
+        assert all(finished.get(key, written) == written for key, written in finished_shards().items())
+    for line in tallies(drawn):
+        record_property("tally", line)
 
 
-def jobs_of(run):
-    with contextlib.suppress(psutil.Error):
-        return [
-            child
-            for child in run.children(recursive=True)
-            if child.cmdline()[1:2] == [str(kit.ROOT / "scripts/job.py")]
-        ]
-    return []
+@contextlib.contextmanager
+def disturbed_run(server: ForkServer, scenario: Scenario, drawn: Round) -> Iterator[int]:
+    """Start a run that meets the round's fault, and give its exit code, with its folder as the working directory.
+
+    The count of a phase's events can differ a little between runs. A run that misses its moment is no round, and is
+    repeated with an earlier one.
+    """
+    moment = 1 + int(drawn.position * scenario.events[drawn.phase])
+    while moment:
+        folder = Path(f"moment-{moment}").absolute()
+        scenario.copy_to(folder)
+        fault = Fault(drawn.phase, moment, drawn.victim, drawn.damage if drawn.form == DAMAGE_IN_RUN else None)
+        with server.run(Request(folder, fault, drawn.snakemake)) as code, contextlib.chdir(folder):
+            print(Path("head.log").read_text())
+            if moments.was_hit(folder):
+                yield code
+                return
+        moment //= 2
+    pytest.fail("The fault never landed.")
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
-def test_kill(groups, seed):
-    rng = random.Random(seed)
-    settings = SETTINGS | {"shuffle": ["ranges", "global"][seed % 2]}
-    victim = ["run", "job", "head"][seed // 2 % 3]
-    if rng.random() < 0.5:
-        kit.run(groups, seed=99, **settings)
-    config, moment = kit.config_file(groups, **settings), rng.randint(1, 15 if settings["shuffle"] == "ranges" else 23)
-    run = psutil.Popen([kit.BIN / "shardmix", "run", config], stderr=subprocess.DEVNULL, start_new_session=True)
-    while run.poll() is None and steps() < moment:
-        time.sleep(0.002)
-    time.sleep(rng.random() * 0.08)
-    with contextlib.suppress(ProcessLookupError, psutil.Error):
-        if victim == "run":
-            os.killpg(run.pid, signal.SIGKILL)
-        elif victim == "head":
-            run.kill()
-        elif jobs := jobs_of(run):
-            rng.choice(jobs).kill()
-    print(f"killed the {victim}: exit code {run.wait(120)}")
-    assert_whole_or_absent()
-    finished = {path: path.with_suffix(".parquet").stat().st_ino for path in Path("out/.work/store").glob("*.json")}
-    kit.command("shardmix", "run", config)
-    assert_whole_or_absent()
-    assert kit.published().contents() == kit.run(groups, output="calm", **settings).contents()
-    assert all(path.with_suffix(".parquet").stat().st_ino == inode for path, inode in finished.items())
+def check_ending(scenario: Scenario, drawn: Round, code: int) -> None:
+    """A run that is not killed itself either succeeds or says why not. `current` is the old version or the new."""
+    said = Path("head.log").read_text()
+    assert "Traceback" not in said
+    assert "unexpected" not in said
+    if drawn.victim in ("run", "head"):
+        assert code == -signal.SIGKILL
+    else:
+        assert code == 0 or (code == 1 and "Error: " in said)
+    if code == 0 or drawn.phase == moments.AFTER:
+        assert current_shards() == scenario.expected
+    elif drawn.victim == "head":
+        # A publish job that outlives its head may switch `current` and delete the old version at any time.
+        with locks.exclusive(Workspace(Path("out"))):
+            assert current_shards() in (scenario.older, scenario.expected)
+    else:
+        assert current_shards() == scenario.older
+
+
+def current_shards() -> dict[str, bytes] | None:
+    """The shards of `current`, which must be whole, or None if there is no such link."""
+    if not os.path.lexists("out/current"):
+        return None
+    assert versions.resolve("out").is_whole()
+    checksums.check(versions.resolve("out"))
+    return kit.published().contents()
+
+
+def finished_shards() -> dict[str, int]:
+    """When each shard that has a receipt was written."""
+    shards = {path.stem: path.with_suffix(".parquet") for path in Path("out/.work/store").glob("*.json")}
+    return {key: path.stat().st_mtime_ns for key, path in shards.items() if path.exists()}
+
+
+def tallies(drawn: Round) -> list[str]:
+    """The lines of the final report that a round counts for, once its fault has landed and it has passed."""
+    lines = ["rounds", f"rounds on: {drawn.start}", f"rounds with: {drawn.form}"]
+    if drawn.snakemake:
+        lines.append("rounds through Snakemake")
+    if drawn.recovers_by_command:
+        lines.append("rounds recovered by the command")
+    if drawn.victim:
+        lines += [f"kills in: {drawn.phase}", f"kills of: {drawn.victim}"]
+    if drawn.damage:
+        lines += [f"damage to: {drawn.damage.kind}", f"damage by: {drawn.damage.way}"]
+    return lines
 
 
 FILLING = """
@@ -86,21 +142,23 @@ until ls disk/out/.work/runs/*/$1/*.steps >/dev/null 2>&1 || ! kill -0 $!; do sl
 cat /dev/zero >disk/filler
 wait $!; echo $? >code
 ls disk/out >listing
-rm disk/filler
-"$0" run my.yaml && cp -a disk/out out
+cp -a disk/out out
 """
 
 
 @pytest.mark.parametrize(("shuffle", "rule"), [("ranges", "mix"), ("global", "deal")])
-def test_full_disk(groups, shuffle, rule):
+def test_full_disk(shuffle, rule):
     private = ["unshare", "--mount", "--map-root-user"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], check=False).returncode:
         pytest.skip("a small private disk needs mount namespaces")
+    demo.write_missing(Path("jets"), 1500, {"QCD": 4, "Res2P": 2})
+    groups = {name: f"jets/{name}_*" for name in ("QCD", "Res2P")}
+    settings = {"shuffle": shuffle, "shards": {"count": 12}, "execution": {"nodes": 2}}
     Path("disk").mkdir()
-    kit.config_file(groups, output="disk/out", shuffle=shuffle, **SETTINGS)
+    kit.config_file(groups, output="disk/out", **settings)
     kit.command(*private, "bash", "-c", FILLING, kit.BIN / "shardmix", rule)
     assert Path("code").read_text() == "1\n"
     assert "Traceback" not in Path("log").read_text()
     assert "No space is left" in Path("log").read_text()
     assert "current" not in Path("listing").read_text()
-    assert kit.published().contents() == kit.run(groups, output="calm", shuffle=shuffle, **SETTINGS).contents()
+    assert kit.run(groups, **settings).contents() == kit.run(groups, output="calm", **settings).contents()
