@@ -32,6 +32,13 @@ class LockedError(ShardmixError):
     exit_code = 75
 
 
+class DamagedWorkError(ShardmixError):
+    """A work file was damaged or removed while a run needed it."""
+
+    def __init__(self, path: object) -> None:
+        super().__init__(f"{path} was damaged or removed during the run. Run again: what is lost will be made anew.")
+
+
 class OutOfSpaceError(ShardmixError):
     """A disk or a quota is full. `number` is the errno that says which."""
 

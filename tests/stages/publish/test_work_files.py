@@ -8,7 +8,9 @@ import pytest
 
 import kit
 from shardmix.cli import app
+from shardmix.errors import DamagedWorkError
 from shardmix.run import slurm
+from shardmix.worker.dispatch import execute
 
 SETTINGS = {
     "where": "id % 7 > 0",
@@ -48,10 +50,8 @@ def replace_with_other_json(path):
 @pytest.mark.parametrize("damage", [truncate, alter, replace_with_other_json], ids=lambda damage: damage.__name__)
 @pytest.mark.parametrize("pattern", WORK_FILES)
 def test_a_damaged_work_file_is_made_again_in_the_same_run(pattern, damage):
-    Path("d").mkdir()
-    Path("d/a.csv").write_text("id\n" + "".join(f"{row}\n" for row in range(40)))
-    kit.write("d/b.parquet", {"id": range(40, 100)})
-    first = kit.run({"g": "d"}, **SETTINGS)
+    groups = text_and_parquet()
+    first = kit.run(groups, **SETTINGS)
     contents, statistics = first.contents(), (first.path / "stats.json").read_text()
     paths = list(Path("out/.work").glob(pattern))
     assert paths
@@ -61,7 +61,7 @@ def test_a_damaged_work_file_is_made_again_in_the_same_run(pattern, damage):
     (first.path / "stats.json").unlink()
     for path in Path("out/.work/store").glob("*.parquet") if pattern != "store/*.json" else ():
         path.unlink()
-    again = kit.run({"g": "d"}, **SETTINGS)
+    again = kit.run(groups, **SETTINGS)
     assert (again.contents(), (again.path / "stats.json").read_text()) == (contents, statistics)
 
 
@@ -99,3 +99,42 @@ def test_a_run_on_a_copy_cancels_no_job_of_the_original(monkeypatch):
     assert not calls
     kit.run(groups)
     assert calls[-1] == ("scancel", "7")
+
+
+def text_and_parquet():
+    Path("d").mkdir()
+    Path("d/a.csv").write_text("id\n" + "".join(f"{row}\n" for row in range(40)))
+    kit.write("d/b.parquet", {"id": range(40, 100)})
+    return {"g": "d"}
+
+
+@pytest.mark.parametrize("damage", [truncate, alter, Path.unlink], ids=lambda damage: damage.__name__)
+@pytest.mark.parametrize("pattern", ["scans/*.labels", "converted/*.parquet"])
+def test_a_cache_that_is_damaged_during_a_run_fails_it_and_reaches_no_shard(pattern, damage):
+    def before(job):
+        for path in Path("out/.work/cache").glob(pattern) if job.rule == "mix" else ():
+            damage(path)
+
+    groups, settings = text_and_parquet(), {"where": "id % 7 > 0", "shards": {"count": 4}}
+    with pytest.raises(DamagedWorkError, match="Run again"):
+        kit.run(groups, before=before, **settings)
+    assert kit.run(groups, **settings).contents() == kit.run(groups, output="calm", **settings).contents()
+
+
+@pytest.mark.parametrize("cache", ["scans", "converted"])
+def test_a_result_that_is_lost_before_the_head_reads_it(monkeypatch, cache):
+    def execute_and_lose(job, context):
+        execute(job, context)
+        shutil.rmtree(f"out/.work/cache/{cache}", ignore_errors=True)
+
+    monkeypatch.setattr(kit, "execute", execute_and_lose)
+    with pytest.raises(DamagedWorkError, match=cache):
+        kit.run(text_and_parquet(), where="id % 7 > 0")
+
+
+def test_a_cache_that_is_only_touched_during_a_run_is_used():
+    def before(job):
+        for path in Path("out/.work/cache").glob("*/*"):
+            path.touch()
+
+    assert len(kit.run(text_and_parquet(), before=before, where="id < 90").column()) == 90

@@ -1,6 +1,6 @@
 """The outputs that a round starts from, and what an undisturbed run makes of each.
 
-The sources are tiny. One group is Parquet and one CSV, and rows are selected and split by a key, so every stage has jobs.
+The sources are tiny. They are Parquet and CSV, and are selected and split by a key, so that every stage has jobs.
 """
 
 import contextlib

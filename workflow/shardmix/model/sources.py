@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from shardmix.model.manifest import Identity
 from shardmix.storage import file_names, files, fingerprints
-from shardmix.storage.packs import StoredArray
+from shardmix.storage.packs import PackFile, StoredArray
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -78,6 +78,7 @@ class Source:
     algorithm: int = ALGORITHM  # that of its generation
     footer: Footer = field(init=False, repr=False)
     converted: "Source | None" = None  # the Parquet file in which an ingested source's rows are stored
+    converted_file: PackFile | None = None  # the file of `converted`, if it lies in the cache
 
     @property
     def remote(self) -> bool:
@@ -90,6 +91,12 @@ class Source:
     def check_unchanged(self) -> None:
         """Raise if the file, or one that it links to, is no longer the one that was planned with."""
         fingerprints.check_unchanged(self.path, self.fingerprint)
+        self.check_conversion()
+
+    def check_conversion(self) -> None:
+        """Raise if the converted rows were damaged. No key would show that, so they are checked before each use."""
+        if self.converted_file:
+            self.converted_file.check()
 
 
 @dataclass(frozen=True)

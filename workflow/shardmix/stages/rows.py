@@ -56,6 +56,7 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
     position = start
     try:
         for waiting in map(_into_batches, decoded):
+            source.check_conversion()
             while waiting:
                 # The table gets no name here, since that would keep it alive while the caller works.
                 first, position = position, position + len(waiting[0])

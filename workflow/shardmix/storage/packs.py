@@ -11,6 +11,7 @@ import secrets
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ import numpy as np
 import xxhash
 from numpy.typing import DTypeLike, NDArray
 
+from shardmix.errors import DamagedWorkError
 from shardmix.storage import disk, records
 
 Result = TypeVar("Result")
@@ -45,10 +47,30 @@ class _FileCheck:
 
 
 @dataclass(frozen=True)
+class PackFile:
+    """A binary file of a pack, as it was when it was found to be intact."""
+
+    path: Path
+    changed: int  # its ctime, in nanoseconds
+    xxh128: str | None  # The first packs of format version 1 have none.
+
+    def check(self) -> None:
+        """Raise if the file is no longer intact. It is read only if its time has changed.
+
+        Call this after reading from it and before using what was read, so that no damaged value reaches a shard.
+        """
+        with contextlib.suppress(FileNotFoundError):
+            changed = self.path.stat().st_ctime_ns
+            if changed == self.changed or _checksum_at(self.path, changed) == self.xxh128:
+                return
+        raise DamagedWorkError(self.path)
+
+
+@dataclass(frozen=True)
 class StoredArray:
     """An array in a pack, which any job can read a part of."""
 
-    path: str
+    file: PackFile
     offset: int
     count: int
     dtype: np.dtype[Any]
@@ -56,7 +78,10 @@ class StoredArray:
     def load(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """Items [start, stop), or as many of them as there are."""
         count = (self.count if stop is None else min(stop, self.count)) - start
-        return np.fromfile(self.path, self.dtype, count, offset=self.offset + start * self.dtype.itemsize)
+        try:
+            return np.fromfile(self.file.path, self.dtype, count, offset=self.offset + start * self.dtype.itemsize)
+        finally:
+            self.file.check()
 
 
 @dataclass(frozen=True)
@@ -64,17 +89,17 @@ class Cached(Generic[Result]):
     """One result in a cache, with the arrays and files that belong to it."""
 
     result: Result
-    folder: Path
+    files: dict[str, PackFile]  # those of its pack, by name
     arrays: dict[str, ArrayPlace]
 
     def array(self, name: str, dtype: DTypeLike) -> StoredArray | None:
         if (place := self.arrays.get(name)) is None:
             return None
-        return StoredArray(str(self.folder / place.file), place.offset, place.length, np.dtype(dtype))
+        return StoredArray(self.files[place.file], place.offset, place.length, np.dtype(dtype))
 
-    def file(self, name: str) -> Path | None:
+    def file(self, name: str) -> PackFile | None:
         """The file that was attached under this name."""
-        return self.folder / self.arrays[name].file if name in self.arrays else None
+        return self.files[self.arrays[name].file] if name in self.arrays else None
 
 
 class PackWriter:
@@ -156,17 +181,17 @@ def _sound_results(pack: Path) -> Iterator[tuple[str, Cached[Any]]]:
     needs = {key: {place.file for place in arrays.values()} for key, arrays in places.items()}
     intact = _intact_files(pack, set().union(*needs.values()), checks)
     for key, arrays in places.items():
-        if needs[key] <= intact:
-            yield key, Cached(stored[key], pack.parent, arrays)
+        if needs[key] <= intact.keys():
+            yield key, Cached(stored[key], intact, arrays)
 
 
-def _intact_files(pack: Path, names: set[str], checks: dict[str, _FileCheck]) -> set[str]:
+def _intact_files(pack: Path, names: set[str], checks: dict[str, _FileCheck]) -> dict[str, PackFile]:
     """Those of a pack's files that are as they were written.
 
     Only a file that was changed or copied after the pack's JSON file is read. The first packs of format version 1
     have no `checks`, so there such a file is given up.
     """
-    intact, has_read = set(), False
+    intact, has_read = {}, False
     for name in names:
         with contextlib.suppress(FileNotFoundError):
             status, sealed = (pack.parent / name).stat(), pack.stat().st_mtime_ns
@@ -179,11 +204,18 @@ def _intact_files(pack: Path, names: set[str], checks: dict[str, _FileCheck]) ->
             else:
                 is_intact = True
             if is_intact:
-                intact.add(name)
-    if has_read and intact == names:
+                checksum = checks[name].xxh128 if name in checks else None
+                intact[name] = PackFile(pack.parent / name, status.st_ctime_ns, checksum)
+    if has_read and intact.keys() == names:
         with contextlib.suppress(OSError):
             os.utime(pack)  # The next run need not read them again.
     return intact
+
+
+@lru_cache(maxsize=1024)
+def _checksum_at(path: Path, _changed: int) -> str:
+    """A file's checksum, which is taken once for each time of change."""
+    return _checksum(path)
 
 
 def _checksum(path: Path) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from shardmix import formats
-from shardmix.errors import BadFileError, first_line
+from shardmix.errors import BadFileError, DamagedWorkError, first_line
 from shardmix.formats.protocol import Summary
 from shardmix.model import cache_keys
 from shardmix.model.jobs import JobContext
@@ -120,10 +120,15 @@ def assign_footers(sources: Sequence[Source], outcomes: Sequence[Outcome], warni
 def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog, warnings: list[str]) -> list[SkippedFile]:
     """Do what `assign_footers` does, once the cache at `folder` has all sources. `catalog` describes their tables."""
     cached = _cached(sources, folder)
-    entries = [cached[key_of(source)] for source in sources]
-    tables = [
-        attach(source, path) for source, entry in zip(sources, entries, strict=True) if (path := entry.file(_TABLE))
-    ]
+    try:
+        entries = [cached[key_of(source)] for source in sources]
+    except KeyError:
+        raise DamagedWorkError(f"A file in {folder}") from None
+    tables = []
+    for source, entry in zip(sources, entries, strict=True):
+        if table := entry.file(_TABLE):
+            source.converted_file = table
+            tables.append(attach(source, table.path))
     _, damaged = catalog.describe(tables)
     if damaged:
         for file in damaged:

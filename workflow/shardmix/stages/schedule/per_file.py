@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from shardmix.config.formats import FORMATS
+from shardmix.errors import DamagedWorkError
 from shardmix.memory import budget
 from shardmix.model.jobs import Job, Stage, Work
 from shardmix.model.scan_results import KEY
@@ -60,6 +61,8 @@ def scan_stage(indexes: Sequence[ScanIndex], sizing: JobSizing) -> Iterator[Stag
         yield Stage(jobs)
         for scans in indexes:
             scans.load()
+            if scans.missing():
+                raise DamagedWorkError(f"A file in {scans.folder}")
 
 
 def _scan_jobs(scans: ScanIndex, units: Sequence[ScanUnit], sizing: JobSizing) -> list[Job[Work]]:
