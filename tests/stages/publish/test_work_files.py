@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
 import kit
 from shardmix.cli import app
-from shardmix.errors import DamagedWorkError
+from shardmix.errors import DamagedWorkError, ShardmixError
 from shardmix.run import slurm
 from shardmix.worker.dispatch import execute
 
@@ -138,3 +139,31 @@ def test_a_cache_that_is_only_touched_during_a_run_is_used():
             path.touch()
 
     assert len(kit.run(text_and_parquet(), before=before, where="id < 90").column()) == 90
+
+
+def zero(path):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[60] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("damage", [zero, flip_a_bit, alter], ids=lambda damage: damage.__name__)
+@pytest.mark.parametrize("is_between_runs", [False, True])
+def test_a_shard_that_is_damaged_before_it_is_published_is_made_again(damage, is_between_runs):
+    def before(job):
+        if job.rule == "publish":
+            time.sleep(0.02)  # The times of files advance in steps of some milliseconds.
+            damage(min(Path("out/.work/store").glob("*.parquet")))
+            if is_between_runs:
+                raise ShardmixError("The run is stopped.")
+
+    groups, settings = kit.numbered({"a": [200]}), {"shards": {"count": 2}}
+    with pytest.raises(ShardmixError, match="is stopped" if is_between_runs else "is damaged.*Run again"):
+        kit.run(groups, before=before, **settings)
+    again = kit.run(groups, **settings)
+    assert again.written == 1
+    assert again.contents() == kit.run(groups, output="calm", **settings).contents()

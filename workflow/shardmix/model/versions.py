@@ -3,6 +3,7 @@
 import contextlib
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from shardmix.errors import InputError, ShardmixError
@@ -30,6 +31,10 @@ class PublishedVersion:
     @property
     def shards(self) -> list[ShardEntry]:
         return self.manifest.shards
+
+    @cached_property
+    def checksums(self) -> frozenset[str]:
+        return frozenset(shard.sha256 for shard in self.shards)
 
     @property
     def workspace(self) -> Workspace | None:

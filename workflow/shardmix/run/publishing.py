@@ -65,7 +65,9 @@ def is_stored(run: Run, key: str) -> bool:
     """Whether the store has a sound shard under this key. One that must be made again loses its receipt."""
     receipt = store.receipt_of(run.workspace, key)
     if receipt and not store.is_damaged(run.workspace, receipt) and not run.remakes_shards:
-        return True
+        is_published = run.previous and receipt.sha256 in run.previous.checksums  # Those are for `verify` to read.
+        if is_published or store.is_as_written(run.workspace, key, receipt):
+            return True
     if run.live:
         run.workspace.receipt(key).unlink(missing_ok=True)
     return False

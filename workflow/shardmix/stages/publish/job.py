@@ -57,7 +57,7 @@ def publish(work: PublishWork, context: JobContext) -> None:
 
 def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: PublishedVersion | None) -> ShardMoments:
     """Fill in the sizes, checksums and libraries of the shards from their receipts, and collect their statistics."""
-    published = {shard.sha256 for shard in previous.shards} if previous else set()
+    published = previous.checksums if previous else frozenset()
     columns = [column.name for column in manifest.schema]
     manifest.libraries = {"shardmix": __version__, "python": platform.python_version()}
     statistics: ShardMoments = {name: {} for name in manifest.splits}
@@ -71,13 +71,18 @@ def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: Publis
     return statistics
 
 
-def _checked_receipt(workspace: Workspace, shard: ShardEntry, columns: list[str], published: set[str]) -> ShardReceipt:
+def _checked_receipt(
+    workspace: Workspace, shard: ShardEntry, columns: list[str], published: frozenset[str]
+) -> ShardReceipt:
     """The receipt of a shard that has the planned rows and columns. `published` checksums need no further look."""
     receipt = store.receipt_of(workspace, shard.key)
-    if receipt and (receipt.sha256 in published or _has_shape(workspace.shard(shard.key), shard.rows, columns)):
+    if receipt and receipt.sha256 in published:
+        return receipt
+    path = workspace.shard(shard.key)
+    if receipt and store.is_as_written(workspace, shard.key, receipt) and _has_shape(path, shard.rows, columns):
         return receipt
     workspace.receipt(shard.key).unlink(missing_ok=True)
-    raise ShardmixError(f"{shard.path} is missing or does not match the plan. Run again to rebuild it.")
+    raise ShardmixError(f"{shard.path} is damaged, is missing or does not match the plan. Run again to rebuild it.")
 
 
 def _has_shape(path: Path, rows: int, columns: list[str]) -> bool:

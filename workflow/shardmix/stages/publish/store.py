@@ -17,6 +17,17 @@ def receipt_of(workspace: Workspace, key: str) -> ShardReceipt | None:
     return receipt if receipt and disk.has_size(workspace.shard(key), receipt.bytes) else None
 
 
+def is_as_written(workspace: Workspace, key: str, receipt: ShardReceipt) -> bool:
+    """Whether a stored shard still has the bytes of its receipt. It is read only if it was changed after that.
+
+    Linking a file into a version also moves its ctime, so a linked shard is judged by its mtime.
+    """
+    path = workspace.shard(key)
+    status = path.stat()
+    changed = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
+    return changed <= workspace.receipt(key).stat().st_mtime_ns or disk.sha256(path) == receipt.sha256
+
+
 def holds(workspace: Workspace, key: str, shard: ShardEntry) -> bool:
     """Whether the file under `key` has the bytes of this published shard, by its receipt."""
     receipt = receipt_of(workspace, key)
