@@ -1,5 +1,6 @@
 """Work files are only a cache: a damaged one is made again, and a copy of an output touches only its own."""
 
+import errno
 import os
 import shutil
 import time
@@ -167,3 +168,18 @@ def test_a_shard_that_is_damaged_before_it_is_published_is_made_again(damage, is
     again = kit.run(groups, **settings)
     assert again.written == 1
     assert again.contents() == kit.run(groups, output="calm", **settings).contents()
+
+
+def test_without_hard_links_a_damaged_copy_in_the_store_is_not_published(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    settings = {"shards": {"rows": 100}, "update": "append"}
+    first = kit.run(kit.numbered({"a": [200]}), **settings).contents()
+    time.sleep(0.02)
+    flip_a_bit(min(Path("out/.work/store").glob("*.parquet")))
+    groups = kit.numbered({"a": [100]}, start=200, first_file=1)
+    with pytest.raises(ShardmixError, match="is damaged.*Run again"):
+        kit.run(groups, **settings)
+    assert first.items() < kit.run(groups, **settings).contents().items()

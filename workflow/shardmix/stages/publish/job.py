@@ -74,11 +74,14 @@ def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: Publis
 def _checked_receipt(
     workspace: Workspace, shard: ShardEntry, columns: list[str], published: frozenset[str]
 ) -> ShardReceipt:
-    """The receipt of a shard that has the planned rows and columns. `published` checksums need no further look."""
+    """The receipt of a shard that has the planned rows and columns.
+
+    A file that has a `published` checksum, and that is shared with a version, needs no further look.
+    """
     receipt = store.receipt_of(workspace, shard.key)
-    if receipt and receipt.sha256 in published:
-        return receipt
     path = workspace.shard(shard.key)
+    if receipt and receipt.sha256 in published and path.stat().st_nlink > 1:
+        return receipt
     if receipt and store.is_as_written(workspace, shard.key, receipt) and _has_shape(path, shard.rows, columns):
         return receipt
     workspace.receipt(shard.key).unlink(missing_ok=True)
