@@ -180,6 +180,6 @@ def test_without_hard_links_a_damaged_copy_in_the_store_is_not_published(monkeyp
     time.sleep(0.02)
     flip_a_bit(min(Path("out/.work/store").glob("*.parquet")))
     groups = kit.numbered({"a": [100]}, start=200, first_file=1)
-    with pytest.raises(ShardmixError, match="is damaged.*Run again"):
+    with pytest.raises(ShardmixError, match=r"is damaged.*Run again"):
         kit.run(groups, **settings)
     assert first.items() < kit.run(groups, **settings).contents().items()

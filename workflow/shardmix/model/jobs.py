@@ -3,15 +3,20 @@
 A job never sees the live config. All that it needs is in its work, whose kinds are in `work`.
 """
 
+import io
 import json
 import pickle
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any, ClassVar, Generic, TypeVar
 
+from shardmix.errors import DamagedWorkError
 from shardmix.memory.gauge import Gauge
 from shardmix.storage.workspace import Workspace
+
+_CHECKSUM_BYTES = 4
 
 
 class Work:
@@ -103,8 +108,9 @@ class JobSpec:
 
     def save(self, path: Path, shared_files: dict[Shared, Path]) -> None:
         """`shared_files` has the shared parts that are written already. Any new one is added to it."""
-        with path.open("wb") as file:
-            _SpecPickler(file, path.with_suffix(".shared"), shared_files).dump(self)
+        pickled = io.BytesIO()
+        _SpecPickler(pickled, path.with_suffix(".shared"), shared_files).dump(self)
+        _write_pickle(path, pickled.getvalue())
 
     @staticmethod
     def load(path: Path) -> "JobSpec":
@@ -123,9 +129,26 @@ class _SpecPickler(pickle.Pickler):
             return NotImplemented
         if value not in self._shared_files:
             path = self._shared_files[value] = self._spare_path.with_suffix(f".{len(self._shared_files)}.shared")
-            path.write_bytes(pickle.dumps(value))
+            _write_pickle(path, pickle.dumps(value))
         return _unpickle, (self._shared_files[value],)
 
 
+def _checksum(pickled: bytes) -> bytes:
+    return zlib.crc32(pickled).to_bytes(_CHECKSUM_BYTES)
+
+
+def _write_pickle(path: Path, pickled: bytes) -> None:
+    """End the file with a checksum. A pickle with a flipped bit may still load, and then names other rows."""
+    with path.open("wb") as file:
+        file.writelines([pickled, _checksum(pickled)])
+
+
 def _unpickle(path: Path) -> Any:
-    return pickle.loads(path.read_bytes())
+    try:
+        with path.open("rb") as file:
+            pickled, stated = file.read(max(0, path.stat().st_size - _CHECKSUM_BYTES)), file.read()
+    except FileNotFoundError:
+        raise DamagedWorkError(path) from None
+    if not pickled or stated != _checksum(pickled):
+        raise DamagedWorkError(path)
+    return pickle.loads(pickled)
