@@ -53,12 +53,14 @@ def draw(number: int) -> Round:
     else:
         phase, victim = rng.choice(_PHASES_WITH[subject]), "run" if form == DAMAGE_AFTER_KILL else None
         damage = Damage(subject, rng.choice(WAYS), seed=number)
+    # Once the publish job has checked a shard, damage to it is damage to the version, which only `verify` finds.
+    is_before_check = form == DAMAGE_IN_RUN and subject == "stored shard"
     return Round(
         form=form,
         start=rng.choice(STARTS),
         shuffle=rng.choice(_SHUFFLES_WITH.get(phase, ["ranges", "global"])),
         phase=phase,
-        position=rng.random(),
+        position=0 if is_before_check else rng.random(),
         victim=victim,
         damage=damage,
         snakemake=number % 3 == 0,
