@@ -7,6 +7,7 @@ keep-going: true
 rerun-incomplete: true
 latency-wait: 60
 max-status-checks-per-second: 1
+# shardmix follows its own jobs with squeue. The next two lines are for those of a workflow that uses it as a module.
 # sacct needs an accounting database, and hangs on a cancelled job. squeue needs MinJobAge above 180 s.
 slurm-status-command: squeue
 slurm-status-attempts: 600

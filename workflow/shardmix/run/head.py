@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from shardmix.run.display import Display
     from shardmix.run.run_files import RunFiles
     from shardmix.run.session import Session, Task
+    from shardmix.run.slurm_monitor import SlurmMonitor
     from shardmix.stages.schedule.site import Site
 
 Layers = list[dict[str, Any]]  # of settings, of which later ones win
@@ -54,6 +55,7 @@ class Head:
         self._signals = StopSignals(lambda: self._session.stop_jobs() if self._session else None)
         self._session: Session | None = None
         self._display: Display | None = None
+        self._monitor: SlurmMonitor | None = None
         self._scope = Scope()
         self._is_started = False
         self.failure: ShardmixError | None = None  # of the planning, in a workflow that went on after it
@@ -148,7 +150,16 @@ class Head:
             self._session.open()
             if self._session.folder:
                 self._display = Display(self._session.folder, bars=bool(self._command) and sys.stderr.isatty())
+                if self._workflow.cluster == "slurm":
+                    self._follow_slurm(self._session.folder)
         return self._session
+
+    def _follow_slurm(self, folder: Path) -> None:
+        from shardmix.run.slurm_monitor import SlurmMonitor
+        from shardmix.run.snakemake_adapter.slurm_executor import supervise
+
+        self._monitor = SlurmMonitor(folder, self._workflow.latency_seconds)
+        supervise(self._files.link, self._monitor)
 
     def conclude(self, complaint: str = "Snakemake's own messages say why.") -> list[str]:
         """The summary. Raises if the run failed, with `complaint` as the reason if no job has a better one."""
@@ -199,6 +210,8 @@ class Head:
         if self._display:
             self._display.close()
             self._display = None
+        if self._monitor:
+            self._monitor.close()
         if self._session:
             self._session.close()
         self._files.unmark_start()

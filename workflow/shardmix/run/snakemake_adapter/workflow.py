@@ -67,6 +67,11 @@ class SnakemakeWorkflow:
         return cores
 
     @property
+    def latency_seconds(self) -> int:
+        """The value of `--latency-wait`."""
+        return int(self._workflow.execution_settings.latency_wait)
+
+    @property
     def can_start_jobs(self) -> bool:
         return 0 not in (self.cores, self._workflow.resource_settings.nodes)
 
