@@ -85,6 +85,14 @@ class JobResources:
     minutes: int
     description: str
 
+    def megabytes_on(self, attempt: int) -> int:
+        """Attempts count from 1."""
+        again = self.retry_megabytes
+        return again + (attempt - 1) * again // 8 if again and attempt > 1 else self.megabytes
+
+    def minutes_on(self, attempt: int) -> int:
+        return self.minutes * attempt
+
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
 

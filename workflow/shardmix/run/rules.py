@@ -196,12 +196,10 @@ class JobsOfRule:
         return self._resources(wildcards).threads
 
     def megabytes(self, wildcards: Wildcards, attempt: int) -> int:
-        resources = self._resources(wildcards)
-        again = resources.retry_megabytes
-        return again + (attempt - 1) * again // 8 if again and attempt > 1 else resources.megabytes
+        return self._resources(wildcards).megabytes_on(attempt)
 
     def minutes(self, wildcards: Wildcards, attempt: int) -> int:
-        return self._resources(wildcards).minutes * attempt
+        return self._resources(wildcards).minutes_on(attempt)
 
     def _resources(self, wildcards: Wildcards) -> JobResources:
         if self._head is None:
