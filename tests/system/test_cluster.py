@@ -1,5 +1,7 @@
 """The workflow on a real Slurm of three nodes. `make test-cluster` runs these."""
 
+import contextlib
+import json
 import os
 import re
 import shutil
@@ -16,6 +18,7 @@ import kit
 pytestmark = pytest.mark.cluster
 SCRIPT = kit.ROOT / "tests/system/slurm/cluster.sh"
 PROFILES = ["--profile", "cluster", "--profile", "site.yaml"]
+SNAKEMAKE = [kit.BIN / "snakemake", "--profile", kit.ROOT / "cluster", "--profile", "site.yaml"]
 SPREAD = {"shards": {"count": 6}, "execution": {"nodes": 3, "memory": "500MB"}}
 
 
@@ -46,13 +49,41 @@ def start(*arguments):
     return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+def start_snakemake(*arguments):
+    """Start a bare `snakemake`, whose messages go to the file `head.log`."""
+    with open("head.log", "w") as log:
+        command = [SCRIPT, "exec", *SNAKEMAKE, *arguments]
+        return psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
+
+
+def eventually(find):
+    """Wait until `find` gives something, and give that."""
+    deadline = time.monotonic() + 120
+    while not (found := find()):
+        assert time.monotonic() < deadline, Path("head.log").exists() and Path("head.log").read_text()
+        time.sleep(0.1)
+    return found
+
+
 def running(count):
     """Wait for this many running jobs, and give their ids, nodes and megabytes."""
-    deadline = time.monotonic() + 120
-    while len(jobs := inside("squeue", "-h", "-t", "R", "-o", "%i %N %m").stdout.splitlines()) < count:
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return [job.split() for job in jobs]
+
+    def enough():
+        jobs = inside("squeue", "-h", "-t", "R", "-p", "main", "-o", "%i %N %m").stdout.splitlines()
+        return [job.split() for job in jobs] if len(jobs) >= count else None
+
+    return eventually(enough)
+
+
+def waiting():
+    """What the run says that it waits for."""
+    with contextlib.suppress(FileNotFoundError):
+        return "".join(path.read_text() for path in Path("out").glob(".work/runs/*/waiting.txt"))
+    return ""
+
+
+def last_error(done):
+    return done.stderr.rpartition("\nError: ")[2]
 
 
 def test_the_demo_from_a_clone(groups):
@@ -93,3 +124,116 @@ def test_a_dead_run_then_scans_a_global_shuffle_and_a_deep_check(groups):
     assert kit.published().contents() == kit.run(groups, output="local", **settings).contents()
     assert "OK: all" in inside(kit.BIN / "shardmix", "verify", "out", "--deep", *PROFILES).stdout
     assert "rule_compare" in inside("squeue", "-h", "-t", "all", "-o", "%k").stdout
+
+
+def test_a_preempted_job_a_silent_controller_and_jobs_that_it_has_forgotten(groups):
+    config = kit.config_file(groups, **SPREAD)
+    run = start_snakemake("-s", kit.ROOT / "Snakefile", "--configfile", config, "--retries", "0", "--latency-wait", "3")
+    first = running(3)
+    preempted = first[0]
+    inside("sbatch", "-p", "urgent", "-w", preempted[1], "--exclusive", "-o", "/dev/null", "--wrap", "true")
+    eventually(lambda: f"Slurm job {preempted[0]} (mix) was preempted" in Path("head.log").read_text())
+    again = eventually(lambda: [job for job in running(1) if job not in first])[0]
+    assert again[2] == preempted[2]
+
+    inside("scontrol", "suspend", again[0])
+    eventually(lambda: "1 job suspended" in waiting())
+    kit.command(str(SCRIPT), "crash-controller")
+    try:
+        eventually(lambda: re.match(r"Waiting for Slurm for .*: squeue failed: .*Unable to contact", waiting()))
+        assert "vanished" not in Path("head.log").read_text()
+    finally:
+        kit.command(str(SCRIPT), "start-controller")
+
+    assert run.wait(timeout=300) == 0, Path("head.log").read_text()
+    assert f"Slurm job {again[0]} (mix) has vanished" in Path("head.log").read_text()
+    assert not waiting()
+    assert kit.published().contents() == kit.run(groups, output="local", shards=SPREAD["shards"]).contents()
+
+
+def test_jobs_that_slurm_refuses_or_can_never_start(groups):
+    config = kit.config_file(groups, **SPREAD)
+    run = [kit.BIN / "shardmix", "run", config, *PROFILES, "--default-resources"]
+    bare = [*SNAKEMAKE, "-s", kit.ROOT / "Snakefile", "--configfile", config]
+
+    for command in (run, [*bare, "--default-resources"]):
+        error = last_error(inside(*command, "slurm_partition=nowhere", code=1))
+        assert "sbatch: error: invalid partition specified: nowhere" in error
+        assert "Set slurm_partition" in error
+
+    error = last_error(inside(*run, "slurm_partition=short", code=1))
+    assert "can never start in the partition short" in error
+    assert "PartitionTimeLimit" in error
+    assert not inside("squeue", "-h").stdout
+    assert len(inside("squeue", "-h", "-t", "all", "-p", "short").stdout.splitlines()) == 3  # none was tried again
+
+    way_out = re.search(r"(--set-resources) (\S+)=MINUTES", error)
+    inside(*run, "slurm_partition=short", way_out[1], f"{way_out[2]}=5")
+    assert len(kit.published().table()) == 1120
+
+
+HOST = """
+module shardmix:
+    snakefile: {snakefile!r}
+    config: {config!r}
+
+use rule * from shardmix as shardmix_*
+
+rule all:
+    default_target: True
+    input: "by_shell.txt", "by_run.txt"
+
+rule by_shell:
+    input: rules.shardmix_all.input
+    output: "by_shell.txt"
+    shell: "echo $(hostname) {{input}} > {{output}}"
+
+rule by_run:
+    input: rules.shardmix_all.input
+    output: "by_run.txt"
+    run:
+        with open(output[0], "w") as file:
+            print(os.uname().nodename, *input, file=file)
+"""
+
+
+def write_host(groups, **settings):
+    config = {"groups": groups, "output": "out", **settings}
+    Path("Snakefile").write_text(HOST.format(snakefile=str(kit.ROOT / "workflow/Snakefile"), config=config))
+
+
+def assert_nodes_got_the_manifest():
+    for name in ("by_shell.txt", "by_run.txt"):
+        node, manifest = Path(name).read_text().split()
+        assert node in ("n1", "n2", "n3")
+        assert Path(manifest).resolve() == kit.published().path / "manifest.json"
+
+
+def test_a_module_with_a_job_that_runs_twice_at_once(groups):
+    settings = SPREAD | {"shuffle": "global"}
+    write_host(groups, **settings)
+    run = start_snakemake("--latency-wait", "1")
+    hidden = running(3)[0][0]
+    inside("scontrol", "suspend", hidden)
+    inside("scontrol", "update", f"JobId={hidden}", "JobName=hidden")
+    eventually(lambda: f"Slurm job {hidden} (shardmix_deal) has vanished" in Path("head.log").read_text())
+    inside("scontrol", "resume", hidden)
+    assert run.wait(timeout=300) == 0, Path("head.log").read_text()
+    assert inside("squeue", "-h", "-t", "all", "-j", hidden, "-o", "%T").stdout.split() == ["COMPLETED"]
+    assert kit.published().contents() == kit.run(groups, output="local", **settings).contents()
+    assert_nodes_got_the_manifest()
+
+
+def test_a_module_under_the_generic_executor(groups):
+    write_host(groups, **SPREAD)
+    example = (kit.ROOT / "cluster/generic.example.yaml").read_text()
+    Path("site.yaml").write_text(
+        example.replace("seconds-between-status-checks: 30", "seconds-between-status-checks: 1")
+    )
+    inside(*SNAKEMAKE)
+    assert kit.published().contents() == kit.run(groups, output="local", shards=SPREAD["shards"]).contents()
+    assert_nodes_got_the_manifest()
+    needs = [json.loads(path.read_text()) for path in Path("out").glob(".work/runs/*/mix/*.needs")]
+    granted = inside("squeue", "-h", "-t", "all", "-n", "shardmix_mix", "-o", "%m %l").stdout.splitlines()
+    assert sorted(granted) == sorted(f"{job['megabytes']}M {job['minutes']}:00" for job in needs)
+    assert len(granted) == 3

@@ -2,6 +2,7 @@
 # A real Slurm of three nodes on this machine, in private namespaces whose only network is loopback.
 # Needs root and: apt-get install --no-install-recommends slurmctld slurmd slurm-client munge iproute2
 # Usage: CLUSTER_DIR=… cluster.sh start | exec COMMAND… | crash-node n2 | start-node n2 | stop
+#        | crash-controller | start-controller (which has then forgotten all jobs)
 set -euo pipefail
 self=$(readlink -f "$0")
 state=${CLUSTER_DIR:?set CLUSTER_DIR to a folder for the state of the cluster}
@@ -10,7 +11,7 @@ nodes=(n1 n2 n3)
 alive() { [ -f "$state/ns.pid" ] && grep -qa "$self" "/proc/$(cat "$state/ns.pid")/cmdline" 2>/dev/null; }
 first_process() { local pid; pid=$(cat "$state/ns.pid"); awk '{print $1}' "/proc/$pid/task/$pid/children"; }
 inside() { nsenter -t "$(first_process)" -n -m -p --wdns="$PWD" -- "$@"; }
-all_idle() { [ "$(inside sinfo -hN -t idle | wc -l)" = "${#nodes[@]}" ]; }
+all_idle() { [ "$(inside sinfo -hN -p main -t idle | wc -l)" = "${#nodes[@]}" ]; }
 gone() { ! alive; }
 
 retry() {
@@ -24,6 +25,12 @@ node() {
   unshare --uts --pid --fork --mount-proc --kill-child \
     bash -c "hostname $1; slurmd -D ${2:-} -N $1 & wait" </dev/null >>"$state/log/$1.out" 2>&1 &
   echo $! >"$state/$1.pid"
+}
+
+controller() {
+  slurmctld -D "$@" </dev/null >>"$state/log/slurmctld.out" 2>&1 &
+  echo $! >"$state/controller.pid"
+  retry scontrol ping
 }
 
 configure() {
@@ -51,8 +58,7 @@ _init)
   mungekey -c -k "$state/munge/key"
   munged -F -f --key-file="$state/munge/key" --seed-file="$state/munge/seed" --log-file="$state/log/munged.log" &
   retry munge -n
-  slurmctld -D >"$state/log/slurmctld.out" 2>&1 &
-  retry scontrol ping
+  controller
   for name in "${nodes[@]}"; do node "$name"; done
   sleep infinity &
   wait
@@ -61,6 +67,9 @@ exec) shift; inside "$@" ;;
 crash-node) inside kill -9 "$(cat "$state/$2.pid")" ;;
 start-node) inside "$self" _node "$2" ;;
 _node) node "$2" -b ;;
+crash-controller) inside kill -9 "$(cat "$state/controller.pid")" ;;
+start-controller) inside "$self" _controller ;;
+_controller) controller -c ;;
 stop) if alive; then kill -9 "$(first_process)"; retry gone; fi ;;
-*) sed -n 2,4p "$self"; exit 2 ;;
+*) sed -n 2,5p "$self"; exit 2 ;;
 esac
