@@ -138,6 +138,13 @@ def test_a_full_quota_under_which_a_job_cannot_record_its_error():
     assert message.startswith(f"The disk quota is used up at {Path('out').absolute()}.")
 
 
+def test_a_plan_file_that_is_damaged_during_the_run():
+    empty_it = "[os.truncate(path, 0) for path in __import__('glob').glob('out/.work/runs/*/plan.json')]"
+    kit.command(*HEADS["shardmix"], env=faulty("plan/.0.json", empty_it))
+    assert next(Path("out/.work/runs").glob("*/plan.json")).read_text() == ""
+    assert sorted(kit.published().column()) == list(range(5))
+
+
 def test_an_error_of_snakemake_itself_is_shown():
     Path(".snakemake").touch()
     assert re.search(r"Snakemake failed: .*\.snakemake", error_of("shardmix", None), re.DOTALL)

@@ -20,7 +20,7 @@ from shardmix.run.bundle import HOME
 from shardmix.run.head import Head
 from shardmix.run.run_files import ROOT, RunFiles
 from shardmix.run.snakemake_adapter.workflow import Mode, SnakemakeWorkflow
-from shardmix.storage import disk, records
+from shardmix.storage import records
 
 if TYPE_CHECKING:
     from shardmix.run.session import JobId
@@ -140,11 +140,12 @@ class Rules:
     def _plan(self) -> RunPlan:
         assert self._head
         session = self._head.session()
+        planned = session.stages[-1].plan
+        assert planned
         if not session.live:  # A dry run writes no file, and can still show the jobs.
-            assert session.stages[-1].plan
-            return session.stages[-1].plan
+            return planned
         path = self._workflow.wait_for("plan", run=self._files.run_id).plan
-        return records.from_json(RunPlan, disk.read_json(Path(path)))
+        return records.load(RunPlan, Path(path)) or planned  # If the file is damaged, the head still knows its content.
 
     def all_dealt(self, _: Wildcards) -> list[str]:
         """The output of the rule `dealt`, if deal jobs are among those in hand."""

@@ -2,9 +2,9 @@
 
 from shardmix.model.jobs import JobContext
 from shardmix.model.run_plan import RUN_PLAN, PlanWork
-from shardmix.storage import disk, records
+from shardmix.storage import records
 
 
 def write_plan(work: PlanWork, context: JobContext) -> None:
-    disk.write_json(context.run_folder / RUN_PLAN, records.to_json(work.plan), synced=False)  # Only this run reads it.
+    records.save(context.run_folder / RUN_PLAN, work.plan, synced=False)  # Only this run reads it.
     context.advance()
