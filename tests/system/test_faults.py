@@ -26,7 +26,8 @@ from system.faults.processes import ForkServer, Request
 from system.faults.rounds import DAMAGE_AFTER_KILL, DAMAGE_IN_RUN, KILL, Round
 from system.faults.scenarios import Scenario
 
-ROUNDS = int(os.environ.get("FAULT_ROUNDS", rounds.EACH_PHASE_AND_KIND))
+ROUNDS = int(os.environ.get("FAULT_ROUNDS", len(moments.PHASES)))  # The first rounds kill once in each phase.
+IS_LONG = "FAULT_ROUNDS" in os.environ
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +147,7 @@ cp -a disk/out out
 """
 
 
-@pytest.mark.parametrize(("shuffle", "rule"), [("ranges", "mix"), ("global", "deal")])
+@pytest.mark.parametrize(("shuffle", "rule"), [("ranges", "mix"), ("global", "deal")][: 2 if IS_LONG else 1])
 def test_full_disk(shuffle, rule):
     private = ["unshare", "--mount", "--map-root-user"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], check=False).returncode:

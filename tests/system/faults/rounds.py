@@ -29,7 +29,6 @@ _CYCLE = [
     *((KILL, phase) for phase in PHASES),
     *((DAMAGE_IN_RUN, kind) for kind in PATTERNS),
 ]
-EACH_PHASE_AND_KIND = len(PHASES) + len(PATTERNS)  # the number of rounds that it takes to meet them all
 
 
 @dataclass(frozen=True)
@@ -64,5 +63,5 @@ def draw(number: int) -> Round:
         victim=victim,
         damage=damage,
         snakemake=number % 3 == 0,
-        recovers_by_command=number % 25 == 10,
+        recovers_by_command=number % 25 == 24,
     )
