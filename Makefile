@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: demo test test-cluster test-compat test-install faults lint docs bench pins
+.PHONY: demo test test-cluster test-compat test-install test-workflow faults lint docs bench pins
 
 demo: .venv/.run
 	$(BIN)/snakemake --cores all --quiet all
@@ -17,6 +17,9 @@ test-cluster: .venv/.dev
 
 test-compat: .venv/.dev
 	$(BIN)/pytest -n 2 -q -m compat
+
+test-workflow: .venv/.dev
+	$(BIN)/pytest -n 2 -q -m workflow
 
 test-install: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -m install

@@ -112,31 +112,6 @@ def test_bars_on_a_terminal_and_lines_in_a_log(groups):
     assert "━" in os.read(ours, 1 << 16).decode(errors="replace")
 
 
-def test_as_a_module(groups):
-    Path("Snakefile").write_text(f"""
-module shardmix:
-    snakefile: {str(kit.ROOT / "workflow/Snakefile")!r}
-    config: config["shards"]
-
-use rule * from shardmix as shardmix_*
-
-rule train:
-    default_target: True
-    input: rules.shardmix_all.input
-    output: "trained.txt"
-    shell: "ls out/current/train > {{output}}"
-""")
-    Path("c.json").write_text(json.dumps({"own": 1, "shards": {"groups": groups, "output": "out", "where": "x > 3"}}))
-    command("snakemake", "-c", "2", "--configfile", "c.json")
-    assert Path("trained.txt").read_text() == "shard-000000.parquet\n"
-    written = Path("trained.txt").stat().st_mtime_ns
-    command("snakemake", "-c", "2", "--configfile", "c.json")
-    assert Path("trained.txt").stat().st_mtime_ns == written
-    kit.numbered({"b": [5]}, start=500, first_file=1)
-    command("snakemake", "-c", "2", "--configfile", "c.json")
-    assert Path("trained.txt").stat().st_mtime_ns > written
-
-
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [

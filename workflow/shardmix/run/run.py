@@ -51,6 +51,8 @@ class Run:
         if self.live:
             for name in redone:
                 shutil.rmtree(self.workspace.cache(name), ignore_errors=True)
+            if scope.redoes("deal"):
+                shutil.rmtree(self.workspace.piles, ignore_errors=True)
         else:
             self.workspace = replace(self.workspace, ignored_caches=frozenset(redone))
         if self.appending_to and self.remakes_shards:

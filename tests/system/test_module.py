@@ -1,0 +1,114 @@
+"""shardmix as a module of another workflow. Most tests start from the manual's example."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kit
+import shardmix
+
+pytestmark = pytest.mark.workflow
+EXAMPLE = re.search(r"```snakemake\n(.*?)```", (kit.ROOT / "docs/snakemake.md").read_text(), re.DOTALL)[1]
+OURS = '"path/to/shardmix/workflow/Snakefile"'
+COUNT = """
+rule count:
+    input: rules.shardmix_all.input
+    output: "count.txt"
+    run:
+        import json
+        with open(input[0]) as manifest, open(output[0], "w") as file:
+            print(sum(source["rows"] for source in json.load(manifest)["sources"]), file=file)
+
+rule other:
+    output: "other.txt"
+    shell: "timeout 60 sh -c 'until ls .snakemake/shardmix/logs/*/failed.log; do sleep 0.1; done'; touch {output}"
+"""
+
+
+@pytest.fixture(autouse=True)
+def _raw_files():
+    Path("raw").mkdir()
+    Path("raw/a.txt").write_text("ant\napple\n")
+
+
+def write_workflow(snakefile=None, text=EXAMPLE):
+    Path("Snakefile").write_text(text.replace(OURS, snakefile or repr(str(kit.ROOT / "workflow/Snakefile"))) + COUNT)
+
+
+def snakemake(*arguments, **options):
+    return kit.command("snakemake", *arguments, "-c", "2", **options)
+
+
+def words():
+    return sorted(kit.published("shards").column("word"))
+
+
+def test_one_command_takes_a_raw_file_through_to_train():
+    write_workflow()
+    dry = snakemake("-n")
+    assert "rule convert" in dry.stdout
+    assert "rule train" in dry.stdout
+    assert not Path("shards").exists()
+    snakemake()
+    assert Path("model.txt").read_text() == "shard-000000.parquet\n"
+    trained = Path("model.txt").stat().st_mtime_ns
+    snakemake()
+    assert Path("model.txt").stat().st_mtime_ns == trained
+
+    Path("raw/b.txt").write_text("bee\n")
+    Path("raw/a.txt").write_text("ape\n")
+    assert "rule train" in snakemake("-n").stdout
+    snakemake("train", "count.txt")
+    assert words() == ["ape", "bee"]
+    assert Path("model.txt").stat().st_mtime_ns > trained
+    assert Path("count.txt").read_text() == "2\n"
+
+    snakemake("--forcerun", "shardmix_mix")
+    assert {receipt["rule"] for receipt in kit.receipts("shards")} == {"plan", "mix", "publish"}
+    snakemake("--delete-all-output")
+    assert not Path("model.txt").exists()
+    assert words() == ["ape", "bee"]
+
+
+def test_train_runs_again_on_a_return_to_an_older_version():
+    for seed in (1, 2, 1):
+        write_workflow(
+            text=EXAMPLE.replace('"output"', f'"seed": {seed}, "output"').replace("ls $(dirname", "echo $(dirname")
+        )
+        snakemake()
+        assert Path("model.txt").read_text() == f"{Path('shards/current/train').resolve()}\n"
+
+
+def test_required_files_that_are_temporary():
+    write_workflow(text=EXAMPLE.replace('output: "converted/{name}.csv"', 'output: temp("converted/{name}.csv")'))
+    snakemake()
+    assert words() == ["ant", "apple"]
+
+
+def test_a_failure_lets_the_other_jobs_finish():
+    write_workflow(text=EXAMPLE.replace('"output"', '"where": "wrd > 1", "execution": {"threads": 1}, "output"'))
+    said = snakemake("train", "other.txt", "--keep-going", code=2).stderr
+    assert "Did you mean 'word'" in said
+    assert Path("other.txt").exists()
+    assert not Path("model.txt").exists()
+
+
+def test_rules_from_git_use_the_installed_package():
+    shutil.copytree(kit.ROOT / "workflow", "repository/workflow", ignore=shutil.ignore_patterns("shardmix"))
+    git = "git", "-C", "repository", "-c", "user.name=Test", "-c", "user.email=test@example.org"
+    kit.command(*git, "init")
+    common = Path("repository/workflow/rules/common.smk")
+    for tag, version in (("same", shardmix.__version__), ("other", "0.0.1")):
+        common.write_text(common.read_text().replace(shardmix.__version__, version))
+        for arguments in (("add", "."), ("commit", "-m", tag), ("tag", tag)):
+            kit.command(*git, *arguments)
+    source = f"gitfile({str(Path('repository').absolute())!r}, path='workflow/Snakefile', tag='TAG')"
+    write_workflow(source.replace("TAG", "other"))
+    assert (
+        f"need version 0.0.1 of the Python package shardmix, and {shardmix.__version__} is" in snakemake(code=1).stderr
+    )
+    write_workflow(source.replace("TAG", "same"))
+    snakemake()
+    assert words() == ["ant", "apple"]
