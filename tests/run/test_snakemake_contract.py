@@ -36,6 +36,7 @@ def look(wildcards):
     if "mode" not in seen:
         seen.update(mode=adapter.mode.name, cluster=adapter.cluster, cores=adapter.cores, targets=adapter.targets)
         seen.update(can_start_jobs=adapter.can_start_jobs, ends_early=adapter.ends_early)
+        seen["is_for_cluster"] = adapter.is_for_cluster
         seen["forced"] = sorted(adapter.forced(["first", "second"]))
         seen["ends"] = [sorted(names) for names in adapter.take_ends(["first", "second"])]
     try:
@@ -69,15 +70,28 @@ def probe(*arguments):
 
 def test_a_local_run():
     Path("c.yaml").write_text("from_file: 1")
-    seen, said = probe("all", "-c2", "--configfile", "c.yaml", "--config", "n=3", "--forcerun", "second")
+    seen, said = probe("all", "-c2", "--configfile", "c.yaml", "--config", "seed=3", "--forcerun", "second")
     assert seen == {
-        **{"is_head": True, "is_module": False, "uses_conda": False, "folder": str(Path.cwd())},
-        **{"overrides": {"n": 3}, "files": ["c.yaml"], "mode": "RUN", "cluster": None, "cores": 2, "targets": ["all"]},
-        **{"can_start_jobs": True, "ends_early": False, "forced": ["second"], "ends": [[], []], "waited": True},
+        "is_head": True,
+        "is_module": False,
+        "uses_conda": False,
+        "folder": str(Path.cwd()),
+        "overrides": {"seed": 3},
+        "files": ["c.yaml"],
+        "mode": "RUN",
+        "cluster": None,
+        "cores": 2,
+        "targets": ["all"],
+        "can_start_jobs": True,
+        "ends_early": False,
+        "forced": ["second"],
+        "ends": [[], []],
+        "waited": True,
+        "is_for_cluster": False,
     }
     assert re.search(r"Provided resources: mem_mb=.*300", said)
     in_job = json.loads(Path("second.json").read_text())
-    assert (in_job["is_head"], in_job["config"]) == (False, {"n": 3})
+    assert (in_job["is_head"], in_job["config"]) == (False, {"seed": 3})
 
 
 def test_ends_that_are_taken_no_longer_stop_snakemake():
@@ -89,9 +103,10 @@ def test_ends_that_are_taken_no_longer_stop_snakemake():
 
 def test_a_dry_run_of_a_module_for_a_cluster():
     Path("Snakefile").write_text('module m:\n  snakefile: "probe.smk"\n  config: {}\nuse rule * from m as m_*\n')
-    seen, _ = probe("m_all", "-n", "--executor", "slurm", "--jobs", "0", "--forcerun", "m_first")
+    seen, _ = probe("m_all", "-n", "--executor", "slurm", "--jobs", "4", "--forcerun", "m_first")
     assert (seen["is_module"], seen["mode"], seen["forced"]) == (True, "DRY_RUN", ["first"])
-    assert (seen["cluster"], seen["can_start_jobs"]) == ("slurm", False)
+    assert seen["is_for_cluster"]
+    assert not probe("m_all", "-n", "--cores", "2", "--jobs", "4")[0]["is_for_cluster"]
 
 
 def test_a_look_at_the_graph():
@@ -100,9 +115,11 @@ def test_a_look_at_the_graph():
 
 
 def test_the_command_line():
-    options = CommandLine(["--cores", "3", "--directory", "d", "--configfile", "c.yaml", "--config", "a={b: 1GB}"])
+    options = CommandLine(
+        ["--cores", "3", "--directory", "d", "--configfile", "c.yaml", "--config", "execution={memory: 1GB}"]
+    )
     assert (options.cores, options.cluster, options.directory) == (3, False, Path("d").absolute())
-    assert (options.config_files, options.config_overrides) == ([Path("c.yaml")], {"a": {"b": "1GB"}})
+    assert (options.config_files, options.config_overrides) == ([Path("c.yaml")], {"execution": {"memory": "1GB"}})
     assert CommandLine([]).cores >= 1
     assert CommandLine(["--profile", "cluster"]).cluster
     with pytest.raises(InputError, match="unrecognized arguments: --nonsense"):

@@ -40,6 +40,13 @@ def test_a_dry_run_says_what_the_jobs_cover_and_what_follows(groups):
     assert "mix: iterations 2-3 (train/shard-000002 to 000003)" in last
 
 
+def test_a_dry_run_for_the_cluster_plans_the_cluster_s_jobs(groups):
+    config_file({"a": groups["a"]}, execution={"memory": "900GB"})
+    local, cluster = (snakemake("-n", *profile).stdout for profile in ([], ["--profile", kit.ROOT / "cluster"]))
+    assert "mem_mb: 900350" in cluster
+    assert "mem_mb: 900350" not in local
+
+
 def test_the_plan_file_logs_and_benchmarks_outlive_the_run(groups):
     config_file(groups, **SETTINGS)
     logs = re.findall(r"log: (\S+)", snakemake().stderr)

@@ -117,7 +117,7 @@ class Head:
             raise InputError("With 0 cores or jobs nothing would ever start. Give --cores all, or a number.")
         if workflow.mode is Mode.RUN and workflow.cluster == "slurm" and not shutil.which("sbatch"):
             raise InputError("Slurm's sbatch is not on the PATH. Start on a login node, or omit --profile.")
-        if workflow.cluster:
+        if workflow.is_for_cluster:
             return Site(cluster=True)
         site = Site(cores=workflow.cores or Site().cores)
         workflow.limit_memory(site.for_jobs // MB)

@@ -62,6 +62,16 @@ class SnakemakeWorkflow:
         return str(plugin.name) if plugin and self._workflow.non_local_exec else None
 
     @property
+    def is_for_cluster(self) -> bool:
+        """Whether jobs run on a cluster, or would if this were no dry run.
+
+        A dry run hides the executor that it stands in for. Snakemake has by then chosen threads for any remote one.
+        """
+        if self.mode is Mode.DRY_RUN:
+            return bool(self._workflow.execution_settings.use_threads and self._workflow.resource_settings.nodes)
+        return self.cluster is not None
+
+    @property
     def cores(self) -> int | None:
         cores: int | None = self._workflow.resource_settings.cores
         return cores
