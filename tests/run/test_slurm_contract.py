@@ -3,12 +3,16 @@
 The real Snakemake and the real plugin run a workflow here. Shell scripts stand in for Slurm, and no job does any work.
 """
 
+import asyncio
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import kit
+from shardmix.run.slurm_monitor import SlurmMonitor
+from shardmix.run.snakemake_adapter.slurm_executor import supervise
 from shardmix.worker.failures import Failure
 
 # The first job of the rule `ours` is preempted, and the second completes. Slurm refuses the rule `refused`.
@@ -94,3 +98,18 @@ def test_our_jobs_go_to_the_monitor_and_the_others_to_the_plugin():
         "  sbatch: error: it's not allowed",
         "  sbatch: error: at all",
     ]
+
+
+def test_the_first_check_needs_nothing_that_the_executor_sets_up_after_starting_it(monkeypatch):
+    import snakemake_executor_plugin_slurm as plugin
+
+    monkeypatch.setattr(plugin, "Executor", type("Executor", (plugin.Executor,), {}))
+    supervise(Path("run"), SlurmMonitor(Path("run"), 0))
+    executor = object.__new__(plugin.Executor)
+    executor.workflow, executor.logger = Mock(executor_settings=Mock(init_seconds_before_status_checks=7)), Mock()
+
+    async def still_active():
+        return [job async for job in executor.check_active_jobs([])]
+
+    assert asyncio.run(still_active()) == []
+    assert executor.next_seconds_between_status_checks == 7

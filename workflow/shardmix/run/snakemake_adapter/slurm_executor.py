@@ -62,7 +62,8 @@ class _Supervisor:
         """Report the jobs that have ended, and yield the others."""
         ours = [info for info in active if self._is_ours(info.job)]
         others = [info for info in active if not self._is_ours(info.job)]
-        verdicts = self._monitor.check(executor.run_uuid, [_as_slurm_job(info) for info in ours])
+        # The first check, which has no jobs, may come before the executor has given itself a name.
+        verdicts = self._monitor.check(executor.run_uuid, [_as_slurm_job(info) for info in ours]) if ours else []
         for info, verdict in zip(ours, verdicts, strict=True):
             if verdict is Verdict.ACTIVE:
                 yield info
