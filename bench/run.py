@@ -128,7 +128,12 @@ def planning(repeats: int) -> None:
         ways[f"Cluster dry run, {2010 * scale:,} files, {2000 * scale:,} shards, 1,000 jobs"] = dry_run
     runs = medians(ways, repeats)
     shardmix(DATA / "tiny1", 2000)
-    runs |= medians({"Run with nothing changed, 2,010 files": partial(shardmix, DATA / "tiny1", 2000, False)}, repeats)
+    bare = [BIN / "snakemake", "-s", HERE.parent / "Snakefile", "-c", "all", "--configfile", DATA / "config.yaml"]
+    unchanged = {
+        "Run with nothing changed, 2,010 files": partial(shardmix, DATA / "tiny1", 2000, False),
+        "The same with a bare `snakemake`": partial(timed, *bare),
+    }
+    runs |= medians(unchanged, repeats)
     table(
         "Planning", ["Case", "Seconds", "Memory"], [[name, f"{r.seconds:.1f}", gb(r.tree)] for name, r in runs.items()]
     )

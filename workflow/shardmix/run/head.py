@@ -4,6 +4,7 @@
 """
 
 import atexit
+import gc
 import os
 import shutil
 import sys
@@ -129,6 +130,7 @@ class Head:
             self._signals.install()
         if not self._is_started:
             self._is_started = True
+            gc.freeze()  # The collector need not go through all of Snakemake again while we plan.
             self._scope = self._take_scope()
             self._files.mark_start()
 
@@ -224,3 +226,4 @@ class Head:
             self.exit(as_user_error(error))
         for line in lines:
             print(line, file=sys.stderr)
+        gc.freeze()  # Python would look for garbage several times as it shuts down.
