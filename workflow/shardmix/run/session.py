@@ -18,6 +18,7 @@ from shardmix.model.run_plan import PlannedJob, PlanWork, RunPlan
 from shardmix.run import progress, slurm
 from shardmix.run.run_files import RunFiles
 from shardmix.stages.schedule.site import JobSizing
+from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 from shardmix.worker import failures
 from shardmix.worker.lifeline import Lifeline
@@ -92,11 +93,18 @@ class Session:
     def stage(self, number: int) -> PlannedStage | None:
         """Plan this stage, unless that is done. Those before it must have run."""
         while len(self.stages) <= number and not self.finished and not self._left_out:
+            self._refresh()
             if (stage := next(self._upcoming, None)) is None:
                 self.finished = True
             elif planned := self._add(stage):
                 self.stages.append(planned)
         return self.stages[number] if number < len(self.stages) else None
+
+    def _refresh(self) -> None:
+        """Make the head see what jobs have written on other hosts."""
+        if self.folder:
+            self.task.workspace.refresh()
+            disk.refresh(self.folder.parent, self.folder, *(self.folder / rule for rule in self._counts))
 
     def _add(self, stage: Stage) -> PlannedStage | None:
         """Number the stage's jobs and, in a live session, write their files. Gives None if none of them is to run."""
@@ -146,6 +154,7 @@ class Session:
         """
         if (folder := self.folder) is None:
             return self._conclusion() if self.finished else self._outlook()
+        self._refresh()
         undone = [each.stem(folder) for each in self.jobs if not each.stem(folder).with_suffix(".json").exists()]
         if undone or self.stage(len(self.stages)):
             if error := failures.error_of(undone, self.task.workspace):

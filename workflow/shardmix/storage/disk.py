@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,17 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def refresh(*folders: Path) -> None:
+    """Make this host see what others have written into these folders. Give a folder before those within it.
+
+    NFS remembers for up to a minute that a name was absent. Opening the folder makes it ask the server whether that has
+    changed, and forget its names if so.
+    """
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            next(entries, None)
 
 
 def boot() -> str | None:

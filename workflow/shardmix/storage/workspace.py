@@ -44,6 +44,10 @@ class Workspace:
         return self.work / "pins"
 
     @property
+    def leases(self) -> Path:
+        return self.work / "leases"
+
+    @property
     def scratch(self) -> Path:
         """Several outputs may share one scratch folder, so each has its own below it."""
         if self.scratch_root is None:
@@ -62,6 +66,14 @@ class Workspace:
 
     def receipt(self, key: str) -> Path:
         return self.store / f"{key}.json"
+
+    def refresh(self) -> None:
+        """Make this host see the files that other hosts have written, also those that it has looked for in vain."""
+        disk.refresh(self.output, self.versions, self.work, self.store, self.runs, self.corrupt, self.pins)
+        disk.refresh(self.scratch.parent, self.scratch)
+        for parent in (self.work / "cache", self.piles):
+            disk.refresh(parent)
+            disk.refresh(*parent.glob("*"))
 
     def current_version(self) -> str | None:
         return Path(os.readlink(self.current)).name if self.current.is_symlink() else None

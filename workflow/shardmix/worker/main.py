@@ -70,6 +70,7 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     libraries.configure(threads)
     spec = JobSpec.load(stem.with_suffix(".spec"))  # This imports NumPy and pyarrow.
     job = spec.job
+    spec.workspace.refresh()
     granted = min(spec.memory_limit, max(megabytes * units.MB - spec.overhead, job.memory))
     gauge = Gauge(granted, threads)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
