@@ -228,7 +228,7 @@ def status(output: Output, as_json: AsJson = False) -> None:
 def gc(output: Output) -> None:
     """Delete versions beyond keep_versions, and unused work files. It is safe during a run."""
     workspace, removed = _workspace(output), cleanup.Removed()
-    with locks.exclusive(workspace):
+    with locks.exclusive(workspace, frees_space=True):
         if settings := State.load(workspace).config:
             cleanup.old_versions(workspace, settings["keep_versions"], removed)
         if not (busy := locks.is_running(workspace)):

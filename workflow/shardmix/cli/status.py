@@ -81,7 +81,7 @@ def _version_status(workspace: Workspace, version: versions.PublishedVersion) ->
 
 
 def _run_status(workspace: Workspace) -> RunStatus | None:
-    if not locks.is_running(workspace) or (owner := locks.last_owner(workspace)) is None:
+    if not locks.seems_running(workspace) or (owner := locks.last_owner(workspace)) is None:
         return None
     return RunStatus(owner.run, owner.pid, owner.host, owner.started, progress(workspace.runs / owner.run))
 

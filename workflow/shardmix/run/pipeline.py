@@ -6,8 +6,8 @@ generators, which are called with `yield from`.
 """
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
 from shardmix import units
 from shardmix.config.model import Config
@@ -37,7 +37,7 @@ class Pipeline:
         self.requires = config.requires or []
         self.mix_jobs: MixJobs | None = None  # set once the shards are planned
         self._run: Run | None = None
-        self._lock: IO[str] | None = None
+        self._lock: ExitStack | None = None
         self._written: int | None = None  # the shards that this run has made, or None if it has published nothing
 
     def discovered(self) -> Run:
@@ -52,8 +52,8 @@ class Pipeline:
         self._lock = takeover.lock(self.workspace, run_id)
         if versions.latest(self.workspace) != previous:  # Another run has published since the files were named.
             self._run = None
-        self.discovered().live = True
-        self.discovered().notes += takeover.end_earlier_runs(self.workspace)
+        self.discovered().id = run_id
+        self.discovered().notes += takeover.end_earlier_runs(self.workspace, run_id)
         return self.workspace.runs / run_id
 
     def end(self) -> None:

@@ -106,7 +106,7 @@ class Planning:
         waiting: Counter[str] = Counter()
         for split in plan.splits.values():
             waiting.update(split.waiting)
-        with locks.exclusive(run.workspace):
+        with locks.exclusive(run.workspace, run.id):
             state = State.load(run.workspace)
             state.keys = plan.keys + sorted(cached - {""})
             state.config, state.directory, state.scratch = run.config.as_json(), os.getcwd(), str(run.workspace.scratch)

@@ -54,7 +54,7 @@ def _plan_hash(run: Run, plan: DatasetPlan) -> str:
 def clean_up(run: Run) -> None:
     """What the publish job would have done, in a run that has none."""
     if run.live:
-        with locks.exclusive(run.workspace):
+        with locks.exclusive(run.workspace, run.id):
             removed = cleanup.Removed()
             cleanup.old_versions(run.workspace, run.config.keep_versions, removed)
             if removed.versions or run.workspace.piles.exists():

@@ -31,7 +31,7 @@ class Run:
     sizing: JobSizing
     previous: PublishedVersion | None  # the version that this run builds on
     found: Discovery
-    live: bool = False  # It holds the output's lock, and may write. A dry run only reads.
+    id: str | None = None  # set once it has the output's lock
     scope: Scope = field(default_factory=Scope)
     notes: list[str] = field(default_factory=list)  # for this run's summary, while warnings also go into the manifest
 
@@ -42,6 +42,11 @@ class Run:
         written = [str(path) for path in (workspace.output, workspace.scratch_root) if path]
         found = discover(config, written, identity.known_files(previous.manifest if previous else None))
         return cls(config, workspace, sizing, previous, found)
+
+    @property
+    def live(self) -> bool:
+        """Whether it has taken the output's lock, and may write. A dry run only reads."""
+        return self.id is not None
 
     def apply(self, scope: Scope) -> None:
         """Give up the cached results of the rules that are forced. A dry run only pretends to."""

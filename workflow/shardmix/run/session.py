@@ -18,7 +18,7 @@ from shardmix.model.run_plan import PlannedJob, PlanWork, RunPlan
 from shardmix.run import progress, slurm
 from shardmix.run.run_files import RunFiles
 from shardmix.stages.schedule.site import JobSizing
-from shardmix.storage import disk
+from shardmix.storage import disk, locks
 from shardmix.storage.workspace import Workspace
 from shardmix.worker import failures
 from shardmix.worker.lifeline import Lifeline
@@ -101,10 +101,12 @@ class Session:
         return self.stages[number] if number < len(self.stages) else None
 
     def _refresh(self) -> None:
-        """Make the head see what jobs have written on other hosts."""
+        """Make the head see what jobs have written on other hosts. Raises if a newer run has removed its folder."""
         if self.folder:
             self.task.workspace.refresh()
             disk.refresh(self.folder.parent, self.folder, *(self.folder / rule for rule in self._counts))
+            if not self.folder.exists():
+                raise locks.LockLostError
 
     def _add(self, stage: Stage) -> PlannedStage | None:
         """Number the stage's jobs and, in a live session, write their files. Gives None if none of them is to run."""

@@ -2,11 +2,16 @@
 
 The head removes it when it stops, and a newer run removes the whole folder. A head that is killed can remove nothing,
 so it also holds a lock on the file, which the kernel frees. Only jobs on the head's own machine trust that lock.
+Where there is no `flock`, the file names the head's process instead.
 """
 
 import contextlib
 import fcntl
+import json
+from dataclasses import asdict
 from pathlib import Path
+
+from shardmix.storage.processes import Process
 
 _NAME = "lifeline"
 _LOCKED = "locked"
@@ -19,9 +24,13 @@ class Lifeline:
         self._path = run / _NAME
         self._file = self._path.open("w")
         if local:
-            with contextlib.suppress(OSError):  # a deep check also runs on file systems without locks
+            try:
                 fcntl.flock(self._file, fcntl.LOCK_EX)
-                self._file.write(_LOCKED)
+                text = _LOCKED
+            except OSError:
+                text = json.dumps(asdict(Process.this()))
+            with contextlib.suppress(OSError):
+                self._file.write(text)
                 self._file.flush()
 
     def cut(self) -> None:
@@ -33,8 +42,8 @@ def is_cut(run: Path) -> bool:
     """Whether a job of this run should stop."""
     try:
         with (run / _NAME).open() as file:
-            if file.read() != _LOCKED:
-                return False
+            if (text := file.read()) != _LOCKED:
+                return text.endswith("}") and Process(**json.loads(text)).has_ended()
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:  # the head holds the lock, or the file system has a passing fault
         return isinstance(error, FileNotFoundError) or not run.exists()

@@ -40,13 +40,14 @@ def publish(work: PublishWork, context: JobContext) -> None:
     manifest.files = [MANIFEST, *texts]
     texts[MANIFEST] = json.dumps(records.to_json(manifest), indent=1, allow_nan=False) + "\n"
 
-    with locks.exclusive(workspace):
+    with locks.exclusive(workspace, context.run_folder.name) as check_locks:
         if not context.is_wanted():
-            raise ShardmixError("A newer run has taken over this output.")
+            raise locks.LockLostError
         ledger.remember(workspace, manifest.sources)
         records.save(workspace.work / MANIFEST, manifest)
         assembly.assemble(workspace, manifest, texts)
         assembly.repair_older_versions(workspace, manifest)
+        check_locks()  # Copying shards can take long, and a job that was suspended meanwhile is taken for dead.
         assembly.switch_current(workspace, manifest.version)
         _record_in_state(work, workspace)
         removed = cleanup.Removed()
