@@ -16,6 +16,7 @@ from shardmix.stages.catalog.discovery.discover import discover
 from shardmix.stages.catalog.discovery.identity import known_files
 from shardmix.stages.publish import cleanup, store
 from shardmix.storage import locks
+from shardmix.storage.fingerprints import without_inodes
 from shardmix.storage.workspace import Workspace
 
 
@@ -95,14 +96,17 @@ def _pending(workspace: Workspace, state: State, manifest: Manifest | None) -> P
     published = {entry.identity: entry for entry in manifest.sources} if manifest else {}
     skipped = {file.identity for file in manifest.skipped} if manifest else set()
     # A run may have found that a file with a new fingerprint still has its published content.
-    checked = {(entry.fingerprint, entry.content_id) for entry in ledger.remembered(workspace)}
+    checked = {(without_inodes(entry.fingerprint), entry.content_id) for entry in ledger.remembered(workspace)}
     pending = Pending()
     for source in found.sources:
         entry = published.pop(source.identity, None)
+        fingerprint = without_inodes(source.fingerprint)  # The run may have been on another host.
         if entry is None and source.identity not in skipped:
             pending.new.append(source.path)
         elif (
-            entry and entry.fingerprint != source.fingerprint and (source.fingerprint, entry.content_id) not in checked
+            entry
+            and without_inodes(entry.fingerprint) != fingerprint
+            and (fingerprint, entry.content_id) not in checked
         ):
             pending.changed.append(source.path)
     pending.missing = [entry.path for entry in published.values()]

@@ -113,6 +113,7 @@ class JobSpec:
     memory_limit: int  # `execution.memory`
     overhead: int  # the bytes of its reservation that other processes on the node take
     job: Job[Work]
+    viewpoint: str  # the head's, from which it took the sources' fingerprints
 
     def save(self, path: Path, shared_files: dict[Shared, Path]) -> None:
         """`shared_files` has the shared parts that are written already. Any new one is added to it."""

@@ -18,7 +18,7 @@ from shardmix.model.run_plan import PlannedJob, PlanWork, RunPlan
 from shardmix.run import progress, slurm
 from shardmix.run.run_files import RunFiles
 from shardmix.stages.schedule.site import JobSizing
-from shardmix.storage import disk, locks
+from shardmix.storage import disk, fingerprints, locks
 from shardmix.storage.workspace import Workspace
 from shardmix.worker import failures
 from shardmix.worker.lifeline import Lifeline
@@ -136,12 +136,12 @@ class Session:
         return PlannedJob(job.rule, job_id.number, job.cost, job.work.describe(), job.work.iterations)
 
     def _write_files(self, folder: Path, ids: list[JobId]) -> None:
-        sizing = self.task.sizing
+        sizing, viewpoint = self.task.sizing, fingerprints.viewpoint(folder)
         shared_files: dict[Shared, Path] = {}
         for job_id in ids:
             job, stem = self.jobs[job_id], job_id.stem(folder)
             stem.parent.mkdir(exist_ok=True)
-            spec = JobSpec(self.task.workspace, sizing.limit, sizing.overhead, job)
+            spec = JobSpec(self.task.workspace, sizing.limit, sizing.overhead, job, viewpoint)
             spec.save(stem.with_suffix(".spec"), shared_files)
             sizing.resources(job).save(stem.with_suffix(".needs"))
             self.files.link_log(job_id.rule, job_id.number)

@@ -2,16 +2,45 @@
 
 A fingerprint is the text in a file's `FileStatus` that changes when the file does. Where a source takes values from
 other files, as an HDF5 file may, their fingerprints are appended to its own.
+
+A local file's fingerprint ends in its inode number, which some file systems make up anew on each node. That number
+only counts where it can be compared with the head's. The publish job runs beside the head, and checks every source.
 """
 
 import json
+import os
+import re
+import socket
 from collections.abc import Mapping
+from pathlib import Path
 
 from shardmix.errors import ShardmixError
-from shardmix.storage import files
+from shardmix.storage import disk, files
 
 # In a fingerprint, this is followed by a JSON object of the files that the source links to, with their fingerprints.
 _LINKS = " links:"
+_LOCAL = re.compile(r"(\d+:-?\d+:-?\d+):\d+")  # size, mtime and ctime, and then the inode
+_MOUNTS = Path("/proc/self/mountinfo")
+
+_sees_heads_inodes = True  # `compare_from` sets this in a job's process.
+
+
+def viewpoint(run: Path) -> str:
+    """A text that is equal in two processes if they see the same inode numbers. `run` is a folder that both know."""
+    return disk.digest(socket.gethostname(), disk.boot(), run.stat().st_ino)
+
+
+def compare_from(run: Path, heads_viewpoint: str) -> None:
+    """Tell this process from where the fingerprints that it will check were taken."""
+    global _sees_heads_inodes
+    _sees_heads_inodes = viewpoint(run) == heads_viewpoint
+
+
+def without_inodes(fingerprint: str) -> str:
+    """What is equal on all hosts of a fingerprint, and of those that it links to."""
+    own = own_fingerprint(fingerprint)
+    linked = {path: without_inodes(each) for path, each in linked_fingerprints(fingerprint).items()}
+    return with_links(match[1] if (match := _LOCAL.fullmatch(own)) else own, linked)
 
 
 def with_links(fingerprint: str, linked: Mapping[str, str]) -> str:
@@ -38,7 +67,8 @@ def check_unchanged(path: str, fingerprint: str) -> None:
 
 def _check_file(path: str, fingerprint: str) -> None:
     try:
-        same = files.status(path).fingerprint == fingerprint
+        found = files.status(path).fingerprint
+        same = found == fingerprint or (without_inodes(found) == without_inodes(fingerprint) and _is_renumbered(path))
     except FileNotFoundError:
         same = False
     if not same:
@@ -46,6 +76,18 @@ def _check_file(path: str, fingerprint: str) -> None:
             f"{path} changed during the run, so nothing was published. Run again once it is complete. "
             "The setting `settle` leaves files that are still arriving for later."
         )
+
+
+def _is_renumbered(path: str) -> bool:
+    """Whether the same file may have another inode number here than the head saw.
+
+    FUSE can also renumber a file on one node, once the kernel has dropped it from its cache.
+    """
+    if not _sees_heads_inodes:
+        return True
+    device = os.stat(path).st_dev
+    mount = rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - fuse"
+    return _MOUNTS.exists() and bool(re.search(mount, _MOUNTS.read_text(errors="replace"), re.MULTILINE))
 
 
 class SourceChangedError(ShardmixError):
