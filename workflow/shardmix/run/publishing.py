@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from shardmix import units
 from shardmix.config.shaping import shaping, without_paths
 from shardmix.model.jobs import Job, Work
 from shardmix.model.layout import column_entries
@@ -13,7 +14,7 @@ from shardmix.run import appending, stability
 from shardmix.run.run import Run
 from shardmix.stages.catalog.discovery import identity
 from shardmix.stages.catalog.ledger import ContentLedger
-from shardmix.stages.publish import cleanup, store
+from shardmix.stages.publish import assembly, cleanup, store
 from shardmix.stages.scan import reweight
 from shardmix.stages.schedule import documents
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
@@ -78,9 +79,36 @@ def mix_jobs(run: Run, plan: DatasetPlan, missing: Collection[int], unhashed: Se
     return plan_mix_jobs(plan, run.sizing, missing, run.workspace.piles, unhashed)
 
 
-def check_space(run: Run, jobs: MixJobs) -> None:
-    output = jobs.costs.disk[list(jobs.missing)].sum()
-    refuse_without_space({run.workspace.output: output, run.workspace.scratch: jobs.scratch})
+def check_space(run: Run, jobs: MixJobs, copied: int = 0) -> None:
+    """Refuse jobs whose files would not fit, together with the bytes that are `copied` to publish them."""
+    output = jobs.costs.disk[list(jobs.missing)].sum() + copied
+    remark = f"The output has no hard links, so {units.size(copied)} of that are copies of shards." if copied else ""
+    refuse_without_space({run.workspace.output: output, run.workspace.scratch: jobs.scratch}, remark)
+
+
+def _copied_bytes(run: Run, plan: DatasetPlan, jobs: MixJobs, kept: Collection[str]) -> int:
+    """What publishing copies where it cannot link: shards into the version, and `kept` ones back into the store.
+
+    Only writing tells whether there are links, so a dry run counts nothing.
+    """
+    workspace = run.workspace
+    if not run.live or store.can_link(workspace):
+        return 0
+    published = {shard.path: shard for shard in run.previous.shards} if run.previous else {}
+    in_place: set[str] = set()
+    if run.previous and State.load(workspace).plan_hash == _plan_hash(run, plan):  # That version is only completed.
+        folder = run.previous.path
+        in_place = {path for path, shard in published.items() if not assembly.needs_link(workspace, folder, shard)}
+    copied = 0
+    for index, (key, path) in enumerate(zip(plan.keys, plan.paths, strict=True)):
+        receipt, earlier = store.receipt_of(workspace, key), published.get(path)
+        size = receipt.bytes if receipt else int(jobs.costs.disk[index])
+        if earlier and path in kept and not store.holds(workspace, key, earlier):
+            size = earlier.bytes
+            copied += size
+        if path not in in_place:
+            copied += size
+    return copied
 
 
 def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJobs, list[Job[Work]]]:
@@ -91,7 +119,7 @@ def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJ
     }
     unhashed = [source for source in plan.sources if not (source.remote or ledger.checksum(source))]
     jobs = mix_jobs(run, plan, missing, unhashed)
-    check_space(run, jobs)
+    check_space(run, jobs, _copied_bytes(run, plan, jobs, kept))
     work = PublishWork(
         manifest=_draft_manifest(run, plan, ledger),
         plan_file=documents.plan_file(plan),

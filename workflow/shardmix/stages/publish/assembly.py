@@ -49,7 +49,7 @@ def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) ->
     folder = final if final.exists() else disk.partial_name(final)
     folder.mkdir(parents=True, exist_ok=True)
     for shard in manifest.shards:
-        if _needs_link(workspace, folder, shard):
+        if needs_link(workspace, folder, shard):
             store.link(workspace.shard(shard.key), folder / shard.path)
     for name, text in texts.items():
         if _needs_writing(folder / name):
@@ -62,7 +62,7 @@ def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) ->
     disk.sync(workspace.versions)
 
 
-def _needs_link(workspace: Workspace, folder: Path, shard: ShardEntry) -> bool:
+def needs_link(workspace: Workspace, folder: Path, shard: ShardEntry) -> bool:
     return store.is_damaged(workspace, shard) or not disk.has_size(folder / shard.path, shard.bytes)
 
 
@@ -77,7 +77,7 @@ def repair_older_versions(workspace: Workspace, manifest: Manifest) -> None:
         if version.path.name == manifest.version:
             continue
         for shard in version.shards:
-            if shard.sha256 in keys and _needs_link(workspace, version.path, shard):
+            if shard.sha256 in keys and needs_link(workspace, version.path, shard):
                 store.link(workspace.shard(keys[shard.sha256]), version.path / shard.path)
     for mark in workspace.corrupt.glob("*"):
         if mark.name in keys:

@@ -48,6 +48,20 @@ def intact_copy(workspace: Workspace, version: PublishedVersion, shard: ShardEnt
     return workspace.shard(shard.key) if holds(workspace, shard.key, shard) else None
 
 
+def can_link(workspace: Workspace) -> bool:
+    """Whether versions can share the store's files. AFS, for one, has no hard links across folders."""
+    source, target = disk.partial_name(workspace.store / "probe"), disk.partial_name(workspace.work / "probe")
+    source.touch()
+    try:
+        os.link(source, target)
+    except OSError:
+        return False
+    finally:
+        source.unlink(missing_ok=True)
+        target.unlink(missing_ok=True)
+    return True
+
+
 def link(source: Path, target: Path) -> None:
     """Share the file where the file system can, and else copy it."""
     target.parent.mkdir(exist_ok=True)

@@ -75,8 +75,11 @@ def _held_by_publish(plan: DatasetPlan) -> int:
     return size
 
 
-def refuse_without_space(needs: dict[Path, float]) -> None:
-    """`needs` has the bytes that will be written below each folder. Folders on one file system share its free space."""
+def refuse_without_space(needs: dict[Path, float], remark: str = "") -> None:
+    """`needs` has the bytes that will be written below each folder. Folders on one file system share its free space.
+
+    A `remark` is a sentence for the end of the message.
+    """
     totals: Counter[int] = Counter()
     for folder, size in needs.items():
         existing = next(path for path in (folder, *folder.parents) if path.exists())
@@ -86,4 +89,5 @@ def refuse_without_space(needs: dict[Path, float]) -> None:
             raise ShardmixError(
                 f"The run needs about {units.size(totals[device])} on the disk of {folder}, which has "
                 f"{units.size(free)} free. Free some space, or move output or execution.scratch to another disk."
+                + (f" {remark}" if remark else "")
             )
