@@ -78,7 +78,7 @@ def drive(task, gauge=None, before=lambda job: None):
     jobs = []
     try:
         folder = task.begin(secrets.token_hex(8))
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         for stage in task.stages():
             for job in stage.jobs:
                 before(job)

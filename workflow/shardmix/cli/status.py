@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from shardmix import units
 from shardmix.config import loading
@@ -10,6 +10,7 @@ from shardmix.errors import ShardmixError
 from shardmix.model import versions
 from shardmix.model.manifest import Manifest
 from shardmix.model.state import State
+from shardmix.run import stalls
 from shardmix.run.progress import Progress, progress
 from shardmix.stages.catalog import ledger
 from shardmix.stages.catalog.discovery.discover import discover
@@ -33,7 +34,7 @@ class VersionStatus:
 
 
 @dataclass(frozen=True)
-class RunStatus(locks.RunOwner):
+class RunStatus(stalls.Activity, locks.RunOwner):
     progress: dict[str, Progress]  # by rule
 
 
@@ -57,6 +58,7 @@ class Status:
 
 
 def collect(workspace: Workspace) -> Status:
+    workspace.refresh()
     state, latest = State.load(workspace), versions.latest(workspace)
     return Status(
         current=workspace.current_version(),
@@ -84,7 +86,8 @@ def _version_status(workspace: Workspace, version: versions.PublishedVersion) ->
 def _run_status(workspace: Workspace) -> RunStatus | None:
     if not locks.seems_running(workspace) or (owner := locks.last_owner(workspace)) is None:
         return None
-    return RunStatus(owner.run, owner.pid, owner.host, owner.started, progress(workspace.runs / owner.run))
+    activity = stalls.activity(workspace, owner)
+    return RunStatus(**asdict(owner), **asdict(activity), progress=progress(workspace.runs / owner.run))
 
 
 def _pending(workspace: Workspace, state: State, manifest: Manifest | None) -> Pending:
@@ -121,6 +124,8 @@ def lines(status: Status) -> Iterator[str]:
     if run := status.run:
         steps = ", ".join(f"{rule} {step.done:,} of {step.total:,}" for rule, step in run.progress.items())
         yield f"Running since {run.started}, as process {run.pid} on {run.host}: {steps or 'planning'}"
+        if activity := run.describe():
+            yield activity
     else:
         yield "No run is active."
     pending = status.pending

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from shardmix.config.formats import FORMATS
-from shardmix.config.values import Count, CountOrAuto, Dtype, Exact, Interval, Share, Size, Text, Texts, Whole
+from shardmix.config.values import Count, CountOrAuto, Dtype, Duration, Exact, Interval, Share, Size, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 from shardmix.plan.quotas import MAX_SHARDS
 from shardmix.storage.files import REMOTE, is_remote
@@ -223,6 +223,8 @@ class Execution(ConfigSection):
     """Shards that one job writes. `auto` joins neighbours where that saves start-up or decoding."""
     scratch: Text | None = None
     """A folder for temporary data that all nodes share. By default it is inside `output`."""
+    stuck_after: Duration = "12h"  # type: ignore[assignment]
+    """A run that finds the output held by one with no progress for this long exits with 1 instead of 75."""
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

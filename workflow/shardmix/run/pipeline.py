@@ -49,12 +49,13 @@ class Pipeline:
     def begin(self, run_id: str) -> Path:
         """Take the output over, and give the folder for this run's jobs."""
         previous = self.discovered().previous  # This comes first, so that a refused config creates no output.
-        self._lock = takeover.lock(self.workspace, run_id)
+        stuck_after = self.config.execution.stuck_after
+        self._lock = takeover.lock(self.workspace, run_id, stuck_after)
         if versions.latest(self.workspace) != previous:  # Another run has published since the files were named.
             self._run = None
         self.discovered().id = run_id
         self.discovered().notes += takeover.end_earlier_runs(self.workspace, run_id)
-        return self.workspace.runs / run_id
+        return takeover.make_folder(self.workspace, run_id, stuck_after)
 
     def end(self) -> None:
         if self._lock:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from shardmix.storage import disk
 
 _TOTALS = "steps.json"
+_FINISHED = "finished"
 
 
 class Progress(NamedTuple):
@@ -21,6 +22,26 @@ class Progress(NamedTuple):
 
 def write_totals(run: Path, steps: Mapping[str, int]) -> None:
     disk.write_json(run / _TOTALS, steps)
+
+
+def mark_finished(run: Path) -> None:
+    """Note that the run has no further stage."""
+    with contextlib.suppress(OSError):  # A disk that has just filled up must not fail a run that is done.
+        (run / _FINISHED).touch()
+
+
+def is_finished(run: Path) -> bool:
+    return (run / _FINISHED).exists()
+
+
+def last_progress(run: Path) -> float | None:
+    """When the run last began, planned a stage, or had a job start, take a step or end. None if it never did."""
+    times = []
+    for pattern in (_TOTALS, "*/*.steps", "*/*.json"):
+        for path in run.glob(pattern):
+            with contextlib.suppress(FileNotFoundError):
+                times.append(path.stat().st_mtime)
+    return max(times, default=None)
 
 
 def progress(run: Path) -> dict[str, Progress]:

@@ -86,7 +86,7 @@ class Session:
     def open(self) -> None:
         if self.live:
             self.folder = self.task.begin(self.files.run_id)
-            self.folder.mkdir(parents=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             self._lifeline = Lifeline(self.folder, local=not self.task.sizing.site.cluster)
             self.files.link_to(self.folder)
 
@@ -96,6 +96,8 @@ class Session:
             self._refresh()
             if (stage := next(self._upcoming, None)) is None:
                 self.finished = True
+                if self.folder:
+                    progress.mark_finished(self.folder)
             elif planned := self._add(stage):
                 self.stages.append(planned)
         return self.stages[number] if number < len(self.stages) else None

@@ -35,9 +35,6 @@ class RunOwner:
     host: str
     started: str
 
-    def __str__(self) -> str:
-        return f"process {self.pid} on {self.host}, since {self.started}"
-
 
 class LockLostError(ShardmixError):
     """This process was taken for dead, or its run has ended, so it must change nothing more."""
@@ -62,34 +59,27 @@ def _flock(file: IO[str], mode: int) -> int | None:
 
 
 def acquire(workspace: Workspace, run: str) -> ExitStack:
-    """Take the lock for a whole run, or raise LockedError. Closing the result gives it back."""
+    """Take the lock for a whole run, or raise a bare LockedError. Closing the result gives it back."""
     with ExitStack() as held:
         file = held.enter_context((workspace.work / "run.lock").open("a"))
-        device = _flock_for_run(file, workspace)
+        device = _flock_for_run(file)
         if (lease := leases.take(_run_lease(workspace), run, device)) is None:
-            raise _locked(workspace)
+            raise LockedError
         held.callback(lease.release)
         with exclusive(workspace, run):  # lets a `gc` that saw no run finish first
             records.save(workspace.work / "owner.json", RunOwner(run, os.getpid(), socket.gethostname(), now()))
         return held.pop_all()
 
 
-def _flock_for_run(file: IO[str], workspace: Workspace) -> int | None:
+def _flock_for_run(file: IO[str]) -> int | None:
     deadline = time.monotonic() + 0.3  # `status` and `gc` hold it for an instant, to see whether it is free
     while True:
         try:
             return _flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             if time.monotonic() > deadline:
-                raise _locked(workspace) from None
+                raise LockedError from None
             time.sleep(_RETRY_SECONDS)
-
-
-def _locked(workspace: Workspace) -> LockedError:
-    workspace.refresh()
-    owner = last_owner(workspace)
-    who = f" ({owner})" if owner else ""
-    return LockedError(f"Another run is working on {workspace.output}{who}. Try again when it has ended.")
 
 
 def check_held(workspace: Workspace, run: str) -> None:
