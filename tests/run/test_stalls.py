@@ -47,6 +47,7 @@ def shown():
     return "\n".join(status.lines(status.collect(Workspace(Path("out").absolute()))))
 
 
+@pytest.mark.workflow
 def test_past_the_limit_the_next_run_fails(groups):
     kit.config_file(groups)
     with paused(node("one")) as first:
@@ -81,6 +82,7 @@ def test_a_head_that_hangs_while_it_plans_is_stuck(groups):
     assert caught.value.exit_code == 1
 
 
+@pytest.mark.workflow
 def test_a_workflow_that_trains_for_days_is_not_stuck(groups):
     Path("Snakefile").write_text(TRAINING.format(snakefile=kit.ROOT / "workflow/Snakefile"))
     with paused(node("one"), at="model.txt", command=("snakemake", "-c", "1")) as workflow:

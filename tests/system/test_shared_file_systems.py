@@ -11,6 +11,8 @@ import pytest
 import kit
 from nodes import IN_PUBLISHING, node, paused, resume, wait_until
 
+pytestmark = pytest.mark.workflow
+
 RUN = "shardmix", "run", "my.yaml"
 SOON = {"EXPIRY": "1"}  # seconds of silence after which a holder counts as dead
 
