@@ -92,7 +92,7 @@ def _copied_bytes(run: Run, plan: DatasetPlan, jobs: MixJobs, kept: Collection[s
     Only writing tells whether there are links, so a dry run counts nothing.
     """
     workspace = run.workspace
-    if not run.live or store.can_link(workspace):
+    if run.id is None or store.can_link(workspace, run.id):
         return 0
     published = {shard.path: shard for shard in run.previous.shards} if run.previous else {}
     in_place: set[str] = set()

@@ -48,9 +48,12 @@ def intact_copy(workspace: Workspace, version: PublishedVersion, shard: ShardEnt
     return workspace.shard(shard.key) if holds(workspace, shard.key, shard) else None
 
 
-def can_link(workspace: Workspace) -> bool:
-    """Whether versions can share the store's files. AFS, for one, has no hard links across folders."""
-    source, target = disk.partial_name(workspace.store / "probe"), disk.partial_name(workspace.work / "probe")
+def can_link(workspace: Workspace, run: str) -> bool:
+    """Whether versions can share the store's files. AFS, for one, has no hard links across folders.
+
+    The trial is made from the folder of this `run`. Whatever a crash leaves of it is cleared up with other work files.
+    """
+    source, target = workspace.runs / run / "link-probe", disk.partial_name(workspace.work / "link-probe")
     source.touch()
     try:
         os.link(source, target)
