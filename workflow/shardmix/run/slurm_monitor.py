@@ -20,6 +20,7 @@ from shardmix.run import slurm, slurm_reasons
 from shardmix.run.slurm import QueueEntry
 from shardmix.run.slurm_reasons import Request
 from shardmix.run.slurm_waits import WaitNotice
+from shardmix.storage import disk
 from shardmix.worker.failures import Failure
 
 _ENDED = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "NODE_FAIL", "OUT_OF_MEMORY", "SPECIAL_EXIT", "TIMEOUT")
@@ -116,6 +117,7 @@ class SlurmMonitor:
 
     def _unlisted(self, job: SlurmJob, seconds: float) -> Verdict:
         """Slurm soon forgets a job that has ended, so its receipt decides. That may take a while to show."""
+        disk.refresh(job.stem.parent)
         if job.stem.with_suffix(".json").exists():
             return Verdict.SUCCEEDED
         return self._lost(job, None, _MOST_VANISHINGS) if seconds > self._latency else Verdict.ACTIVE
@@ -166,6 +168,7 @@ def _record(stem: Path, message: str, beside_earlier: bool = False) -> None:
 
     A retry asks for more, and when Slurm does not grant that, the cause of the retry must not be lost.
     """
+    disk.refresh(stem.parent)
     with contextlib.suppress(OSError):  # The run's last message finds a full disk by itself.
         if (earlier := Failure.load(stem)) is None:
             Failure(message).save(stem)
