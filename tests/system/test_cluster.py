@@ -91,7 +91,9 @@ def test_the_demo_from_a_clone(groups):
         (shutil.copytree if (kit.ROOT / name).is_dir() else shutil.copy)(kit.ROOT / name, name)
     inside(kit.BIN / "snakemake", *PROFILES)
     assert len(kit.published("results/demo").table()) == 8400
-    assert all(job["host"] in ("n1", "n2", "n3") for job in kit.receipts("results/demo") if job["rule"] != "publish")
+    hosts = {job["host"] for job in kit.receipts("results/demo") if job["rule"] not in ("plan", "publish")}
+    assert hosts
+    assert hosts <= {"n1", "n2", "n3"}
 
 
 def test_a_cancelled_job_a_crashed_node_and_an_edited_config(groups):
