@@ -16,6 +16,7 @@ EXAMPLES = {name: kit.ROOT / f"cluster/{name}.example.yaml" for name in ("htcond
 NOTED = ["mem_mb", "runtime", "htcondor_request_mem_mb", "allowed_execute_duration", "getenv", "lsf_queue"]
 
 
+@pytest.mark.workflow
 def test_the_plugins_get_our_memory_and_time_on_each_attempt():
     defaults = {}
     for path in EXAMPLES.values():

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from shardmix import units
 from shardmix.run import progress
+from shardmix.run.slurm_waits import WAITING
 from shardmix.storage import disk, locks, records
 from shardmix.storage.locks import RunOwner
 from shardmix.storage.workspace import Workspace
 
 _LIMIT = "stuck_after.json"
-_WAITING = "waiting.txt"  # one line on what the run's jobs wait for in a cluster's queue
 
 
 @dataclass(frozen=True)
@@ -62,5 +62,5 @@ def activity(workspace: Workspace, owner: RunOwner, stuck_after: int | None = No
 
 def _waiting(run: Path) -> str | None:
     with contextlib.suppress(OSError):
-        return " ".join((run / _WAITING).read_text(errors="replace").split()) or None
+        return " ".join((run / WAITING).read_text(errors="replace").split()) or None
     return None
