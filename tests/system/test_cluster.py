@@ -221,7 +221,9 @@ def test_a_module_with_a_job_that_runs_twice_at_once(groups):
     eventually(lambda: f"Slurm job {hidden} (shardmix_deal) has vanished" in Path("head.log").read_text())
     inside("scontrol", "resume", hidden)
     assert run.wait(timeout=300) == 0, Path("head.log").read_text()
-    assert inside("squeue", "-h", "-t", "all", "-j", hidden, "-o", "%T").stdout.split() == ["COMPLETED"]
+    # Either copy may count as failed, since Snakemake removes the receipt whenever the other starts.
+    (hidden_log,) = Path(".snakemake/slurm_logs").rglob(f"{hidden}.log")
+    assert "shardmix_deal: deal" in hidden_log.read_text()
     assert kit.published().contents() == kit.run(groups, output="local", **settings).contents()
     assert_nodes_got_the_manifest()
 
