@@ -150,3 +150,40 @@ def test_only_the_tested_series_is_allowed(name):
 
 def test_the_rules_name_the_version_of_the_package():
     assert f'VERSION = "{shardmix.__version__}"' in (kit.ROOT / "workflow/rules/common.smk").read_text()
+
+
+LATE_FILE = """
+from shardmix.run.snakemake_adapter.workflow import SnakemakeWorkflow
+
+adapter = SnakemakeWorkflow(workflow, config, rules, checkpoints)
+
+def after_the_checkpoint(wildcards):
+    adapter.stop_caching_files()
+    Path("folder/fresh").touch()
+    adapter.wait_for("first")
+    adapter.reconsider_waiting_jobs()
+    return "folder/old"
+
+rule last:
+    input: "folder/old", "middle"
+    output: touch("last")
+
+rule middle:
+    input: after_the_checkpoint
+    output: touch("middle")
+
+checkpoint first:
+    input: "folder/fresh"
+    output: touch("first")
+"""
+
+
+def test_a_file_that_appears_late_and_a_checkpoint_that_changes_nothing():
+    Path("Snakefile").write_text(LATE_FILE)
+    Path("folder").mkdir()
+    for name in ("folder/old", "middle", "last"):
+        Path(name).touch()
+    before = Path("last").stat().st_mtime_ns
+    kit.command("snakemake", "-c1")
+    assert Path("first").exists()
+    assert Path("last").stat().st_mtime_ns == before

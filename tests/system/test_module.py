@@ -77,7 +77,7 @@ def test_train_runs_again_on_a_return_to_an_older_version():
         write_workflow(
             text=EXAMPLE.replace('"output"', f'"seed": {seed}, "output"').replace("ls $(dirname", "echo $(dirname")
         )
-        snakemake()
+        snakemake("--rerun-triggers", "mtime")
         assert Path("model.txt").read_text() == f"{Path('shards/current/train').resolve()}\n"
 
 
@@ -85,6 +85,75 @@ def test_required_files_that_are_temporary():
     write_workflow(text=EXAMPLE.replace('output: "converted/{name}.csv"', 'output: temp("converted/{name}.csv")'))
     snakemake()
     assert words() == ["ant", "apple"]
+
+
+LATER = """
+rule evaluate:
+    input: "model.txt"
+    output: "score.txt"
+    shell: "cat {input} > {output}; echo evaluated >> history.txt"
+
+rule last:
+    input: "score.txt", manifest=rules.shardmix_all.input.manifest
+    output: "last.txt"
+    shell: "echo {input.manifest} > {output}; echo last >> history.txt"
+
+use rule mix from shardmix as shardmix_mix with:
+    threads: 1
+"""
+
+
+def test_later_rules_run_only_after_a_change_and_a_rule_can_be_overridden():
+    write_workflow(text=EXAMPLE.replace('output: "model.txt"', 'output: temp("model.txt")') + LATER)
+    snakemake("last")
+    snakemake("last")
+    assert Path("history.txt").read_text().split() == ["evaluated", "last"]
+    Path("raw/a.txt").rename("raw/b.txt")
+    Path("raw/c.txt").write_text("cat\n")
+    snakemake("last")
+    assert words() == ["ant", "apple", "cat"]
+    assert Path("last.txt").read_text() == f"{Path('shards/current/manifest.json').resolve()}\n"
+    assert Path("history.txt").read_text().split().count("last") == 2
+
+
+SECOND = f"""
+rule bridge:
+    input: rules.shardmix_all.input
+    output: touch("first.done")
+
+module second:
+    snakefile: {OURS}
+    config: dict(groups=dict(text="shards/current/train"), requires=["first.done"], output="second")
+
+use rule * from second as second_*
+
+rule after:
+    input: rules.second_all.input
+    output: touch("after.txt")
+"""
+
+
+def test_one_module_feeds_another():
+    write_workflow(text=EXAMPLE + SECOND)
+    snakemake("after")
+    Path("raw/b.txt").write_text("bee\n")
+    snakemake("after")
+    assert sorted(kit.published("second").column("word")) == ["ant", "apple", "bee"]
+
+
+def test_a_required_file_that_cannot_be_built_fails_even_where_old_results_exist():
+    write_workflow(text=EXAMPLE + LATER)
+    snakemake("score.txt")
+    write_workflow(text=EXAMPLE.replace('"requires": FILES', '"requires": ["nowhere"]') + LATER)
+    assert "Not all files in `requires` were built" in snakemake("score.txt", code=1).stderr
+
+
+def test_stopping_early_and_touching():
+    write_workflow()
+    assert "snakemake shardmix_all" in snakemake("--until", "shardmix_mix", code=2).stderr
+    assert "Stopped before the rule publish" in snakemake("shardmix_all", "--until", "shardmix_mix").stderr
+    assert "--touch changes nothing" in snakemake("--touch").stderr
+    assert not Path("shards/current").exists()
 
 
 def test_a_failure_lets_the_other_jobs_finish():

@@ -20,16 +20,17 @@ if INSTALLED != VERSION:
         "Install it from the commit that the rules come from: pip install git+URL@COMMIT"
     )
 
-from shardmix.run.rules import Rules
+from shardmix.run.rules import load
 
-shardmix = Rules(workflow, config, rules, checkpoints)
+shardmix = load(workflow, config, rules, checkpoints)
 
 # A link to the run's folder in the output, and the folder for its logs.
 RUN = ".snakemake/shardmix/{run}"
 LOGS = ".snakemake/shardmix/logs/{run}"
 
-# Every job is one process that does what its spec says, and then writes its receipt. The allocator must be set before
-# that process starts. The exit status in the log tells the head of a crash.
+# Every job is one process. Its spec lists the files and rows to work on, and its receipt says that it has finished. Its
+# real results go into the output's caches and store, under keys that Snakemake cannot know beforehand.
+# The allocator must be set before the process starts. The exit status in the log tells the head of a crash.
 WORKER = (
     "exec >{log:q} 2>&1; "
     "{params.allocator} {params.worker:q} {output.receipt:q} {threads} {resources.mem_mb} "

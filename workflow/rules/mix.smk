@@ -38,7 +38,10 @@ MIX = shardmix.jobs("mix")
 
 
 rule mix:
-    """Under `shuffle: ranges` or `none`, read the rows of some iterations, shuffle them and write their shards."""
+    """Under `shuffle: ranges` or `none`, read the rows of some iterations, shuffle them and write their shards.
+
+    Reads ranges of the sources, and the scans' labels. Writes OUTPUT/.work/store/KEY.parquet.
+    """
     input:
         spec=MIX.spec,
         plan=shardmix.plan_file,
@@ -68,7 +71,10 @@ DEAL = shardmix.jobs("deal")
 
 
 rule deal:
-    """Under `shuffle: global`, read some files and deal their rows into a pile on scratch."""
+    """Under `shuffle: global`, read some files and deal their rows into a pile on scratch.
+
+    Reads whole sources, and the scans' labels. Writes one pile, with a part for each shard.
+    """
     input:
         spec=DEAL.spec,
         plan=shardmix.plan_file,
@@ -107,7 +113,10 @@ GATHER = shardmix.jobs("gather")
 
 
 rule gather:
-    """Collect the rows of some iterations from all piles, shuffle them and write their shards."""
+    """Collect the rows of some iterations from all piles, shuffle them and write their shards.
+
+    Reads those shards' parts of every pile. Writes OUTPUT/.work/store/KEY.parquet.
+    """
     input:
         spec=GATHER.spec,
         piles=shardmix.all_dealt,
@@ -137,7 +146,10 @@ PUBLISH = shardmix.jobs("publish")
 
 
 rule publish:
-    """Check the shards against the plan, write the manifest and the report, and switch `current` to them."""
+    """Check the shards against the plan, write the manifest and the report, and switch `current` to them.
+
+    Reads the store. Writes OUTPUT/versions/ID, with links to the shards, and then OUTPUT/current.
+    """
     input:
         spec=PUBLISH.spec,
         plan=shardmix.plan_file,

@@ -7,7 +7,7 @@ checkpoint sources:
     """Wait for the files that the config `requires`. Only then are the sources listed."""
     input:
         required=shardmix.required,
-        started=shardmix.start_mark,
+        started=shardmix.start_mark,  # a file as new as the run, so that this is never skipped
     output:
         ready=touch(".snakemake/shardmix/{run}.sources"),
     localrule: True
@@ -17,7 +17,10 @@ DIGEST = shardmix.jobs("digest")
 
 
 rule digest:
-    """Take the checksums of sources, to tell a changed one from one that was only touched or copied."""
+    """Take the checksums of sources, to tell a changed one from one that was only touched or copied.
+
+    Reads the sources' bytes. Writes OUTPUT/.work/cache/digests.
+    """
     input:
         spec=DIGEST.spec,
     output:
@@ -46,7 +49,10 @@ INGEST = shardmix.jobs("ingest")
 
 
 rule ingest:
-    """Convert text files to Parquet, and check that images decode."""
+    """Convert text files to Parquet, and check that images decode.
+
+    Reads CSV, JSON and image sources. Writes OUTPUT/.work/cache/converted.
+    """
     input:
         spec=INGEST.spec,
     output:
@@ -75,7 +81,10 @@ SCAN = shardmix.jobs("scan")
 
 
 rule scan:
-    """Read the columns that select, split and weigh rows, and give each row a label."""
+    """Read the columns that select, split and weigh rows, and give each row a label.
+
+    Reads the sources, or their conversions. Writes OUTPUT/.work/cache/scans.
+    """
     input:
         spec=SCAN.spec,
     output:
@@ -104,7 +113,10 @@ KEYS = shardmix.jobs("keys")
 
 
 rule keys:
-    """Check that no value of `split_key` is in two splits."""
+    """Check that no value of `split_key` is in two splits.
+
+    Reads the keys that the scans have cached. Writes a mark that they have passed.
+    """
     input:
         spec=KEYS.spec,
     output:

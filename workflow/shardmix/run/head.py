@@ -36,6 +36,7 @@ _ONLY_RECEIPTS = (
     "its outputs, so --summary does not list them and --delete-all-output does not delete them. "
     "Use shardmix status and shardmix gc for that."
 )
+_ONLY_OURS = "To run shardmix alone, give its rule `all` as the only target, as in: snakemake shardmix_all"
 
 
 @dataclass
@@ -131,14 +132,17 @@ class Head:
         if not self._is_started:
             self._is_started = True
             gc.freeze()  # The collector need not go through all of Snakemake again while we plan.
-            self._scope = self._take_scope()
+            if self._workflow.is_module:
+                self._workflow.stop_caching_files()
             self._files.mark_start()
+            self._scope = self._take_scope()
 
     def _take_scope(self) -> Scope:
         """Which rules the command line forces or leaves out."""
         workflow = self._workflow
-        # The rules that follow a module must not start on a run that stopped halfway, so there Snakemake decides.
-        until, omitted = (set(), set()) if workflow.is_module else workflow.take_ends(RULES)
+        until, omitted = workflow.take_ends(RULES)
+        if workflow.is_module and (until or omitted) and not workflow.is_only_target("all"):
+            raise InputError(f"Later rules must not start when shardmix has stopped halfway. {_ONLY_OURS}")
         return Scope.of(workflow.forced(RULES), until, omitted)
 
     def session(self) -> "Session":
@@ -188,11 +192,16 @@ class Head:
         workflow = self._workflow
         if workflow.mode is Mode.INSPECT:
             return [_ONLY_RECEIPTS]
+        if workflow.mode is Mode.TOUCH:
+            return ["Note: --touch changes nothing of shardmix's, which goes by the content of files."]
         if self._session:
             return self._session.conclude(complaint, may_end_early=workflow.ends_early)
         if workflow.mode is Mode.DRY_RUN:
             return [f"The sources are listed once `requires` is built. Then may follow: {', '.join(self.task.rules)}."]
-        return []
+        if workflow.ends_early:
+            return [f"Stopped before shardmix began, so nothing was published. {_ONLY_OURS}"]
+        # Snakemake says nothing of a file that it cannot build, if a result that depends on that is already there.
+        raise ShardmixError("Not all files in `requires` were built, so the sources were not looked at.")
 
     def interruption(self) -> ShardmixError | None:
         """The error to end with, if Ctrl-C or SIGTERM has come."""

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from shardmix.errors import ShardmixError, as_user_error
+from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.memory import allocator
 from shardmix.model.jobs import JobResources
 from shardmix.model.run_plan import RUN_PLAN, RunPlan
@@ -35,19 +35,33 @@ class Wildcards(Protocol):
 InputFunction = Callable[[Wildcards], list[str]]
 
 
+_loaded: dict[int, "Rules"] = {}
+
+
+def load(workflow: Any, config: dict[str, Any], rules: Any, checkpoints: Any) -> "Rules":
+    """The functions for the Snakefile that has these global names. Nothing is planned or written while it is parsed.
+
+    Snakemake parses a module again for each `use rule`, with the same `rules`. All those rules belong to one run.
+    """
+    if known := _loaded.get(id(rules)):
+        known.workflow.checkpoints.append(checkpoints)
+        return known
+    return _loaded.setdefault(id(rules), Rules(SnakemakeWorkflow(workflow, config, rules, checkpoints)))
+
+
 class Rules:
-    def __init__(self, workflow: Any, config: dict[str, Any], rules: Any, checkpoints: Any) -> None:
-        """The arguments are the Snakefile's global names. Nothing is planned or written while it is parsed."""
-        self._workflow = SnakemakeWorkflow(workflow, config, rules, checkpoints)
+    def __init__(self, workflow: SnakemakeWorkflow) -> None:
+        self.workflow = workflow
         self._files = RunFiles(secrets.token_hex(8))
-        self._head = Head(self._workflow, self._files) if self._workflow.is_head else None
+        self._head = Head(self.workflow, self._files) if self.workflow.is_head else None
+        self._has_reconsidered = False
         self.run_pattern = self._files.run_id if self._head else "[0-9a-f]{16}"
         self.environment = str(HOME / "envs/shardmix.yaml")
         self.allocator = allocator.TUNABLES
-        self.worker = ["python" if self._workflow.uses_conda else sys.executable, str(HOME / "scripts/job.py")]
+        self.worker = ["python" if self.workflow.uses_conda else sys.executable, str(HOME / "scripts/job.py")]
 
     def jobs(self, rule: str) -> "JobsOfRule":
-        return JobsOfRule(rule, self._head, self._workflow)
+        return JobsOfRule(rule, self._head, self.workflow)
 
     def targets(self, _: Wildcards) -> list[str]:
         """The input of `all`. Snakemake calls this again after each checkpoint, and so a run goes stage by stage."""
@@ -62,38 +76,44 @@ class Rules:
                 self._head.exit(error)
             raise
         except Exception as error:
-            if self._workflow.is_waiting(error):
+            if self.workflow.is_waiting(error):
                 raise
             return self._failed(self._head, as_user_error(error))
 
     def _targets(self, head: Head) -> list[str]:
-        workflow, run = self._workflow, self._files.run_id
+        workflow, run = self.workflow, self._files.run_id
         head.start()
         plots = self.plots() if workflow.mode is Mode.INSPECT and not workflow.is_module else []
+        if workflow.is_module and set("{}") & set(str(head.task.workspace.output)):
+            raise InputError(f"Snakemake would take the braces in {head.task.workspace.output} for wildcards. Move it.")
         if head.task.requires:
             workflow.wait_for("sources", run=run)
         number = 0
-        while stage := head.session().stage(number):
+        while workflow.mode is not Mode.TOUCH and (stage := head.session().stage(number)):
             # A module has yet to learn the version's name. A checkpoint would also hide the plots from --report.
             if (stage.last and not workflow.is_module) or plots:
                 return self._receipts(stage.goals) + plots
             workflow.wait_for("stage", run=run, stage=number)
             number += 1
         if workflow.is_module:
+            self._reconsider_once()
             return _manifest_of(head.task.workspace.output)
         return plots or [str(self._files.start_mark)]  # A file that exists tells Snakemake that nothing is left to do.
 
+    def _reconsider_once(self) -> None:
+        if not self._has_reconsidered:
+            self._has_reconsidered = True
+            self.workflow.reconsider_waiting_jobs()
+
     def _failed(self, head: Head, error: ShardmixError) -> list[str]:
         """End on an error of the planning. A workflow that includes ours may have other jobs, which must go on."""
-        workflow = self._workflow
-        if not workflow.is_module:
-            if workflow.mode is Mode.INSPECT and head.has_task and (plots := self.plots()):
+        workflow = self.workflow
+        if not workflow.is_module or workflow.mode is not Mode.RUN:
+            if workflow.mode is Mode.INSPECT and not workflow.is_module and head.has_task and (plots := self.plots()):
                 print(f"Note: the next run cannot be planned. {error}", file=sys.stderr)
                 return plots
             head.exit(error)
         head.failure = error
-        if workflow.mode is not Mode.RUN:
-            raise workflow.error(str(error)) from None
         self._files.logs.mkdir(parents=True, exist_ok=True)
         (self._files.logs / "failure.txt").write_text(f"{error}\n", errors="backslashreplace")
         return [str(self._files.logs / "failed")]
@@ -102,8 +122,8 @@ class Rules:
         """What `targets` gave in the head. That holds the output's lock, so `current` is still the same version."""
         from shardmix.stages.catalog.discovery.patterns import expand
 
-        output = self._workflow.config.get("output")
-        return _manifest_of(Path(expand(str(output)))) if self._workflow.is_module and output else []
+        output = self.workflow.config.get("output")
+        return _manifest_of(Path(expand(str(output)))) if self.workflow.is_module and output else []
 
     def manifest_targets(self) -> list[str]:
         """The ways in which a command line may spell the manifest of the output's current version."""
@@ -144,7 +164,7 @@ class Rules:
         assert planned
         if not session.live:  # A dry run writes no file, and can still show the jobs.
             return planned
-        path = self._workflow.wait_for("plan", run=self._files.run_id).plan
+        path = self.workflow.wait_for("plan", run=self._files.run_id).plan
         return records.load(RunPlan, Path(path)) or planned  # If the file is damaged, the head still knows its content.
 
     def all_dealt(self, _: Wildcards) -> list[str]:

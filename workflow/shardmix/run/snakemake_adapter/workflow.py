@@ -9,6 +9,7 @@ from typing import Any
 class Mode(Enum):
     RUN = auto()
     DRY_RUN = auto()
+    TOUCH = auto()
     INSPECT = auto()  # --dag, --summary, --report, --delete-all-output and the like, which run no job
 
 
@@ -19,7 +20,8 @@ class SnakemakeWorkflow:
     """
 
     def __init__(self, workflow: Any, config: dict[str, Any], rules: Any, checkpoints: Any) -> None:
-        self._workflow, self._rules, self._checkpoints = workflow, rules, checkpoints
+        self._workflow, self._rules = workflow, rules
+        self.checkpoints = [checkpoints]  # A module is parsed once for each `use rule`, and each time has its own.
         # Snakemake parses the Snakefile again on a cluster node, and for each `run:` block.
         self.is_head: bool = workflow.is_main_process
         self.is_module: bool = config is not workflow.modifier_stack[0].globals["config"]
@@ -53,7 +55,9 @@ class SnakemakeWorkflow:
     def mode(self) -> Mode:
         if self._workflow.executor_plugin is None:
             return Mode.INSPECT
-        return Mode.DRY_RUN if self._workflow.dryrun or self._workflow.touch else Mode.RUN
+        if self._workflow.touch:
+            return Mode.TOUCH
+        return Mode.DRY_RUN if self._workflow.dryrun else Mode.RUN
 
     @property
     def cluster(self) -> str | None:
@@ -95,9 +99,16 @@ class SnakemakeWorkflow:
         settings = self._workflow.dag_settings
         return set(rules) if settings.forceall else self._among(rules, settings.forcerun)
 
+    def is_only_target(self, rule: str) -> bool:
+        """Whether the command line asks for this rule of ours, and for nothing else."""
+        return len(self.targets) == 1 and bool(self._among([rule], self.targets))
+
     def _among(self, rules: Collection[str], given: Collection[str]) -> set[str]:
+        return {rule for rule in rules if self._name_of(rule) in given}
+
+    def _name_of(self, rule: str) -> str:
         """A workflow that uses ours as a module has given the rules names of its own."""
-        return {name for name in rules if getattr(self._rules, name).rule.name in given}
+        return str(getattr(self._rules, rule).rule.name)
 
     @property
     def ends_early(self) -> bool:
@@ -111,8 +122,8 @@ class SnakemakeWorkflow:
         """
         until = self._among(rules, self._workflow.dag_settings.until)
         omitted = self._among(rules, self._workflow.dag_settings.omit_from)
-        self._workflow.dag.untilrules -= until
-        self._workflow.dag.omitrules -= omitted
+        self._workflow.dag.untilrules -= set(map(self._name_of, until))
+        self._workflow.dag.omitrules -= set(map(self._name_of, omitted))
         return until, omitted
 
     def wait_for(self, checkpoint: str, **wildcards: object) -> Any:
@@ -120,7 +131,24 @@ class SnakemakeWorkflow:
 
         If the checkpoint has not run, this raises. Snakemake then runs it, and calls the input function again.
         """
-        return getattr(self._checkpoints, checkpoint).get(**wildcards).output
+        latest = [each for each in self.checkpoints if hasattr(each, checkpoint)][-1]
+        return getattr(latest, checkpoint).get(**wildcards).output
+
+    def stop_caching_files(self) -> None:
+        """Snakemake lists a folder only once while it builds its graph, and would miss the files that we add to it."""
+        self._workflow.iocache.deactivate()
+
+    def reconsider_waiting_jobs(self) -> None:
+        """Make Snakemake decide afresh which jobs must run because an earlier one has to.
+
+        After a checkpoint it does so only for the jobs that take the checkpoint's result. Those further down would run
+        although their inputs have turned out to be up to date.
+        """
+        dag = self._workflow.dag
+        for job in dag.jobs:
+            for earlier, files in dag.dependencies[job].items():
+                if not dag.finished(job) and not dag.finished(earlier):
+                    dag.reason(job).updated_input_run.difference_update(files)
 
     @staticmethod
     def is_waiting(error: Exception) -> bool:
@@ -128,11 +156,3 @@ class SnakemakeWorkflow:
         from snakemake.exceptions import IncompleteCheckpointException
 
         return isinstance(error, IncompleteCheckpointException)
-
-    @staticmethod
-    def error(message: str) -> Exception:
-        """An error that Snakemake shows as a fault of the workflow, and not as a bug."""
-        from snakemake.exceptions import WorkflowError
-
-        error: Exception = WorkflowError(message)
-        return error

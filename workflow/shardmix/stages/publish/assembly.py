@@ -85,6 +85,9 @@ def repair_older_versions(workspace: Workspace, manifest: Manifest) -> None:
 
 
 def switch_current(workspace: Workspace, version: str) -> None:
+    if workspace.current_version() != version:
+        # After a return to an older version, tools that go by times must see that there is news.
+        (workspace.versions / version / MANIFEST).touch()
     link = disk.partial_name(workspace.work / "current")
     link.symlink_to(f"versions/{version}")
     link.replace(workspace.current)
