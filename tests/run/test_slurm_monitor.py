@@ -199,3 +199,19 @@ def test_a_controller_that_sbatch_could_not_reach_is_tried_again(slurm):
     slurm.monitor.refused(STEM, REQUEST, "sbatch: error: Unable to contact slurm controller (connect failure)")
     assert not slurm.monitor.has_given_up
     assert "Unable to contact" in last_message()
+
+
+def test_a_job_that_failed_before_it_could_say_why(slurm):
+    assert slurm.check("FAILED|main|JobLaunchFailure") is Verdict.FAILED
+    assert "JobLaunchFailure, and left no log. Check that the nodes see the working directory" in last_message()
+    STEM.with_suffix(".error").unlink()
+    Path("7.log").write_text("starting\nslurmstepd: error: Exceeded job memory limit\n")
+    slurm.monitor.check("name", [SlurmJob("7", STEM, REQUEST, log=Path("7.log"))])
+    assert last_message().endswith("7.log ends:\n  starting\n  slurmstepd: error: Exceeded job memory limit")
+
+
+def test_a_completed_job_without_a_receipt(slurm):
+    slurm.check("COMPLETED|main|None")
+    assert "Check that the nodes see the output" in slurm.monitor.complaint()
+    STEM.with_suffix(".json").touch()
+    assert slurm.monitor.complaint() is None

@@ -83,6 +83,7 @@ def details(message):
     [
         ("shardmix", IN_JOB, os.kill, signal.SIGTERM),
         ("shardmix", IN_JOB, os.killpg, signal.SIGINT),
+        ("shardmix", IN_JOB, os.kill, signal.SIGHUP),
         ("shardmix", IN_JOB, os.kill, signal.SIGKILL),
         ("snakemake", IN_JOB, os.killpg, signal.SIGTERM),
         ("snakemake", IN_HEAD, os.kill, signal.SIGTERM),
@@ -95,7 +96,9 @@ def test_a_signal_stops_the_head_and_its_jobs(head, path, kill, sent):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+        preexec_fn=lambda: [
+            signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)
+        ],  # as in a terminal
     )
     while not Path("waiting").exists():
         assert run.poll() is None, run.stderr.read()

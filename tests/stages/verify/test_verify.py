@@ -119,3 +119,11 @@ def test_a_copied_output_has_its_own_scratch(execution):
     (original,), (copy,) = folders_used("out"), folders_used("copy")
     assert copy != original
     assert copy.is_relative_to(Path(execution.get("scratch", "copy")).resolve())
+
+
+def test_a_version_that_is_deleted_during_the_check_is_not_taken_for_damaged():
+    groups = kit.numbered({"a": [20]})
+    check = DeepCheck(versions.resolve(kit.run(groups).path), {}, kit.SITE)
+    with pytest.raises(ShardmixError, match="was deleted during the check"):
+        kit.drive(check, before=lambda job: kit.run(groups, seed=1, keep_versions=1))
+    assert not list(Path("out/.work/corrupt").glob("*"))

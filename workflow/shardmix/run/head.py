@@ -195,6 +195,7 @@ class Head:
         if workflow.mode is Mode.TOUCH:
             return ["Note: --touch changes nothing of shardmix's, which goes by the content of files."]
         if self._session:
+            complaint = (self._monitor and self._monitor.complaint()) or complaint
             return self._session.conclude(complaint, may_end_early=workflow.ends_early)
         if workflow.mode is Mode.DRY_RUN:
             return [f"The sources are listed once `requires` is built. Then may follow: {', '.join(self.task.rules)}."]

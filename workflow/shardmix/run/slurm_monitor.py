@@ -21,10 +21,12 @@ from shardmix.run.slurm import QueueEntry
 from shardmix.run.slurm_reasons import Request
 from shardmix.run.slurm_waits import WaitNotice
 from shardmix.storage import disk
+from shardmix.worker import failures
 from shardmix.worker.failures import Failure
 
 _ENDED = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "NODE_FAIL", "OUT_OF_MEMORY", "SPECIAL_EXIT", "TIMEOUT")
 _AT_WORK = ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "RESIZING", "REVOKED")  # Any other state is a wait.
+_LOG_LINES = 5  # that a message quotes
 _HELD_AFTER_A_FAULT = "launch failed requeued held"
 
 # How often a job is submitted again as it was, before it uses up Snakemake's retries, which ask for more each time.
@@ -45,6 +47,7 @@ class SlurmJob:
     stem: Path  # of the job's files in the run's folder
     request: Request
     clusters: str | None = None  # as sbatch was given them
+    log: Path | None = None  # Slurm's own, which has what happened before our process started
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class SlurmMonitor:
         self._notice = WaitNotice(folder)
         self._sightings: dict[SlurmJob, _Sighting] = {}
         self._losses: Counter[tuple[Path, str | None]] = Counter()
+        self._completed: list[SlurmJob] = []
         self._unanswered_since: float | None = None
         self.has_given_up = False  # A job cannot run, so the run cannot succeed, and no more should be submitted.
 
@@ -85,6 +89,16 @@ class SlurmMonitor:
         if not slurm_reasons.is_passing(words):
             self._give_up(f"Slurm did not accept a {request.rule} job.")
 
+    def complaint(self) -> str | None:
+        """A sentence on a job that Slurm calls completed although it left no receipt, if there is one."""
+        for job in self._completed:
+            if not job.stem.with_suffix(".json").exists():
+                return (
+                    f"Slurm job {job.id} ({job.request.rule}) ended without an error, but left no receipt. "
+                    "Check that the nodes see the output under the same path, or else raise --latency-wait."
+                )
+        return None
+
     def close(self) -> None:
         self._notice.clear()
 
@@ -99,8 +113,12 @@ class SlurmMonitor:
         if entry is None:
             return self._unlisted(job, seconds)
         if entry.state == "COMPLETED":
+            self._completed.append(job)
             return Verdict.SUCCEEDED
-        if entry.state == "FAILED":  # The job's own record or log says why.
+        if entry.state == "FAILED":
+            disk.refresh(job.stem.parent)
+            if not failures.has_exit_status(job.stem):  # With one, the job's own record or log says why.
+                _record(job.stem, _explain_early_failure(job, entry))
             return Verdict.FAILED
         if entry.state == "PREEMPTED":  # A job that Slurm will start again by itself is listed as pending or suspended.
             return self._lost(job, entry.state, _MOST_PREEMPTIONS)
@@ -161,6 +179,15 @@ class SlurmMonitor:
             self._notice.show(what, earliest, now)
         else:
             self._notice.clear()
+
+
+def _explain_early_failure(job: SlurmJob, entry: QueueEntry) -> str:
+    """The message for a failed job whose shell never got to record an exit status."""
+    failed = f"Slurm job {job.id} ({job.request.rule}) failed with the reason {entry.reason}"
+    if not (job.log and job.log.exists()):
+        return f"{failed}, and left no log. Check that the nodes see the working directory {Path.cwd()}."
+    lines = job.log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
+    return "\n  ".join([f"{failed}. Its log {job.log} ends:", *lines])
 
 
 def _record(stem: Path, message: str, beside_earlier: bool = False) -> None:

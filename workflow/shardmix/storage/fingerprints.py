@@ -70,6 +70,11 @@ def _check_file(path: str, fingerprint: str) -> None:
         found = files.status(path).fingerprint
         same = found == fingerprint or (without_inodes(found) == without_inodes(fingerprint) and _is_renumbered(path))
     except FileNotFoundError:
+        if not _sees_heads_inodes:
+            raise SourceChangedError(
+                f"{path} does not exist on {socket.gethostname()}, so nothing was published. "
+                "Unless it was removed during the run, make sure that the nodes see the sources under the same path."
+            ) from None
         same = False
     if not same:
         raise SourceChangedError(

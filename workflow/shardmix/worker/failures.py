@@ -45,6 +45,11 @@ def _log_of(stem: Path) -> str:
     return log.read_text(errors="replace") if log.exists() else ""
 
 
+def has_exit_status(stem: Path) -> bool:
+    """Whether the job's process failed, and its shell lived to record that."""
+    return bool(_STATUS.search(_log_of(stem)))
+
+
 def _from_exit_status(stem: Path, workspace: Workspace) -> Failure | None:
     """Infer a job's failure from the exit status in its log. Gives None if its shell recorded none."""
     job, log = f"A {stem.parent.name} job", _log_of(stem)

@@ -107,4 +107,4 @@ def _request(job: Any) -> Request:
 def _as_slurm_job(info: Any) -> SlurmJob:
     resources = info.job.resources
     clusters = resources.get("cluster") or resources.get("clusters") or resources.get("slurm_cluster")
-    return SlurmJob(info.external_jobid, _stem(info.job), _request(info.job), clusters)
+    return SlurmJob(info.external_jobid, _stem(info.job), _request(info.job), clusters, info.aux["slurm_logfile"])

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from shardmix.errors import ShardmixError, listing
-from shardmix.model.manifest import ShardEntry
+from shardmix.model.manifest import MANIFEST, ShardEntry
 from shardmix.model.versions import PublishedVersion
 from shardmix.storage import disk
 
@@ -32,6 +32,8 @@ def conclude(version: PublishedVersion, damaged: list[ShardEntry], problems: lis
     """Raise if anything was found. Damage is recorded for the next run to repair."""
     if not problems:
         return
+    if not (version.path / MANIFEST).exists():
+        raise ShardmixError(f"{version.path} was deleted during the check. `shardmix pin` keeps a version from that.")
     advice = "Copy the version again." if damaged else "Do not train on this version."
     if damaged and (workspace := version.workspace):
         try:
