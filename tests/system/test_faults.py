@@ -99,8 +99,9 @@ def check_ending(scenario: Scenario, drawn: Round, code: int) -> None:
         assert code == 0 or (code == 1 and "Error: " in said)
     if code == 0 or drawn.phase == moments.AFTER:
         assert current_shards() == scenario.expected
-    elif drawn.victim == "head" or drawn.form == DAMAGE_IN_RUN:
-        # Here a run may fail and still publish. A job that outlives its head can do so at any time, hence the lock.
+    elif "head" in (drawn.victim, drawn.phase) or drawn.form == DAMAGE_IN_RUN:
+        # Here a run may fail and still publish, and the head's last work comes after that. A job that outlives its
+        # head can publish at any time, hence the lock.
         with locks.exclusive(Workspace(Path("out"))):
             assert current_shards() in (scenario.older, scenario.expected)
     else:
