@@ -67,7 +67,7 @@ def test_a_shard_of_tiny_rows_whose_order_alone_would_pass_the_memory():
 def test_a_small_machine_runs_fewer_jobs():
     assert JobSizing(Site(cores=64, memory=7 * 10**9), 2 * 10**9).parallel_jobs == 3
     log = kit.snakemake("--configfile", kit.config_file(kit.numbered({"a": [5]}), execution={"memory": LIMIT})).stderr
-    assert "mem_mb=400," in log
+    assert "mem_mb: 400," in log
     assert int(re.search(r"Provided resources: mem_mb=\D*(\d+)", log)[1]) < of_machine() / 10**6
 
 

@@ -11,7 +11,7 @@ from shardmix.storage.workspace import Workspace
 
 
 def test_every_flipped_cut_or_lost_spec_is_refused():
-    spec, path = JobSpec(Workspace(Path("out")), 100, 0, Job(PlanWork(RunPlan([])), 0, 0)), Path("0.spec")
+    spec, path = JobSpec(Workspace(Path("out")), 100, 0, Job(PlanWork(RunPlan([])), 0, 0), "head"), Path("0.spec")
     spec.save(path, {})
     assert JobSpec.load(path) == spec
     whole = path.read_bytes()
