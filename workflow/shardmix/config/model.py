@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from shardmix.config.sections import ConfigSection, Execution, Group, Parquet, Reweight, Shards, Shuffle, Split, refuse
-from shardmix.config.values import Count, CountOrAuto, Duration, Interval, Text, Texts, Whole
+from shardmix.config.values import Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 
 MAX_FILES = 1_000_000
@@ -55,6 +55,10 @@ class Config(ConfigSection):
     """`skip` passes over unreadable files and lists them in the manifest."""
     total_rows: CountOrAuto = "auto"
     """Rows to write, shared by the splits that are not `natural`. `auto` is the most that repeats no row."""
+    measure: Text | None = None
+    """A polars SQL expression, such as a row's tokens. Weights, `total` and the cuts count it instead of rows."""
+    total: Share | None = None
+    """With `measure`: how much of it to write, in place of `total_rows`. By default the most that repeats no row."""
     keep_together: Text | None = None
     """Rows of a group with the same value in this column stay adjacent, in order, in one shard."""
     stratify: Text | None = None
@@ -95,6 +99,11 @@ class Config(ConfigSection):
     def weighted(self) -> bool:
         """Whether the groups have weights."""
         return any(group.weight for group in self.groups.values())
+
+    @property
+    def has_total(self) -> bool:
+        """Whether the config says how much to write, in rows or in its `measure`."""
+        return self.total_rows != "auto" or self.total is not None
 
     @property
     def resamples(self) -> bool:
@@ -141,6 +150,24 @@ class Config(ConfigSection):
             refuse(self.stratify, "stratify would divide the entities of keep_together: remove one of them")
             refuse(self.resamples, "resampling would divide the entities of keep_together: use reweight.mode: column")
             refuse(self.cuts == "weaver", "cuts: weaver would divide the entities of keep_together: use cuts: rows")
+        return self
+
+    @model_validator(mode="after")
+    def _check_measure(self) -> Self:
+        if self.measure is None:
+            refuse(self.total, "total counts a measure: give one, or use total_rows")
+            return self
+        refuse(self.total_rows != "auto", "with measure, give total instead of total_rows")
+        refuse(self.total and self.update == "append", "update: append cannot keep a fixed total: remove one of them")
+        natural = all(split.natural for split in self.all_splits.values())
+        refuse(self.total and natural, "total has no effect when every split is natural")
+        refuse(self.cuts != "rows", f"cuts: {self.cuts} counts rows, and not the measure: remove one of them")
+        for split in self.all_splits.values():
+            by_measure = self.shuffle_of(split) != "global" or self.update == "append"
+            refuse(
+                by_measure and (split.shards or self.shards).rows,
+                "shards of equal measure have no fixed number of rows: give shards.count or shards.size instead",
+            )
         return self
 
     @model_validator(mode="after")

@@ -84,6 +84,7 @@ def scan(unit: "ScanUnit", layout: Layout) -> str:
         _rules(rules),
         (list(rules.derive), rules.weights and rules.weights.digest),
         revised=sorted(layout.revised.intersection(rules.expressions)),
+        measure=rules.measure,
         **_reading(source),
     )
 

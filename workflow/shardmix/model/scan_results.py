@@ -9,6 +9,8 @@ from shardmix.storage import records
 
 # The array "labels" has one for each row: 0 if no split uses the row, and else 1 + its place in `ScanResult.labels`.
 LABEL = np.dtype("<u2")
+# The array "measures" has each row's `measure`, or 0 if no split uses the row.
+MEASURE = np.dtype("<f8")
 # The array "runs" has the runs of rows with one `keep_together` key, each with the key's hash and its first row.
 RUN = np.dtype([("entity", "<u8"), ("row", "<i8"), ("rows", "<i8"), ("split", "<i2")])
 # The array "keys" has the hash of each `split_key` in each of its splits, with a row that has it.
@@ -47,3 +49,4 @@ class ScanResult:
     labels: list[LabelCount] = field(default_factory=list)
     flow: dict[str, int] = field(default_factory=dict)  # the rows that are left after each step of the selection
     cells: list[Cell] = field(default_factory=list, metadata=records.OPTIONAL)  # where format 1 first had the histogram
+    measures: list[float] = field(default_factory=list, metadata=records.OPTIONAL)  # the total of each of the labels

@@ -36,16 +36,19 @@ class ScanRules:
     stratify: str | None = None
     weights: Weights | None = None
     seed: int | None = None  # set only for resampling, so that a new seed needs no other scan
+    measure: str | None = None
 
     @property
     def needs_scan(self) -> bool:
         by_value = any(split.rows is None for split in self.splits)
-        return bool(by_value or self.conditions or self.check_keys or self.entity_key or self.stratify or self.weights)
+        by_key = self.check_keys or self.entity_key or self.stratify
+        return bool(by_value or by_key or self.conditions or self.weights or self.measure)
 
     def looks_at(self) -> tuple[list[str], list[str]]:
-        """The conditions and the named columns that decide a row's fate."""
+        """The expressions and the named columns that decide a row's fate."""
         texts, names = self.weights.looks_at() if self.weights else ([], [])
         texts += [*self.conditions.values(), *(split.where for split in self.splits if split.where)]
+        texts += [self.measure] if self.measure else []
         return texts, names + [name for name in (self.split_key, self.entity_key, self.stratify) if name]
 
     @property

@@ -99,6 +99,14 @@ class Scope:
         if term.revised is Revised.YES:
             self.revised.add(text)
 
+    def check_number(self, text: str, setting: str) -> None:
+        term = self._checked(text, setting, in_condition=False)
+        if not term.dtype.is_numeric():
+            raise InputError(
+                f"{setting}: `{shortened(text)}` gives {term.dtype}, and should give one number for each row, "
+                "as array_length(tokens) and octet_length(text) do."
+            )
+
     def derive(self, name: str, text: str) -> pa.Field:
         """Check a derived column, and give its field."""
         term = self._checked(text, f"derive.{name}", in_condition=False)

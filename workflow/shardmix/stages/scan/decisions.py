@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from shardmix import formats
+from shardmix.columns import sql
 from shardmix.errors import InputError
 from shardmix.model.layout import Layout
 from shardmix.model.scan_results import NO_SPLIT
@@ -19,6 +20,8 @@ from shardmix.model.sources import Source
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.stages import rows
 from shardmix.stages.scan import keys
+
+_MAX_MEASURE = 1e30  # No sum of these overflows.
 
 
 class RowCells(NamedTuple):
@@ -39,6 +42,7 @@ class Decisions:
     flow: dict[str, int] = field(default_factory=dict)  # the rows that are left after each step
     split_keys: Hashes | None = None
     cells: RowCells | None = None
+    measures: np.ndarray | None = None  # 0 for a row without a split
 
 
 def decide(table: pa.Table, source: Source, start: int, rules: ScanRules) -> Decisions:
@@ -53,7 +57,24 @@ def decide(table: pa.Table, source: Source, start: int, rules: ScanRules) -> Dec
             hashes = keys.hash_rows(source.identity, start, start + len(table), rules.seed, "resample")
             _resample(decisions, rules, hashes[decisions.selected], rows.row_weights(classes, bins, rules.weights))
             decisions.flow["resample"] = _rows_in_splits(decisions)
+    if rules.measure:
+        decisions.measures = _measures(decisions, rules.measure, source, start)
     return decisions
+
+
+def _measures(decisions: Decisions, text: str, source: Source, start: int) -> np.ndarray:
+    """Compute the measure of the rows that have a split, and refuse a value that cannot be added up."""
+    in_splits = decisions.splits != NO_SPLIT
+    values = sql.evaluate(text, decisions.frame, source.path, in_splits)
+    measures = np.where(in_splits, values.cast(pl.Float64).to_numpy(), 0.0)
+    if len(wrong := np.flatnonzero(~((measures >= 0) & (measures <= _MAX_MEASURE)))):
+        value = values[int(wrong[0])]
+        raise InputError(
+            f"measure: `{sql.shortened(text)}` is {'null' if value is None else value} in row "
+            f"{start + int(decisions.selected[wrong[0]]):,} of {source.path}, and should be a number from 0 to "
+            f"{_MAX_MEASURE:g}. Drop such rows with where, or give them a value, as in COALESCE(…, 0) for a null."
+        )
+    return measures
 
 
 def _select(table: pa.Table, source: Source, start: int, rules: ScanRules) -> tuple[Decisions, np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from shardmix.model.jobs import JobContext
-from shardmix.model.scan_results import CELL, KEY, LABEL, NO_SPLIT, RUN, LabelCount, ScanResult
+from shardmix.model.scan_results import CELL, KEY, LABEL, MEASURE, NO_SPLIT, RUN, LabelCount, ScanResult
 from shardmix.model.scan_rules import MAX_STRATA, ScanRules, ScanUnit, too_many_strata
 from shardmix.model.work import ScanWork
 from shardmix.plan.keyed import Hashes, Ints
@@ -49,6 +49,7 @@ class _Tally:
         self._counts: Counter[int] = Counter()  # rows by label
         self._flow: Counter[str] = Counter()
         self._cells: Counter[tuple[int, ...]] = Counter()  # rows by (split, class, bin)
+        self._measures = np.zeros(np.iinfo(LABEL).max + 1 if unit.rules.measure else 0)  # by label
 
     def add(self, decisions: Decisions, start: int, count: int) -> None:
         """Record the decisions about a batch of `count` rows, which begins at row `start` of the source."""
@@ -57,6 +58,11 @@ class _Tally:
         labels = np.zeros(count, LABEL)
         labels[decisions.selected] = self._label(decisions)
         self._writer.extend("labels", labels)
+        if decisions.measures is not None:
+            measures = np.zeros(count, MEASURE)
+            measures[decisions.selected] = decisions.measures
+            self._writer.extend("measures", measures)
+            np.add.at(self._measures, labels, measures)  # This adds in order, so batch edges cannot change a sum.
         if decisions.cells:
             self._count_cells(decisions.cells)
         if rules.entity_key and len(decisions.selected):
@@ -105,7 +111,7 @@ class _Tally:
             cells = [(*cell, count) for cell, count in sorted(self._cells.items())]
             self._writer.extend("histogram", np.array(cells, CELL))
         labels = [LabelCount(*meaning, self._counts[label]) for meaning, label in self._labels.items()]
-        return ScanResult(labels, dict(self._flow))
+        return ScanResult(labels, dict(self._flow), measures=self._measures[1 : len(labels) + 1].tolist())
 
 
 def _strata(decisions: Decisions, rules: ScanRules) -> tuple[Ints, list[str]]:

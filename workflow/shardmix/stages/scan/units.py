@@ -49,6 +49,7 @@ class GroupRules:
             entity_key=config.keep_together,
             stratify=config.stratify,
             weights=reweight.outline(config),
+            measure=config.measure,
         )
         used: set[str] = set()
         if rules.needs_scan:

@@ -27,7 +27,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Expressions:
-    """The settings that look at rows: `derive`, all conditions, the key columns and the bins of `reweight`."""
+    """The settings that look at rows: `derive`, all conditions, `measure`, the key columns and the bins of `reweight`."""
 
     config: Config
     derive: dict[str, dict[str, str]]  # for each group, the SQL of each derived column
@@ -72,6 +72,8 @@ class Expressions:
             by_group[group] = {name: scope.derive(name, text) for name, text in derive.items()}
             for setting, text in _conditions(self.config, group).items():
                 scope.check_condition(text, setting)
+            if self.config.measure:
+                scope.check_number(self.config.measure, "measure")
             revised |= scope.revised
         derived = _unify_derived(by_group)
         self._check_keys(pa.schema([*types.in_transit(used), *derived]))
@@ -134,6 +136,8 @@ def _used_by(config: Config, group: str, derive: dict[str, str], columns: Source
         known.append(name)
     for setting, text in _conditions(config, group).items():
         used.update(_columns_in(text, setting, known, columns.sources))
+    if config.measure:
+        used.update(_columns_in(config.measure, "measure", known, columns.sources))
     for setting, name in [*_keys(config).items(), *(("reweight.bins", name) for name in _bins(config))]:
         if name not in known:
             raise InputError(f"{setting}: there is no column '{name}'. {_advice(name, known, columns.sources)}")

@@ -92,7 +92,7 @@ def _looks_at_rows(config: Config) -> bool:
     own = any(group.where or group.derive for group in config.groups.values())
     keys = config.keep_together or config.stratify or config.split_key
     splits = any(split.where for split in config.all_splits.values())
-    return bool(own or keys or splits or config.where or config.derive or config.reweight)
+    return bool(own or keys or splits or config.where or config.derive or config.reweight or config.measure)
 
 
 def _matching(patterns: list[str], names: list[str], setting: str) -> set[str]:
