@@ -12,7 +12,7 @@ from pyarrow import types as is_
 from shardmix.columns import types
 
 _UNITS = ["s", "ms", "us", "ns"]
-_UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT([+-]?0)?|Universal|Zulu)|Z|[+-]00(:?00)?", re.IGNORECASE)  # its spellings
+UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT([+-]?0)?|Universal|Zulu)|Z|[+-]00(:?00)?", re.IGNORECASE)  # its spellings
 _EXACT_INTEGER_BITS = {16: 8, 32: 16, 64: 32}  # the widest integers that each float holds exactly
 
 
@@ -104,7 +104,7 @@ def _temporal(kinds: list[pa.DataType]) -> pa.DataType:
     zones = {getattr(kind, "tz", None) for kind in kinds}
     if len(zones) == 1:
         return finest
-    if all(zone and _UTC.fullmatch(zone) for zone in zones):
+    if all(zone and UTC.fullmatch(zone) for zone in zones):
         return pa.timestamp(finest.unit, "UTC")
     raise ConflictError
 
