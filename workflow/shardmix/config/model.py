@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from shardmix.config.sections import ConfigSection, Execution, Group, Parquet, Reweight, Shards, Shuffle, Split, refuse
-from shardmix.config.values import Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
+from shardmix.config.values import CastType, Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 
 MAX_FILES = 1_000_000
@@ -39,6 +39,11 @@ class Config(ConfigSection):
     """`rows` balances to within one row. The others cut as weaver or CatBoost does."""
     load_range: Interval = ALL_ROWS
     """The part of every file to use, as exact decimals."""
+    rename: dict[Text, Text] = Field({})
+    """New names for columns, as in `{content: text}`. All other settings use the new names."""
+    cast: dict[Text, CastType] = Field({})
+    """Types for columns, or for the values in their lists. A value that would change is refused, but floats may be
+    rounded to narrower ones."""
     columns: Texts | None = None
     """Names or patterns of the columns to keep. All by default."""
     exclude_columns: Texts | None = None

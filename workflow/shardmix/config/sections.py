@@ -11,7 +11,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from shardmix.config.formats import FORMATS
-from shardmix.config.values import Count, CountOrAuto, Dtype, Duration, Exact, Interval, Share, Size, Text, Texts, Whole
+from shardmix.config.values import (
+    CastType,
+    Count,
+    CountOrAuto,
+    Dtype,
+    Duration,
+    Exact,
+    Interval,
+    Share,
+    Size,
+    Text,
+    Texts,
+    Whole,
+)
 from shardmix.errors import did_you_mean
 from shardmix.plan.quotas import MAX_SHARDS
 from shardmix.storage.files import REMOTE, is_remote
@@ -115,6 +128,10 @@ class Group(ConfigSection):
     format: FormatName | None = Field(None, description=_one_of(list(FORMATS)))
     read: Read = Read.model_construct()
     """The format's options."""
+    rename: dict[Text, Text] = {}
+    """New names for this group's columns. They are added to the global ones, and override them."""
+    cast: dict[Text, CastType] = {}
+    """Types for this group's columns. They are added to the global ones, and override them."""
 
     @model_validator(mode="after")
     def _plain_addresses(self) -> Self:

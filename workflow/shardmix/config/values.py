@@ -6,9 +6,12 @@ They accept a value in any of the ways people write it, such as `1e6`, `1/3`, `5
 import re
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: base ** (power + 1)
@@ -100,6 +103,42 @@ def _dtype(alias: str) -> str:
     return alias
 
 
+def arrow_type(name: str) -> "pa.DataType":
+    """Return the type that a value of `cast` names. It may also be a decimal, or a timestamp with a time zone."""
+    import pyarrow as pa
+
+    if decimal := re.fullmatch(r"decimal(?:128|256)?\((\d\d?), *(\d\d?)\)", name):
+        digits, places = map(int, decimal.groups())
+        if not max(1, places) <= digits <= 76:
+            raise ValueError("should be decimal(DIGITS, PLACES), with 1 to 76 digits that include the places")
+        return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, places)
+    if zoned := re.fullmatch(r"timestamp\[(s|ms|us|ns), *(?:tz=)?(.+)\]", name):
+        kind = pa.timestamp(*zoned.groups())
+        try:
+            pa.nulls(1, pa.int64()).fill_null(0).view(kind).cast(pa.string())
+        except pa.ArrowInvalid:
+            raise ValueError("should have a time zone such as UTC, Europe/Paris or +01:00") from None
+        return kind
+    if "list" in name.lower():
+        raise ValueError("should be the type of the values within the lists, such as float32")
+    try:
+        kind = pa.type_for_alias(_dtype(name))
+    except ValueError:
+        kind = pa.null()
+    if pa.types.is_null(kind) or pa.types.is_interval(kind):
+        raise ValueError(
+            'should be a type such as string, bool, int32, float32, date32, "timestamp[ms]", "timestamp[us, UTC]" or '
+            '"decimal(12, 2)"'
+        )
+    # Parquet has no views, and shardmix chooses how texts are held in memory.
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+
+
+def _cast_type(name: str) -> str:
+    arrow_type(name)
+    return name
+
+
 _NUMBER = WithJsonSchema({"type": ["number", "string"]})
 
 Exact = Annotated[Fraction, PlainValidator(_exact), PlainSerializer(_plain), _NUMBER]
@@ -116,6 +155,7 @@ Duration = Annotated[
 ]
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
 Dtype = Annotated[str, AfterValidator(_dtype)]
+CastType = Annotated[str, AfterValidator(_cast_type)]
 Texts = Annotated[
     list[Text],
     Field(min_length=1),

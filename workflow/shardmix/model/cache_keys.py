@@ -35,9 +35,18 @@ def _content(source: Source) -> object:
 
 
 def _reading(source: Source) -> dict[str, object]:
-    """What else decides a source's values: a corrected reader, and Hive folders that its name does not show."""
-    own_folders = source.partitions != hive_values(source.name)
-    return {"revision": source.footer.revision, "partitions": own_folders and [source.partitions]}
+    """What else decides a source's values: a corrected reader, Hive folders that its name does not show, its view."""
+    folders = source.view.partitions if source.view else source.partitions
+    own_folders = folders != hive_values(source.name)
+    return {"revision": source.footer.revision, "partitions": own_folders and [folders], **view(source)}
+
+
+def view(source: Source) -> dict[str, object]:
+    """What `rename` and `cast` do to this source. It is empty where they do nothing."""
+    if source.view is None:
+        return {}
+    casts = [(name, str(kind)) for name, kind in source.view.casts.items()]
+    return {"rename": sorted(source.view.renamed.items()), "cast": sorted(casts)}
 
 
 def conversion(source: Source, revision: int) -> str:

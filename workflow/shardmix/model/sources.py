@@ -1,5 +1,6 @@
 """An input file as all stages know it. Discovery makes a Source, and the catalog adds its footer and its content id."""
 
+import copy
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -60,6 +61,16 @@ class Footer:
         return overlapping(self.edges, start, stop)
 
 
+@dataclass(frozen=True)
+class View:
+    """How `rename` and `cast` change a source. The source's own footer shows the result."""
+
+    footer: Footer  # as the reader describes the file
+    partitions: dict[str, str | None]  # The source has these as columns of its footer.
+    renamed: dict[str, str]  # new names by stored ones
+    casts: "dict[str, pa.DataType]"  # the types of the innermost values, by the columns' new names
+
+
 @dataclass
 class Source:
     """One input file. Its group and name are its identity, which may seed randomness. Nothing else may."""
@@ -79,6 +90,22 @@ class Source:
     footer: Footer = field(init=False, repr=False)
     converted: "Source | None" = None  # the Parquet file in which an ingested source's rows are stored
     converted_file: PackFile | None = None  # the file of `converted`, if it lies in the cache
+    rename: dict[str, str] = field(default_factory=dict)  # the config's, with its group's laid over it
+    cast: dict[str, str] = field(default_factory=dict)  # likewise
+    view: View | None = None  # set by the catalog, if those two change a column of this file
+
+    @property
+    def stored(self) -> "Source":
+        """The source without its view, as its reader needs it."""
+        if self.view is None:
+            return self
+        plain = copy.copy(self)
+        plain.footer, plain.partitions, plain.view = self.view.footer, self.view.partitions, None
+        return plain
+
+    def new_name(self, stored_name: str) -> str:
+        """What a column of the file is called after `rename`."""
+        return self.rename.get(stored_name, stored_name)
 
     @property
     def remote(self) -> bool:

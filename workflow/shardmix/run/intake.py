@@ -16,6 +16,7 @@ from shardmix.run.run import Run
 from shardmix.stages.catalog import ingest
 from shardmix.stages.catalog.footers import Catalog, reader_warnings
 from shardmix.stages.catalog.ledger import ContentLedger
+from shardmix.stages.catalog.schema import views
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.schedule import per_file
 from shardmix.storage import packs
@@ -36,6 +37,8 @@ class Intake:
         sources = self._read_footers(files, catalog)
         yield from self._assign_content_ids(sources)
         sources = yield from self._convert(sources, catalog)
+        views.refuse_unknown_names(run.config, sources)
+        views.apply(sources)
         run.warnings.extend(reader_warnings(sources))
         if run.live:
             catalog.save(prune=True)
@@ -105,10 +108,11 @@ class Intake:
 
     def types_among(self, sources: list[Source]) -> pa.Schema:
         """The types of the input columns if there were only these sources. Nothing where they would be refused."""
-        copies = [copy.copy(source) for source in sources]
+        copies = [copy.copy(source.stored) for source in sources]
         texts = [source for source in copies if formats.needs_ingest(source)]
         ingest.from_cache(texts, self._converted_folder, Catalog(), [])
         try:
+            views.apply(copies)
             return build_layout(self._run.config, copies).inputs
         except InputError:
             return pa.schema([])

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from shardmix import formats
-from shardmix.columns import sql, types
+from shardmix.columns import cast, sql, types
 from shardmix.columns.convert import conform
 from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import BadFileError, InputError, first_line
@@ -41,16 +41,24 @@ class RowBatch:
 def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats.HasRoom) -> Iterator[RowBatch]:
     """Yield rows [start, stop) of a source in order, converted to `schema`, which `schema_of` gives.
 
+    The schema has the names that columns have after `rename`, and their `cast` comes before this conversion.
     A column that the file lacks is filled from its Hive folders, or else with nulls. After a passing fault of the
     storage, reading goes on where it stopped. A source that is damaged, or that changes meanwhile, is an error.
     """
-    stored = set(source.footer.schema.names)
-    columns = [name for name in schema.names if name in stored]
-    folders = {name: value for name, value in source.partitions.items() if name in schema.names and name not in stored}
+    stored, renamed = source.stored, source.view.renamed if source.view else {}
+    in_file = {renamed.get(name, name): name for name in stored.footer.schema.names}
+    columns = [in_file[name] for name in schema.names if name in in_file]
+    wanted = set(schema.names).difference(in_file)
+    folders = {name: value for name, value in stored.partitions.items() if renamed.get(name, name) in wanted}
     source.check_unchanged()
 
     def read_from(first: int) -> Iterator[Handover[pa.Table]]:
-        return formats.reader(source).read(source, columns, first, stop, room)
+        return formats.reader(stored).read(stored, columns, first, stop, room)
+
+    def conformed(table: pa.Table, first: int) -> pa.Table:
+        for name, value in folders.items():
+            table = table.append_column(name, pa.repeat(pa.scalar(value, pa.large_string()), len(table)))
+        return conform(_viewed(table, source, first), schema) if len(schema) else table
 
     decoded = retries.resume(source.path, read_from, start, stop) if columns else _blank(stop - start)
     position = start
@@ -60,7 +68,7 @@ def read(source: Source, schema: pa.Schema, start: int, stop: int, room: formats
             while waiting:
                 # The table gets no name here, since that would keep it alive while the caller works.
                 first, position = position, position + len(waiting[0])
-                yield RowBatch(first, _conformed(waiting.popleft(), schema, folders), last=not waiting)
+                yield RowBatch(first, conformed(waiting.popleft(), first), last=not waiting)
     except BadFileError as error:  # It is too late to pass over the file.
         source.check_unchanged()
         raise unreadable(source, f"it {error}") from None
@@ -101,11 +109,35 @@ def _into_batches(tables: Handover[pa.Table]) -> deque[pa.Table]:
     return deque(windows)
 
 
-def _conformed(table: pa.Table, schema: pa.Schema, folders: dict[str, str | None]) -> pa.Table:
-    """The table under `schema`, with a constant column for each of the values of Hive `folders`."""
-    for name, value in folders.items():
-        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.large_string()), len(table)))
-    return conform(table, schema) if len(schema) else table
+def _viewed(table: pa.Table, source: Source, first: int) -> pa.Table:
+    """Rename and cast stored rows of the source, which start at its row `first`."""
+    if (view := source.view) is None:
+        return table
+    for index, stored in enumerate(table.column_names):
+        name, column = view.renamed.get(stored, stored), table.column(index)
+        if name in view.casts:
+            if stored in view.footer.schema.names:  # A reader may give another type than its footer has.
+                column = conform(
+                    table.select([index]), types.in_transit(pa.schema([view.footer.schema.field(stored)]))
+                )[0]
+            column = _cast(column, view.casts[name], source, name, first)
+        table = table.set_column(index, name, column)
+    return table
+
+
+def _cast(column: pa.ChunkedArray, target: pa.DataType, source: Source, name: str, first: int) -> pa.ChunkedArray:
+    chunks = []
+    for chunk in column.chunks:
+        try:
+            chunks.append(cast.cast(chunk, target))
+        except cast.ChangedValueError as error:
+            place = f"row {first + error.row:,} of {source.path}"
+            raise InputError(
+                f"cast: {source.cast[name]} cannot hold the value {cast.spelled(error.value)} of '{name}' in {place}. "
+                f"Correct the file, or cast to a type that holds it, such as {cast.roomier(error.value, target)}."
+            ) from None
+        first += len(chunk)
+    return pa.chunked_array(chunks)
 
 
 def schema_of(layout: Layout, names: Sequence[str]) -> pa.Schema:

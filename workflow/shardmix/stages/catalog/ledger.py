@@ -85,6 +85,7 @@ class ContentLedger:
 
     def entry(self, source: Source) -> SourceEntry:
         """The source as a manifest lists it."""
+        folders = source.stored.partitions
         return SourceEntry(
             group=source.group,
             name=source.name,
@@ -95,7 +96,7 @@ class ContentLedger:
             rows=source.footer.rows,
             generation=source.generation,
             content_id=source.content_id,
-            partitions=source.partitions if source.partitions != hive_values(source.name) else None,
+            partitions=folders if folders != hive_values(source.name) else None,
         )
 
     def save(self, sources: Sequence[Source]) -> None:

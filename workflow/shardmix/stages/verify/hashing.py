@@ -25,6 +25,7 @@ from shardmix.stages.verify.checksums import damage
 from shardmix.stages.verify.findings import HashFindings
 from shardmix.stages.verify.rowhash import row_hashes
 from shardmix.stages.verify.sorted_files import EXACTLY_ONCE, Mask, Writer, shard_origin
+from shardmix.stages.verify.views import as_configured
 from shardmix.stages.verify.work import Allowance, HashWork, PlannedRange, ShardRows, SourceRows
 from shardmix.storage import file_names, retries
 from shardmix.storage.records import save
@@ -145,8 +146,7 @@ def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
 def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
     source = item.source
     allowance_of = {each.split: number for number, each in enumerate(work.allowances) if each.group == source.group}
-    for numbers, stored in _tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
-        table = _with_partitions(stored, source)
+    for numbers, table in _source_tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
         splits, labels = _splits_and_labels(item, work, table, numbers, output)
         hashes = np.zeros(len(table), np.uint64)
         if len(chosen := np.flatnonzero(splits >= 0)):
@@ -163,6 +163,15 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
                     output.problems.append(problem)
             else:
                 output.add(rows.only(in_split), keyed.salt_for("split", split), allowance)
+
+
+def _source_tables(source: Source, names: list[str], start: int, stop: int) -> Iterator[tuple[Ints, pa.Table]]:
+    """Like `_tables`, with the columns of Hive folders, and after `rename` and `cast`."""
+    stored = source.stored
+    stored_names = [name for name in stored.footer.schema.names if source.rename.get(name, name) in names]
+    for numbers, table in _tables(stored, stored_names, start, stop):
+        whole = _with_partitions(table, stored)
+        yield numbers, as_configured(whole, source, names) if source.view else whole
 
 
 def _with_partitions(table: pa.Table, source: Source) -> pa.Table:

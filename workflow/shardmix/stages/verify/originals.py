@@ -11,6 +11,7 @@ from shardmix.model.sources import Source
 from shardmix.stages.catalog import ingest, ledger
 from shardmix.stages.catalog.discovery import discover
 from shardmix.stages.catalog.footers import Catalog
+from shardmix.stages.catalog.schema import views
 from shardmix.storage import files
 from shardmix.storage.workspace import Workspace
 
@@ -56,6 +57,7 @@ def describe(originals: list[Original], converted: Path) -> None:
     bad += Catalog().describe([each.source for each in originals if not formats.needs_ingest(each.source)])[1]
     _refuse([f"{file.path} {file.reason}" for file in bad])
     _refuse([f"{each.source.path} has changed" for each in originals if each.source.footer.rows != each.planned_rows])
+    views.apply([each.source for each in originals])
 
 
 def _refuse(problems: list[str]) -> None:

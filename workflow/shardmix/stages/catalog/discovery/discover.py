@@ -103,9 +103,11 @@ def source(config: Config, group: str, name: str, path: str, status: FileStatus)
     options = {key: value for key, value in settings.read.options.items() if key in entry.options}
     if entry.labelled_by_folder:
         options["label"] = os.path.basename(os.path.dirname(path))
-    return links.with_linked_files(
-        Source(group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name))
+    found = Source(
+        group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name)
     )
+    found.rename, found.cast = config.rename | settings.rename, config.cast | settings.cast
+    return links.with_linked_files(found)
 
 
 def _refuse_unused_options(group: str, options: dict[str, object], sources: list[Source]) -> None:

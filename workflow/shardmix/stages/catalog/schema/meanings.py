@@ -5,7 +5,7 @@ output only cannot keep it, as when some files lack it, `warnings` says so.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -22,6 +22,7 @@ _EXTENSION = "the extension type"
 _UNIT_KEYS = (b"unit", b"units")
 # Their keys say how a writer stored the column, or are compared as part of its type.
 _TECHNICAL = (b"ARROW:", b"PARQUET:", b"_PL_", b"ak:", b"__CHAR_VARCHAR", b"delta.", b"iceberg.")
+_ASTROPY = (b"table_meta_yaml", b"table::len::")  # These keys describe columns by their stored names and types.
 _PLAIN_FEATURES = {"Value", "List", "LargeList", "Sequence"}
 
 
@@ -57,6 +58,24 @@ def _entry(schema: pa.Schema, key: bytes, *steps: str) -> dict[str, Any]:
 def features(schema: pa.Schema) -> dict[str, Any]:
     """Return how Hugging Face datasets describes each column, by its name."""
     return _entry(schema, HUGGING_FACE, "info", "features")
+
+
+def after_changes(schema: pa.Schema, renamed: Mapping[str, str], cast: Collection[str]) -> dict[bytes, bytes]:
+    """Return a schema's metadata as it holds once columns are renamed, and those with the new names `cast` are cast."""
+    metadata = dict(schema.metadata or {})
+    if found := features(schema):
+        named = {renamed.get(name, name): feature for name, feature in found.items()}
+        # A feature states a type. Class names are kept even so, since files must still agree on them.
+        kept = {
+            name: feature
+            for name, feature in named.items()
+            if name not in cast or any(topic.decisive for topic, _ in of_feature(feature, (name,)))
+        }
+        metadata[HUGGING_FACE] = json.dumps({"info": {"features": kept}}).encode()
+    if geometries := _entry(schema, b"geo", "columns"):
+        columns = {renamed.get(name, name): geometry for name, geometry in geometries.items()}
+        metadata[b"geo"] = json.dumps({"columns": columns}).encode()
+    return {key: value for key, value in metadata.items() if not key.startswith(_ASTROPY)}
 
 
 def range_indexes(schema: pa.Schema) -> list[str]:

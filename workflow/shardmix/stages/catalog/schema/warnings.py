@@ -41,7 +41,7 @@ def _lost_metadata(statements: Sequence[meanings.Statement], output: pa.Schema) 
 def _lost_index(sources: Sequence[Source]) -> str | None:
     """Return a warning about one file whose pandas index holds data and becomes no column, if there is such a file."""
     for source in {id(source.footer.schema): source for source in sources}.values():
-        if names := meanings.range_indexes(source.footer.schema):
+        if names := meanings.range_indexes(source.stored.footer.schema):
             return (
                 f"{source.path} has the pandas index '{names[0]}' only as a note on its range, so it is no column. "
                 "To keep it, write the files with reset_index() first."
