@@ -234,6 +234,14 @@ def test_a_whole_run_and_its_deep_check(written):
     assert result.table().to_pylist() == written.to_pylist()
 
 
+def test_rename_and_cast(written):
+    first, second = written.column_names[:2]
+    cast = {first: "float32" if second == "x" else "binary"}
+    result = kit.checked({"a": "data"}, shuffle="none", rename={first: second, second: first}, cast=cast)
+    assert result.column(second) == written[first].to_pylist()
+    assert result.table()[first] == written[second].cast(cast[first])
+
+
 def test_the_table_and_the_lookup_load_no_reader():
     program = "import sys, shardmix.config.formats; print(*sys.modules); import shardmix.formats; print(*sys.modules)"
     after_table, after_lookup = map(str.split, kit.command("python", "-c", program).stdout.splitlines())

@@ -44,7 +44,8 @@ def cast_type(kind: pa.DataType, target: pa.DataType) -> pa.DataType:
     return types.with_children(kind, [pa.field(inner.name, cast_type(inner.type, target), inner.nullable)])
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
+def is_numeric(kind: pa.DataType) -> bool:
+    """Whether its values are numbers of any kind. Booleans count as 0 and 1."""
     return bool(types.is_number(kind) or is_.is_decimal(kind) or is_.is_boolean(kind))
 
 
@@ -65,7 +66,7 @@ def obstacle(kind: pa.DataType, target: pa.DataType) -> str | None:
         zones = [zone for each in (kind, target) if (zone := getattr(each, "tz", None))]
         is_guess = len(zones) == 1 and not UTC.fullmatch(zones[0])
         return "only UTC can be added or removed as a time zone" if is_guess else None
-    alike = any(test(kind) and test(target) for test in (_is_numeric, _is_binary, is_.is_time, is_.is_duration))
+    alike = any(test(kind) and test(target) for test in (is_numeric, _is_binary, is_.is_time, is_.is_duration))
     is_written = types.is_text(target) and not is_.is_duration(kind) and not is_.is_interval(kind)
     is_parsed = types.is_text(kind) and not is_.is_duration(target) and not is_.is_time(target)
     return None if is_.is_null(kind) or alike or is_written or is_parsed else "these types hold different things"
@@ -94,26 +95,34 @@ def holds(values: pa.Array, target: pa.DataType) -> bool:
         return False
 
 
-def roomier(value: pa.Array, refused: pa.DataType) -> str:
-    """Name a type that holds a value which `refused` does not, as a config spells it."""
-    kind = value.type
-    candidates = {"int64": pa.int64(), "float64": pa.float64()} if _is_numeric(refused) else {}
-    if is_.is_floating(refused):
-        candidates = dict(reversed(candidates.items()))
-    if _is_moment(refused):
-        for unit in ("us", "ns"):
-            zones = [getattr(refused, "tz", None), None, "UTC"]
-            candidates |= {f'"{each}"': each for each in (pa.timestamp(unit, zone) for zone in zones)}
-    own = "string" if types.is_text(kind) else "binary" if _is_binary(kind) else f'"{kind}"'
-    own = "date32" if is_.is_date(kind) else own
-    return next((name for name, each in candidates.items() if holds(value, each)), own)
+def type_name(kind: pa.DataType) -> str:
+    """Spell the type of a column's innermost values as `cast` takes it. Arrow's `float` would mean float64 there."""
+    kind = innermost(kind)
+    if is_.is_floating(kind):
+        return f"float{kind.bit_width}"
+    if is_.is_decimal(kind):
+        return f"decimal({kind.precision}, {kind.scale})"
+    if is_.is_date(kind):
+        return f"date{kind.bit_width}"
+    return "string" if types.is_text(kind) else "binary" if _is_binary(kind) else str(kind).replace("tz=", "")
+
+
+def roomier(value: pa.Array, refused: pa.DataType) -> pa.DataType:
+    """Find a type like `refused` that holds the value, or else give the value's own."""
+    candidates = []
+    if is_numeric(refused):
+        candidates = [pa.float64(), pa.int64()] if is_.is_floating(refused) else [pa.int64(), pa.float64()]
+    elif _is_moment(refused):
+        zones = [getattr(refused, "tz", None), None, "UTC"]
+        candidates = [pa.timestamp(unit, zone) for zone in zones for unit in ("us", "ns")]
+    return next((kind for kind in candidates if holds(value, kind)), value.type)
 
 
 def spelled(value: pa.Array) -> str:
     """Show the one element of an array in a message."""
     if is_.is_temporal(value.type):
         return str(value.cast(pa.string())[0])
-    return str(value[0].as_py()) if _is_numeric(value.type) else repr(value[0].as_py()[:80])
+    return str(value[0].as_py()) if is_numeric(value.type) else repr(value[0].as_py()[:80])
 
 
 def _first_refused(array: pa.Array, target: pa.DataType) -> int:
@@ -145,7 +154,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
         return pa.nulls(len(array), target)
     if types.is_text(target):
         return _as_text(array)
-    if not _is_numeric(target):
+    if not is_numeric(target):
         result = array.cast(target)
         _require(not is_.is_temporal(kind) or result.cast(kind).equals(array))
         return result

@@ -119,6 +119,10 @@ class Config(ConfigSection):
         """Return a split's own `shuffle`, or else the config's."""
         return split.shuffle or self.shuffle
 
+    def rename_and_cast(self, group: str) -> tuple[dict[str, str], dict[str, str]]:
+        """Return these two settings for a group, whose own entries override the global ones."""
+        return self.rename | self.groups[group].rename, self.cast | self.groups[group].cast
+
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 

@@ -16,6 +16,7 @@ from shardmix import formats
 from shardmix.columns import cast, sql, types
 from shardmix.columns.convert import conform
 from shardmix.columns.sizes import row_bytes, runs_by_size
+from shardmix.config.values import flow
 from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.memory.handover import Handover
 from shardmix.model.layout import PROVENANCE, WEIGHT, Layout, Weights
@@ -132,9 +133,10 @@ def _cast(column: pa.ChunkedArray, target: pa.DataType, source: Source, name: st
             chunks.append(cast.cast(chunk, target))
         except cast.ChangedValueError as error:
             place = f"row {first + error.row:,} of {source.path}"
+            other = flow({name: cast.type_name(cast.roomier(error.value, target))})
             raise InputError(
                 f"cast: {source.cast[name]} cannot hold the value {cast.spelled(error.value)} of '{name}' in {place}. "
-                f"Correct the file, or cast to a type that holds it, such as {cast.roomier(error.value, target)}."
+                f"Correct the file, or cast to a type that holds it, as with cast: {other}."
             ) from None
         first += len(chunk)
     return pa.chunked_array(chunks)

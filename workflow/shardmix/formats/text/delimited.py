@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmix.columns import types
+from shardmix.config.values import arrow_type
 from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.formats.protocol import HasRoom, Ingester, Summary
 from shardmix.formats.text import csv_types, ecsv, text_files
@@ -161,12 +162,18 @@ class DelimitedReader(Ingester[DelimitedSummary]):
 
     def describe_all(self, sources: Sequence[Source], summaries: Sequence[DelimitedSummary]) -> list[Footer]:
         """A column without a declared type gets the one that holds its values in all files."""
-        inferred = _inferred_types(summaries)
+        inferred = _inferred_types(sources, summaries)
         schemas: dict[tuple[tuple[str, str], ...], pa.Schema] = {}  # Files with equal columns share one object.
         footers = []
         for source, summary in zip(sources, summaries, strict=True):
             aliases = tuple(
-                (name, found if isinstance(found, str) else inferred[name]) for name, found in summary.columns.items()
+                (
+                    name,
+                    found
+                    if isinstance(found, str)
+                    else _own_type(source, name, found) or inferred[source.new_name(name)],
+                )
+                for name, found in summary.columns.items()
             )
             if aliases not in schemas:
                 schemas[aliases] = pa.schema([(name, _type(alias)) for name, alias in aliases])
@@ -189,11 +196,26 @@ class DelimitedReader(Ingester[DelimitedSummary]):
         return text_files.read(source, columns, start, stop, room, parsed)
 
 
-def _inferred_types(summaries: Sequence[DelimitedSummary]) -> dict[str, str]:
-    """For each column that some file leaves undeclared, the name of the type that its forms in all files call for."""
+def _own_type(source: Source, name: str, forms: list[str]) -> str | None:
+    """The name of the type of a column that is cast, which other files have no say in. None for any other column.
+
+    A cast to text gets the cells as they are written, so that 1.50 does not become 1.5.
+    """
+    if (target := source.cast.get(source.new_name(name))) is None:
+        return None
+    if types.is_text(arrow_type(target)):
+        return "string"
+    return str(csv_types.type_of(set(forms) - {"word"}))  # Words such as NA are nulls, even where there is no number.
+
+
+def _inferred_types(sources: Sequence[Source], summaries: Sequence[DelimitedSummary]) -> dict[str, str]:
+    """For each column that some file leaves undeclared, the name of the type that its forms in all files call for.
+
+    Columns go by their names after `rename`.
+    """
     forms: dict[str, set[str]] = defaultdict(set)
-    for summary in summaries:
+    for source, summary in zip(sources, summaries, strict=True):
         for name, found in summary.columns.items():
-            if isinstance(found, list):
-                forms[name].update(found)
+            if isinstance(found, list) and source.new_name(name) not in source.cast:
+                forms[source.new_name(name)].update(found)
     return {name: str(csv_types.type_of(found)) for name, found in forms.items()}

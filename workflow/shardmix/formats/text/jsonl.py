@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from shardmix import formats
+from shardmix.config.values import flow
 from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
 from shardmix.formats.protocol import HasRoom, Ingester, Summary
 from shardmix.formats.text import json_records, json_types, text_files
@@ -56,13 +57,15 @@ class JsonReader(Ingester[JsonSummary]):
             encoded: pa.struct(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))) for encoded in distinct
         }
         _refuse_unknown_keys(sources, list(kinds.values()))
-        try:
-            merged = json_types.without_empty(json_types.merged(list(kinds.values())), pa.null())
-        except NoTypeError as error:
-            raise InputError(f"Among the JSON files, {error}.") from None
-        schemas = {encoded: pa.schema([merged.field(field.name) for field in kind]) for encoded, kind in kinds.items()}
+        shapes = {(source.group, summary.schema): source for source, summary in zip(sources, summaries, strict=True)}
+        common = _common_types([(source, kinds[encoded]) for (_, encoded), source in shapes.items()])
+        schemas: dict[tuple[str, str], pa.Schema] = {}
+        shared: dict[pa.Schema, pa.Schema] = {}  # Files with equal columns share one object.
+        for (group, encoded), source in shapes.items():
+            schema = pa.schema([(field.name, _final_type(source, field, common)) for field in kinds[encoded]])
+            schemas[group, encoded] = shared.setdefault(schema, schema)
         return [
-            text_files.footer_for(source, schemas[summary.schema], summary.rows)
+            text_files.footer_for(source, schemas[source.group, summary.schema], summary.rows)
             for source, summary in zip(sources, summaries, strict=True)
         ]
 
@@ -79,6 +82,34 @@ class JsonReader(Ingester[JsonSummary]):
                 raise InputError(f"In {source.path} and the other JSON files, {error}.") from None
 
         return text_files.read(source, columns, start, stop, room, widened)
+
+
+def _common_types(files: Sequence[tuple[Source, pa.DataType]]) -> dict[str, pa.DataType]:
+    """The type of each top-level key over these files and their own types, by its name after `rename`."""
+    found: dict[str, list[pa.DataType]] = {}
+    for source, kind in files:
+        for field in kind:
+            if (name := source.new_name(field.name)) not in source.cast:
+                found.setdefault(name, []).append(field.type)
+    common = {}
+    for name, kinds in found.items():
+        try:
+            common[name] = json_types.merged(kinds, name)
+        except NoTypeError as error:
+            advice = ""
+            if any(name in source.rename.values() for source, _ in files):
+                advice += " It takes the name that the key has in the files."
+            if not any(map(pa.types.is_nested, kinds)):
+                advice += f" Or add {flow({name: 'string'})} to the top-level cast."
+            raise InputError(f"Among the JSON files, {error}.{advice}") from None
+    return common
+
+
+def _final_type(source: Source, field: pa.Field, common: dict[str, pa.DataType]) -> pa.DataType:
+    """A key that is cast keeps the type that it has in its own file."""
+    name = source.new_name(field.name)
+    holder = pa.struct([(name, field.type if name in source.cast else common[name])])
+    return json_types.without_empty(holder, pa.null()).field(0).type
 
 
 def _arrays(file: text_files.TextFile) -> Iterator[pa.Array]:

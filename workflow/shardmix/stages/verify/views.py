@@ -5,6 +5,7 @@ then say whether each value is still the same.
 """
 
 import math
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -18,6 +19,7 @@ from shardmix.config.values import arrow_type
 from shardmix.errors import BadFileError
 from shardmix.model.sources import Source
 
+_NO_PLAIN_NUMBER = re.compile(r"^\+|^-?0\d|[\s_]")  # Python would read these as numbers.
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -29,17 +31,18 @@ def as_configured(table: pa.Table, source: Source, wanted: list[str]) -> pa.Tabl
             schema = source.stored.footer.schema
             kind = types.roomy(schema.field(stored), loose=True).type if stored in schema.names else column.type
             try:
-                column = _cast(convert(column.combine_chunks(), kind), arrow_type(source.cast[name]))
-            except (ValueError, ArithmeticError, KeyError):
+                column = expected(convert(column.combine_chunks(), kind), arrow_type(source.cast[name]))
+            except (ValueError, ArithmeticError):
                 raise BadFileError(f"the cast to {source.cast[name]} changes a value of '{name}'") from None
         table = table.set_column(index, name, column)
     return table
 
 
-def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+def expected(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The array with its innermost values as `kind`. Raises a ValueError or an ArithmeticError if one would change."""
     if types.is_list(array.type):
         ends = np.cumsum(array.value_lengths().fill_null(0).to_numpy(), dtype=np.int64)
-        values = _cast(array.flatten(), kind)
+        values = expected(array.flatten(), kind)
         lists = pa.LargeListArray.from_arrays(np.append(0, ends), values, mask=array.is_null())
         return lists.cast(pa.list_(values.type, array.type.list_size)) if is_.is_fixed_size_list(array.type) else lists
     if array.null_count == len(array):
@@ -92,7 +95,7 @@ def _quantities(array: pa.Array, kind: pa.DataType) -> pa.Array:
     words = {"true": "1", "false": "0"} if is_.is_boolean(kind) or not is_text else {}
     texts = [text and words.get(text.lower(), text) for text in _texts(array)]
     present = [text for text in texts if text is not None]
-    if any(text[:1] == "+" or (text.lstrip("-")[:1] == "0" and text.lstrip("-")[1:2].isdigit()) for text in present):
+    if any(map(_NO_PLAIN_NUMBER.search, present)):
         raise ValueError
     if is_.is_floating(kind):
         result = pa.array(texts, pa.large_string()).cast(kind)

@@ -106,7 +106,7 @@ def source(config: Config, group: str, name: str, path: str, status: FileStatus)
     found = Source(
         group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name)
     )
-    found.rename, found.cast = config.rename | settings.rename, config.cast | settings.cast
+    found.rename, found.cast = config.rename_and_cast(group)
     return links.with_linked_files(found)
 
 

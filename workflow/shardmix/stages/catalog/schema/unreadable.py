@@ -21,9 +21,9 @@ class Unreadable:
             if formats.FORMATS[source.format].may_omit
         }
         self._reasons = {
-            name: f"'{name}' in {source.path}: {reason}"
+            source.new_name(name): f"'{name}' in {source.path}: {reason}"
             for source in examples.values()
-            for name, reason in formats.reader(source).unreadable_columns(source.footer.schema).items()
+            for name, reason in formats.reader(source).unreadable_columns(source.stored.footer.schema).items()
         }
 
     def __contains__(self, name: str) -> bool:

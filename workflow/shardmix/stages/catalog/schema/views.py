@@ -4,7 +4,7 @@ This comes before anything looks at the columns. A source that the settings chan
 `stages/rows.py` makes its rows agree with that footer. Only the source's reader still sees the file as it is stored.
 """
 
-import json
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardmix import formats
 from shardmix.columns import cast
 from shardmix.config.model import Config
-from shardmix.config.values import arrow_type
+from shardmix.config.values import arrow_type, flow
 from shardmix.errors import InputError, did_you_mean
 from shardmix.model.sources import Source, View
 from shardmix.stages.catalog.schema import meanings
@@ -43,6 +43,15 @@ def apply(sources: Sequence[Source]) -> None:
             shown[key] = _shown(source)
         if found := shown[key]:
             _show(source, found)
+
+
+def under(config: Config, sources: Sequence[Source]) -> list[Source]:
+    """Copy the sources, with the views that another config gives them. It must have their groups."""
+    copies = [copy.copy(source.stored) for source in sources]
+    for source in copies:
+        source.rename, source.cast = config.rename_and_cast(source.group)
+    apply(copies)
+    return copies
 
 
 def stored_fields(source: Source) -> list[pa.Field]:
@@ -123,16 +132,6 @@ def _refuse_collisions(source: Source, names: list[str]) -> None:
                 f"another name, as with {flow({spare: free})} in the rename of the group '{source.group}'. "
                 "exclude_columns can then drop it."
             )
-
-
-def flow(entries: dict[str, str]) -> str:
-    """Spell a mapping as YAML that can be pasted into a config."""
-
-    def word(text: str) -> str:
-        is_plain = text.isascii() and text.isidentifier() and text.lower() not in ("null", "true", "false")
-        return text if is_plain else json.dumps(text, ensure_ascii=False)
-
-    return "{" + ", ".join(f"{word(key)}: {word(value)}" for key, value in entries.items()) + "}"
 
 
 def refuse_unknown_names(config: Config, sources: Sequence[Source]) -> None:
