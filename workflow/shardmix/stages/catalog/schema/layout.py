@@ -37,9 +37,7 @@ def build_layout(config: Config, sources: Sequence[Source]) -> Layout:
 
     # A column that is not written, and that only some groups look at, need not be in the files of the others.
     optional = set(used) - kept - expressions.used_by_all if expressions else set()
-    fields = unify(
-        columns, [name for name in columns.names if name in kept or name in used], config.schema_rule, optional
-    )
+    fields = unify(config, columns, [name for name in columns.names if name in kept or name in used], used, optional)
     inputs, dictionaries = _with_categories(columns, fields)
 
     checked = expressions.check(inputs) if expressions else None

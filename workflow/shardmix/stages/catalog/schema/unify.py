@@ -9,23 +9,29 @@ from pyarrow import types as is_
 from shardmix.columns import types
 from shardmix.columns.types import FieldPath
 from shardmix.columns.widen import ConflictError, widen
+from shardmix.config.model import Config
 from shardmix.errors import InputError, listing
+from shardmix.stages.catalog.schema import advice
 from shardmix.stages.catalog.schema.source_columns import SourceColumns
 
 
-def unify(columns: SourceColumns, names: Collection[str], rule: str, optional: Collection[str] = ()) -> list[pa.Field]:
+def unify(
+    config: Config, columns: SourceColumns, names: Collection[str], used: Collection[str], optional: Collection[str]
+) -> list[pa.Field]:
     """Return, for each of the `names`, the field that holds that column of every file without loss.
 
-    `rule` is the config's `schema`. Columns in `optional` may be absent from files under any rule.
+    Expressions look at the `used` ones. Those in `optional` may be absent from files whatever `schema` says.
     """
+    rule = config.schema_rule
     _refuse_flaws(columns, names)
     partial = [name for name in names if name not in optional and not columns.everywhere(name)]
     if partial and rule == "strict":
         raise InputError(
             f"Some columns are not in every file:{listing(_absence(columns, name) for name in partial)}\n"
             "Set schema: union to fill them with nulls, or schema: common or exclude_columns to drop them."
+            + advice.rename_for(config, columns, partial, used)
         )
-    fields, conflicts, uneven = [], [], []
+    fields, conflicts, uneven = [], {}, []
     for name in names:
         present = [variant.fields[name] for variant in columns.having(name)]
         try:
@@ -34,11 +40,12 @@ def unify(columns: SourceColumns, names: Collection[str], rule: str, optional: C
             if _joins_as_union(present):
                 uneven += _absent_members(columns, name)
             else:
-                conflicts.append(_conflict(columns, name))
+                conflicts[name] = _conflict(columns, name)
     if conflicts:
         raise InputError(
-            f"Some columns have types that no one type holds without loss:{listing(conflicts)}\n"
+            f"Some columns have types that no one type holds without loss:{listing(conflicts.values())}\n"
             "Rewrite the files with one type, or drop the columns with exclude_columns."
+            + advice.cast_for(config, columns, list(conflicts))
         )
     if uneven:
         raise InputError(
