@@ -10,11 +10,13 @@ from shardmix.config.loading import validate
 from shardmix.config.model import Config
 from shardmix.config.shaping import files_of, shaping, without_group_paths
 from shardmix.errors import InputError, listing
+from shardmix.model import cache_keys
 from shardmix.model.manifest import Manifest, SkippedFile, SourceEntry
 from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.run.run import Run
 from shardmix.stages.catalog.ledger import ContentLedger
+from shardmix.stages.catalog.schema import views
 from shardmix.stages.schedule.history import History
 from shardmix.storage import fingerprints
 
@@ -78,14 +80,35 @@ def refuse_other_settings(config: Config, previous: Manifest) -> None:
     """Refuse to append under other settings than those that shaped the published shards.
 
     The groups' patterns may change, since each published file is looked for by its identity and content.
+    `rename` and `cast` are left to `refuse_other_views`.
     """
-    now, then = (without_group_paths(shaping(each)) for each in (config, validate(previous.config)))
+    now, then = (without_group_paths(shaping(_without_views(each))) for each in (config, validate(previous.config)))
     keys = [key for key in now | then if key != "on_bad_file"]  # that only concerns files which are not published
     if changed := [key for key in keys if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
         raise InputError(
             f"update: append needs the settings of the published shards, but these changed: {', '.join(changed)}. "
             f"Change them back, or {REBUILD}"
         )
+
+
+def _without_views(config: Config) -> Config:
+    cleared: dict[str, object] = {"rename": {}, "cast": {}}
+    groups = {name: group.model_copy(update=cleared) for name, group in config.groups.items()}
+    return config.model_copy(update=cleared | {"groups": groups})
+
+
+def refuse_other_views(sources: list[Source], previous: Manifest) -> None:
+    """Refuse to append where `rename` or `cast` has changed for a published file. For new files they may change."""
+    published = {entry.identity for entry in previous.sources if entry.rows}
+    now = [source for source in sources if source.identity in published]
+    for source, before in zip(now, views.under(validate(previous.config), now), strict=True):
+        old, new = cache_keys.view(before), cache_keys.view(source)
+        if changed := [setting for setting in ("rename", "cast") if old.get(setting, []) != new.get(setting, [])]:
+            raise InputError(
+                f"update: append keeps the published shards, but the change of {' and '.join(changed)} affects a file "
+                f"in them, {source.path}. Rename and cast only the new files' columns, to the published names and "
+                f"types, or {REBUILD}"
+            )
 
 
 def is_unchanged(source: Source, entry: SourceEntry, ledger: ContentLedger) -> bool:

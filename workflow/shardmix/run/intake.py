@@ -39,6 +39,8 @@ class Intake:
         sources = yield from self._convert(sources, catalog)
         views.refuse_unknown_names(run.config, sources)
         views.apply(sources)
+        if run.appending_to:
+            arrivals.refuse_other_views(sources, run.appending_to.version.manifest)
         run.warnings.extend(reader_warnings(sources))
         if run.live:
             catalog.save(prune=True)

@@ -65,7 +65,9 @@ class Planning:
             earlier = stability.recorded_types(published)
             if earlier is None and len(unchanged) < len(sources):
                 earlier = self._intake.types_among(unchanged)
-            if earlier:
+            if earlier and (before := stability.under_earlier_views(unchanged, earlier, published)):
+                yield from stability.check_views(scans, before, earlier, run)
+            elif earlier:
                 yield from stability.check(scans, unchanged, earlier, run.workspace, run.sizing)
         run.warnings.extend(stability.check_key_type(scans, sources, published))
         run.warnings.extend(stability.moved_files(run.config, sources, published))
