@@ -1,5 +1,7 @@
 """Sizes, durations and counts, written for people."""
 
+from typing import SupportsFloat
+
 MB = 10**6
 
 
@@ -28,3 +30,9 @@ def between(low: int, high: int) -> str:
 def setting(count: int) -> str:
     """A size to suggest for the config, rounded up."""
     return f"{-(-count // (50 * MB)) * 50}MB" if count < 1950 * MB else f"{-(-count // (100 * MB)) / 10:g}GB"
+
+
+def amount(value: SupportsFloat) -> str:
+    """A total of the config's `measure`, which may have a fraction."""
+    number = float(value)
+    return f"{number:,.0f}" if 1000 <= number < 1e18 else f"{number:.4g}"

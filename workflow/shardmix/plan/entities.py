@@ -3,7 +3,10 @@
 Each piece is then one run of rows with one key, and the runs of an entity are neighbours in their stream.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmix.plan import cuts, keyed
 from shardmix.plan.allocate import spread
@@ -17,9 +20,14 @@ def _firsts(pieces: Pieces) -> Ints:
     return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
 
 
+def totals(pieces: Pieces, values: NDArray[Any]) -> NDArray[Any]:
+    """Add up a value of each piece for each entity."""
+    return np.add.reduceat(values, _firsts(pieces)) if len(pieces) else values
+
+
 def _sizes(pieces: Pieces) -> Ints:
     """The rows of each entity."""
-    return np.add.reduceat(lengths(pieces), _firsts(pieces)) if len(pieces) else np.zeros(0, np.int64)
+    return totals(pieces, lengths(pieces))
 
 
 def in_random_order(pieces: Pieces, salt: int) -> Pieces:

@@ -27,7 +27,7 @@ class PlanSize:
             raise InputError(
                 f"The group '{group}' would be repeated {times:,} times. That brings the plan to "
                 f"{self.repeated_pieces:,} repeats of {unit} or more, and the limit is {MAX_REPEATED_PIECES:,}. "
-                "Lower its weight or total_rows."
+                "Lower its weight or the total, or give it max_epochs."
             )
 
     def add_shards(self, split: str, streams: Sequence[Stream], shards: int) -> None:

@@ -1,47 +1,54 @@
-"""Planning one section in three steps: choose each stream's rows, cut the streams into shards, and place the pieces."""
+"""Planning one section in three steps: choose each stream's rows, cut the streams into shards, and place the pieces.
+
+The first step is in `choosing`.
+"""
 
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 
 import numpy as np
 
 from shardmix.errors import InputError
-from shardmix.plan import cuts, entities, quotas, streams
+from shardmix.plan import choosing, cuts, entities, measured, streams
 from shardmix.plan.allocate import spread, spread_table
 from shardmix.plan.keyed import Ints
 from shardmix.plan.limits import PlanSize
+from shardmix.plan.measured import Measures
 from shardmix.plan.quotas import MAX_SHARD_ROWS, MAX_SHARDS
 from shardmix.plan.section import Lap, Request, Section, Supply
-from shardmix.plan.streams import Laps, Pieces, Stream
+from shardmix.plan.streams import Pieces, Stream
 
-MAX_LAPS = 100_000
 # Gives the rows of each file of a stream, and the part of every file that the stream holds.
 FileSizes = Callable[[Stream], tuple[Sequence[int], cuts.Interval]]
 
 
 def plan_section(
-    request: Request, supply: Supply, disk_bytes: Callable[[Pieces], float], files: FileSizes
+    request: Request,
+    supply: Supply,
+    disk_bytes: Callable[[Pieces], float],
+    files: FileSizes,
+    measures: Measures | None = None,
 ) -> tuple[Section | None, Supply]:
     """Plan the shards that the request asks for from the rows in `supply`. Also gives the rows that are left.
 
-    `disk_bytes` estimates what pieces take in a shard, and only `cuts: weaver` needs `files`. There is no section when
-    an append has too few rows for another shard.
+    `disk_bytes` estimates what pieces take in a shard, and only `cuts: weaver` needs `files`. `measures` is given
+    where the config has a `measure`. There is no section when an append has too few rows for another shard.
     """
     size = PlanSize()
-    chosen, left = _choose_rows(request, supply, size)
-    if request.shard_rows:
-        count = _appended_shards(request, supply)
-        if not count or (request.entities and sum(map(entities.count, chosen)) < count):
+    choice = choosing.choose(request, supply, measures, size)
+    chosen = choice.streams
+    if request.appends:
+        count = choice.appended_shards
+        if not count or sum(entities.count(stream) if request.entities else stream.rows for stream in chosen) < count:
             return None, supply
     else:
         estimate = sum(disk_bytes(lap) for stream in chosen for lap in stream.laps)
         count = request.shards.shards(sum(stream.rows for stream in chosen), round(estimate))
     _check_shard_count(request, chosen, count)
     size.add_shards(request.split, chosen, count)
-    section = Section(request, chosen, _cut(request, chosen, count, files))
+    section = Section(request, chosen, _cut(request, chosen, count, files, measures), capped=choice.capped)
     _check_shard_rows(section)
     _place(section)
-    return section, left
+    return section, choice.left
 
 
 def _check_shard_count(request: Request, chosen: list[Stream], count: int) -> None:
@@ -68,74 +75,13 @@ def _check_shard_rows(section: Section) -> None:
         )
 
 
-# Step 1: choosing the rows.
-
-
-def _choose_rows(request: Request, supply: Supply, size: PlanSize) -> tuple[list[Stream], Supply]:
-    """A stream for each group and stratum, with as many rows as the weights give it, and the rows that none uses."""
-    if request.shard_rows:
-        total = _appended_shards(request, supply) * request.shard_rows
-    else:
-        total = _most_without_repeats(request, supply) if request.total_rows is None else request.total_rows
-    wanted = quotas.quotas(*_rows_and_weights(request, supply), total)
-    chosen, left = [], {}
-    for ((group, stratum), pieces), rows in zip(supply.items(), wanted, strict=True):
-        laps, left[group, stratum] = _draw(request, group, pieces, rows, size)
-        chosen.append(Stream(group, stratum, laps))
-    return chosen, left
-
-
-def _rows_and_weights(request: Request, supply: Supply) -> tuple[list[list[int]], list[Fraction] | None]:
-    """For each group: the rows that each of its strata offers, and its weight."""
-    groups: dict[str, list[int]] = {}
-    for (group, _), pieces in supply.items():
-        groups.setdefault(group, []).append(streams.rows_of(pieces))
-    return list(groups.values()), [request.weights[group] for group in groups] if request.weights else None
-
-
-def _most_without_repeats(request: Request, supply: Supply) -> int:
-    groups, weights = _rows_and_weights(request, supply)
-    return quotas.most_without_repeats([sum(strata) for strata in groups], weights)
-
-
-def _appended_shards(request: Request, supply: Supply) -> int:
-    """How many whole shards the supply fills."""
-    assert request.shard_rows
-    step = request.shards.multiple_of
-    return _most_without_repeats(request, supply) // request.shard_rows // step * step
-
-
-def _draw(request: Request, group: str, pieces: Pieces, rows: int, size: PlanSize) -> tuple[Laps, Pieces]:
-    """Draw `rows` rows from the pieces, with repeats if they have fewer. Also gives the pieces that stay unused."""
-    if not rows:
-        return Laps(), pieces
-    if request.entities and request.shuffle == "global":
-        pieces = entities.in_random_order(pieces, request.salt("entities", group))
-    if request.shard_rows:  # An append takes the rows that have waited longest.
-        first, rest = (entities.head if request.entities else streams.head)(pieces, rows)
-        return Laps.once(first), rest
-    times, more = divmod(rows, streams.rows_of(pieces))
-    if times > MAX_LAPS:
-        raise InputError(
-            f"The group '{group}' would be repeated {times:,} times, and the limit is {MAX_LAPS:,}. "
-            "Lower its weight or total_rows."
-        )
-    size.add_repeats(group, times, len(pieces), request.entities)
-    if not more:
-        return Laps([pieces], [0] * times), pieces[:0]
-    if request.entities:
-        extra, rest = entities.sample(pieces, more, request.salt("subset", group))
-    else:
-        extra, rest = streams.sample(pieces, more)
-    unused = rest[:0] if times else rest
-    return streams.repeat(pieces, extra, rest, times, in_order=request.shuffle == "none"), unused
-
-
 # Step 2: cutting the streams.
 
 
-def _cut(request: Request, chosen: list[Stream], count: int, files: FileSizes) -> Ints:
+def _cut(request: Request, chosen: list[Stream], count: int, files: FileSizes, measures: Measures | None) -> Ints:
     """The boundaries of `count` shards in each stream, by the rule that the config calls `cuts`."""
+    if measures and request.shuffle != "global":  # Under `global`, equal rows keep each shard a uniform sample.
+        return measured.cut(chosen, count, request.entities, measures)
     if request.cuts == "weaver":
         return np.array([cuts.weaver(*files(stream), count) for stream in chosen])
     if request.cuts != "rows":

@@ -1,11 +1,10 @@
-"""How many rows each group gives, and into how many shards they go."""
+"""How much each group gives, and into how many shards that goes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from shardmix.plan.allocate import apportion
-
+Amount = int | Fraction  # of rows, or of the config's `measure`
 MAX_SHARDS = 1_000_000
 MAX_SHARD_ROWS = 2**32 - 1  # a slot is a number of 32 bits
 
@@ -31,14 +30,34 @@ class ShardRule:
         return -(-max(wanted, 1) // self.multiple_of) * self.multiple_of
 
 
-def most_without_repeats(supplies: Sequence[int], weights: Sequence[Fraction] | None) -> int:
-    """The largest total at which no group has to give more rows than it supplies."""
+def most_without_repeats(supplies: Mapping[str, Amount], weights: Mapping[str, Fraction] | None) -> Fraction:
+    """The largest total at which no group has to give more than it supplies."""
     if weights is None:
-        return sum(supplies)
-    return int(min(supply / weight for supply, weight in zip(supplies, weights, strict=True)) * sum(weights))
+        return Fraction(sum(supplies.values()))
+    return min(supplies[group] / weight for group, weight in weights.items()) * sum(weights.values())
 
 
-def quotas(groups: Sequence[Sequence[int]], weights: Sequence[Fraction] | None, total: int) -> list[int]:
-    """Share `total` among the groups, and each group's rows among its strata, whose supplies are given."""
-    shares = apportion(total, weights or [sum(strata) for strata in groups])
-    return [rows for share, strata in zip(shares, groups, strict=True) for rows in apportion(share, strata)]
+@dataclass(frozen=True)
+class Shares:
+    """What each group gives to a total, exactly."""
+
+    amounts: dict[str, Fraction]
+    capped: frozenset[str]  # the groups that would give more without `max_epochs`
+
+
+def share_out(total: Amount, weights: Mapping[str, Amount], caps: Mapping[str, Amount]) -> Shares | None:
+    """Share `total` by weight. A group that would pass its cap gives just that, and the others fill in for it.
+
+    There are no shares if the caps leave no way to reach the total.
+    """
+    capped: dict[str, Fraction] = {}
+    while True:
+        rest = Fraction(total - sum(capped.values()))
+        weight = sum(weights[group] for group in weights if group not in capped)
+        if rest and not weight:
+            return None
+        amounts = {group: capped.get(group, rest * weights[group] / (weight or 1)) for group in weights}
+        over = {group: Fraction(cap) for group, cap in caps.items() if amounts[group] > cap}
+        if not over:
+            return Shares(amounts, frozenset(capped))
+        capped |= over

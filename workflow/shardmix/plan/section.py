@@ -32,6 +32,14 @@ class Request:
     entities: bool = False  # whether `keep_together` is set
     first_shard: int = 0  # the number of the section's first shard within its split
     shard_rows: int | None = None  # set when appending: only whole shards of this size are made
+    max_epochs: dict[str, Fraction] = field(default_factory=dict)  # by group
+    # With a `measure`, these take the places of `total_rows` and `shard_rows`.
+    total_measure: Fraction | None = None
+    shard_measure: float | None = None
+
+    @property
+    def appends(self) -> bool:
+        return bool(self.shard_rows or self.shard_measure)
 
     def salt(self, *purpose: str | int) -> int:
         """The key for one use of randomness in this section."""
@@ -55,6 +63,7 @@ class Section:
     cuts: Ints  # a row for each stream, with the boundaries of the shards in it
     pieces: Pieces = field(default_factory=lambda: streams.joined([]))  # in order of shard, or else of lap
     laps: list[Lap] = field(default_factory=list)  # only where the pieces go to laps instead of shards
+    capped: frozenset[str] = frozenset()  # the groups that `max_epochs` holds back
 
     @property
     def shards(self) -> int:

@@ -40,6 +40,15 @@ PIECE = np.dtype(
 )
 
 
+@dataclass(frozen=True)
+class Quota:
+    """The rows that a stream is to have, with repeats."""
+
+    rows: int
+    # How many rows of each piece make up the part that is no whole lap. By default each piece gives its share.
+    subset: Ints | None = None
+
+
 @dataclass
 class Laps:
     """A stream's rows as a sequence of laps. No row is twice in one lap, so repeating a group takes several."""
@@ -137,7 +146,11 @@ def head(pieces: Pieces, rows: int) -> tuple[Pieces, Pieces]:
 
 def sample(pieces: Pieces, rows: int) -> tuple[Pieces, Pieces]:
     """A uniform subset of `rows` rows, and the others. The pieces must be whole, and each gives its share."""
-    shares = apportion(rows, pieces["label_rows"].tolist())
+    return subset(pieces, np.array(apportion(rows, pieces["label_rows"].tolist()), np.int64))
+
+
+def subset(pieces: Pieces, shares: Ints) -> tuple[Pieces, Pieces]:
+    """A uniform subset of each whole piece, with as many rows as `shares` says, and the others."""
     chosen, others = pieces.copy(), pieces.copy()
     chosen["subset_stop"] = chosen["stop"] = others["subset_start"] = shares
     others["stop"] = subset_rows(others)

@@ -19,10 +19,10 @@ from shardmix.model.work import ReadSpec, SourceChunk
 from shardmix.plan.keyed import Ints
 from shardmix.stages import rows
 from shardmix.stages.catalog.digests import Digests
-from shardmix.stages.mix.assignments import Assignment
 from shardmix.stages.mix.parts import RoutedRows
 from shardmix.stages.mix.reordering import Reordered
 from shardmix.stages.mix.routing import Router, Routes
+from shardmix.stages.schedule.assignments import Assignment
 from shardmix.units import MB
 
 NEXT_BATCH_BYTES = 3 * rows.BATCH_BYTES  # what the next batch of rows and its routes may need

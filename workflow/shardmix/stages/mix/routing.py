@@ -13,7 +13,7 @@ from shardmix.model.work import LapShuffle, ReadSpec
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import Pieces, edges_of
-from shardmix.stages.mix.assignments import STEP_ROWS, Assignment, SpanWalker
+from shardmix.stages.schedule.assignments import STEP_ROWS, Assignment, SpanWalker
 
 _MOST_ROUTES = 1 << 19  # at a time. Rows that are repeated many times have far more routes than that.
 

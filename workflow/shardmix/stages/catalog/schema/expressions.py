@@ -27,7 +27,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Expressions:
-    """The settings that look at rows: `derive`, all conditions, `measure`, the key columns and the bins of `reweight`."""
+    """The settings that look at rows: `derive`, all conditions, `measure`, the key columns and `reweight.bins`."""
 
     config: Config
     derive: dict[str, dict[str, str]]  # for each group, the SQL of each derived column

@@ -18,6 +18,11 @@ from shardmix.plan.streams import Pieces
 STEP_ROWS = 1 << 19  # The walk looks at this many rows at a time.
 
 
+def subset_salt(seed: int, span: Span, label: int) -> int:
+    """The key of the permutation that numbers a span's rows of one label, for taking subsets of them."""
+    return keyed.salt_for(seed, "subset", *span.source.identity, span.start, label)
+
+
 @dataclass(frozen=True)
 class Assignment:
     """File rows that the plan uses. Piece i receives `file_rows[starts[i]:stops[i]]`.
@@ -109,7 +114,7 @@ class SpanWalker:
         labelled: Ints = np.arange(start, stop) if labels is None else np.flatnonzero(labels == subset.label) + start
         members = labelled
         if not subset.is_whole:
-            salt = keyed.salt_for(self._seed, "subset", *self._span.source.identity, self._span.start, subset.label)
+            salt = subset_salt(self._seed, self._span, subset.label)
             ranks = np.arange(subset.labelled_so_far, subset.labelled_so_far + len(labelled))
             numbers = keyed.permuted(ranks, subset.label_rows, salt)
             members = labelled[(numbers >= subset.subset_start) & (numbers < subset.subset_stop)]
