@@ -4,11 +4,12 @@
 """
 
 import re
+from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from shardmix.config.formats import FORMATS
 from shardmix.config.values import (
@@ -54,6 +55,11 @@ def refuse(condition: object, message: str) -> None:
 def _tab(value: object) -> object:
     """Let a tab be spelt `tab` or `\\t`."""
     return "\t" if value in ("tab", "\\t") else value
+
+
+def _at_least_one(epochs: Fraction) -> Fraction:
+    refuse(epochs < 1, "should be 1 or more. To use a part of a group, lower its weight or give it a load_range")
+    return epochs
 
 
 class ConfigSection(BaseModel):
@@ -119,6 +125,8 @@ class Group(ConfigSection):
     """A glob, a folder or a list of them. `**`, `{a,b}`, `{0000..0199}`, `~` and `$VARIABLE` work."""
     weight: Share | None = None
     """The group's share of the mix. Give it for all groups or none. Without it every row is used once."""
+    max_epochs: Annotated[Exact, AfterValidator(_at_least_one)] | None = None
+    """The group is written at most this many times over, and the others fill the total in its place."""
     where: Text | None = None
     """A selection on top of the global one."""
     derive: dict[Text, Text] = {}

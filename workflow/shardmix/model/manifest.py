@@ -4,6 +4,7 @@ These records are the stored format, which every later release must be able to r
 removed, and a new one needs a default. The manual says which of them are public.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -72,6 +73,12 @@ class ShardEntry:
     sha256: str
     # Under `update: append`, it is kept although the sources and settings would now give other rows or values.
     outdated: bool = field(default=False, metadata=OPTIONAL)
+    measure: dict[str, float] | None = field(default=None, metadata=OPTIONAL)  # of each group, if the config has one
+
+    @property
+    def amounts(self) -> Mapping[str, float]:
+        """What weights count, for each group: the measure if there is one, and else the rows."""
+        return self.measure or self.groups
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,20 @@ class GroupCounts:
     rows: int  # written, with repeats
     repeats: int
     unused: int
+    # If the config has a `measure`: that of the `available` rows, and that of the written ones.
+    available_measure: float | None = field(default=None, metadata=OPTIONAL)
+    measure: float | None = field(default=None, metadata=OPTIONAL)
+    capped: bool = field(default=False, metadata=OPTIONAL)  # whether it would give more without `max_epochs`
+
+    @property
+    def amount(self) -> float:
+        """What weights count: the written measure if there is one, and else the written rows."""
+        return self.rows if self.measure is None else self.measure
+
+    @property
+    def epochs(self) -> float:
+        """How many times over the group is written."""
+        return self.amount / self.available_measure if self.available_measure else self.rows / max(1, self.available)
 
 
 @dataclass
@@ -93,6 +114,12 @@ class SplitEntry:
     # Under `keep_together`, the size of the entity that a row is in, on average.
     entity_rows: float | None = field(default=None, metadata=OPTIONAL)
 
+    @property
+    def measure(self) -> float | None:
+        """That of all shards, if the config has a `measure`."""
+        totals = [counts.measure for counts in self.groups.values() if counts.measure is not None]
+        return sum(totals) if totals else None
+
 
 @dataclass(frozen=True)
 class Generation:
@@ -101,6 +128,7 @@ class Generation:
     algorithm: int = 1  # the value of ALGORITHM when it was published
     # By split, the rows of a shard. Where there is none, it is the mean of the first generation's shards.
     shard_rows: dict[str, int] = field(default_factory=dict)
+    shard_measure: dict[str, float] = field(default_factory=dict, metadata=OPTIONAL)  # in its place, with a `measure`
 
 
 @dataclass(frozen=True)

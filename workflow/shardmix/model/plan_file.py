@@ -38,6 +38,7 @@ class Iteration:
     parts: list[StreamPart]
     # There are none where a selection, a subset, entities or a global shuffle make the rows no plain ranges.
     ranges: list[FileRange] | None = field(default=None, metadata=records.OPTIONAL)
+    measure: dict[str, float] | None = field(default=None, metadata=records.OPTIONAL)  # by group, if the config has one
 
 
 @dataclass(frozen=True)

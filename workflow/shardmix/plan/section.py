@@ -95,6 +95,13 @@ class Section:
         """The pieces of one shard. There are none where the pieces go to laps."""
         return self.pieces[self._piece_edges[shard] : self._piece_edges[shard + 1]]
 
+    def shards_of_lap(self, number: int, positions: Ints) -> Ints:
+        """The shards that the rows at these positions of a lap go to."""
+        lap = self.laps[number]
+        in_stream = lap.start + keyed.permuted(positions, lap.size, lap.salt)
+        shards: Ints = self.cuts[lap.stream].searchsorted(in_stream, "right") - 1
+        return shards
+
     def order_salt(self, shard: int) -> int | None:
         """The key that shuffles a shard's slots, or None where they are the final positions."""
         final = self.request.shuffle == "none" or self.request.entities

@@ -19,12 +19,14 @@ from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.dataset_plan import DatasetPlan, plan_dataset
 from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.measures import KnownAnswers
 from shardmix.storage import locks
 
 
 class Planning:
     def __init__(self, run: Run, intake: Intake) -> None:
         self._run, self._intake = run, intake
+        self._answers = KnownAnswers(run.workspace.work / "measures.json")
 
     def plan(self, sources: list[Source]) -> Generator[Stage, None, DatasetPlan | None]:
         """Plan the shards of these sources. There is no plan where `update: append` cannot go on."""
@@ -44,7 +46,12 @@ class Planning:
                 run.notes.append(reason)
                 return None
         layouts = yield from self._scan(scans, layouts)
-        return plan_dataset(scans, layouts, sources, run.appending_to)
+        plan = plan_dataset(scans, layouts, sources, run.appending_to, self._answers)
+        if run.live:
+            self._answers.save()
+        if not run.config.has_total and any(group.max_epochs for group in run.config.groups.values()):
+            run.warnings.append("max_epochs has no effect without total or total_rows, since no row is repeated.")
+        return plan
 
     def _scan(self, scans: ScanIndex, layouts: list[Layout]) -> Generator[Stage, None, list[Layout]]:
         """Run the scans and checks that are not cached. Gives the layouts with the weights that they have led to."""
@@ -77,7 +84,7 @@ class Planning:
         run = self._run
         if outdated := (yield from self._find_outdated(plan, history)):
             history.outdated |= outdated
-            plan = plan_dataset(plan.scans, plan.layouts, plan.sources, history)
+            plan = plan_dataset(plan.scans, plan.layouts, plan.sources, history, self._answers)
             self.record_in_state(plan)
         newest = plan.sources[-1].generation
         if newest == len(history.generations) and all(planned.generation < newest for planned in plan.sections):

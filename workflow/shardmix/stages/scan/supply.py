@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmix.config.model import Config
-from shardmix.model.scan_results import LABEL, ScanResult
+from shardmix.model.scan_results import LABEL, MEASURE, ScanResult
 from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, too_many_strata
 from shardmix.model.sources import Source, Span
 from shardmix.plan import keyed
@@ -14,7 +14,7 @@ from shardmix.plan.section import Supply
 from shardmix.plan.streams import Pieces, whole_pieces
 from shardmix.stages.scan.entity_runs import EntityRuns
 from shardmix.stages.scan.index import ScanIndex
-from shardmix.storage.packs import Cached
+from shardmix.storage.packs import Cached, StoredArray
 
 
 class _Offer(NamedTuple):
@@ -25,6 +25,14 @@ class _Offer(NamedTuple):
     rows: int
 
 
+class SpanMeasures(NamedTuple):
+    """What a scan has stored of the config's `measure` for one span."""
+
+    key: str  # of the scan
+    rows: StoredArray  # the measure of each
+    label_totals: list[float]
+
+
 class RowSupply:
     """The rows that all sources offer, by generation, split, group and stratum."""
 
@@ -32,6 +40,7 @@ class RowSupply:
         self._config, self._entities = config, entities
         self._splits = config.all_splits
         self.spans: list[Span] = []
+        self.measures: list[SpanMeasures] = []  # one for each span, if the config has a `measure`
         # By (generation, split, group), and then by stratum.
         self._offers: dict[tuple[int, int, str], dict[str, list[_Offer]]] = defaultdict(dict)
 
@@ -71,6 +80,8 @@ class RowSupply:
             self._offer(unit.source, count.split, count.stratum, offers[count.split])
         if self._entities:
             self._entities.add(unit, {split: _as_pieces([offer]) for split, offer in offers.items()})
+        if stored := cached.array("measures", MEASURE):
+            self.measures.append(SpanMeasures(unit.key, stored, cached.result.measures))
         if is_uniform:
             self.spans.append(Span(unit.source, unit.start, unit.stop))
         else:

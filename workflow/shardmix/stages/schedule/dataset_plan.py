@@ -4,7 +4,7 @@ The plan numbers its shards from 0, split after split. Jobs and costs refer to s
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from shardmix.config.model import Config
@@ -13,13 +13,13 @@ from shardmix.model.layout import Layout
 from shardmix.model.manifest import ClosedGenerations, Generation
 from shardmix.model.sources import ALGORITHM, Source, Span
 from shardmix.model.work import ParquetOptions
-from shardmix.plan import streams
 from shardmix.plan.allocate import apportion
 from shardmix.plan.quotas import ShardRule
 from shardmix.plan.section import Request
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.scan.supply import RowSupply
 from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.measures import KnownAnswers, StoredMeasures
 from shardmix.stages.schedule.sizes import RowSizes
 from shardmix.stages.schedule.split_plan import PlannedSection, SplitPlan, SplitPlanner
 
@@ -80,19 +80,22 @@ class DatasetPlan:
         """The published generations, followed by any that this plan adds."""
         generations = list(self.history.generations) if self.history else []
         for number in range(len(generations), len(self.layouts)):
-            shard_rows = {name: split.shard_rows[number] for name, split in self.splits.items()} if number else {}
-            generations.append(Generation(ALGORITHM, shard_rows))
+            requests = [split.appended[number] for split in self.splits.values()] if number else []
+            rows = {request.split: request.shard_rows for request in requests if request.shard_rows}
+            measure = {request.split: request.shard_measure for request in requests if request.shard_measure}
+            generations.append(Generation(ALGORITHM, rows, measure))
         return generations
 
 
 def plan_dataset(
-    scans: ScanIndex, layouts: Sequence[Layout], sources: list[Source], history: History | None = None
+    scans: ScanIndex, layouts: Sequence[Layout], sources: list[Source], history: History | None, answers: KnownAnswers
 ) -> DatasetPlan:
-    """Plan every split from the finished `scans`. The arguments become the plan's fields of the same names."""
+    """Plan every split from the finished `scans`. `answers` spares work where the config has a `measure`."""
     config, supply = scans.config, RowSupply.of(scans)
     sizes = RowSizes.of(supply.spans, layouts[-1])
-    planner, totals = SplitPlanner(scans, supply, sizes, layouts, history), _total_rows(config, supply)
-    splits = {name: planner.plan(_request(config, name, totals.get(name))) for name in config.all_splits}
+    measures = StoredMeasures(supply, config.seed, answers) if config.measure else None
+    planner = SplitPlanner(scans, supply, sizes, layouts, history, measures)
+    splits = {name: planner.plan(request) for name, request in _with_totals(planner).items()}
     plan = DatasetPlan(scans, layouts, sources, history, supply.spans, sizes, splits)
     span_keys = [cache_keys.span(span) for span in plan.spans]
     planned_before = closed_before = 0
@@ -105,16 +108,24 @@ def plan_dataset(
     return plan
 
 
-def _total_rows(config: Config, supply: RowSupply) -> dict[str, int]:
-    """Share the config's `total_rows` among the splits that are not natural, in proportion to their rows."""
-    if config.total_rows == "auto":
-        return {}
+def _with_totals(planner: SplitPlanner) -> dict[str, Request]:
+    """The request of each split. Those that are not natural share the config's total, by what they have to offer."""
+    config = planner.scans.config
+    requests = {name: _request(config, name) for name in config.all_splits}
+    if not config.has_total:
+        return requests
     names = [name for name, split in config.all_splits.items() if not split.natural]
-    available = [sum(map(streams.rows_of, supply.of_split(0, name).values())) for name in names]
-    return dict(zip(names, apportion(config.total_rows, available), strict=True))
+    offered = [sum(planner.offered(name, [0]).values()) for name in names]
+    if config.total:
+        for name, amount in zip(names, offered, strict=True):
+            requests[name] = replace(requests[name], total_measure=config.total * amount / (sum(offered) or 1))
+    else:
+        for name, rows in zip(names, apportion(config.total_rows, offered), strict=True):
+            requests[name] = replace(requests[name], total_rows=rows)
+    return requests
 
 
-def _request(config: Config, name: str, total_rows: int | None) -> Request:
+def _request(config: Config, name: str) -> Request:
     split = config.all_splits[name]
     weights = {group: settings.weight for group, settings in config.groups.items() if settings.weight}
     return Request(
@@ -124,8 +135,8 @@ def _request(config: Config, name: str, total_rows: int | None) -> Request:
         cuts=config.cuts,
         shards=ShardRule(**(split.shards or config.shards).model_dump()),
         weights=None if split.natural else weights or None,
-        total_rows=total_rows,
         entities=bool(config.keep_together),
+        max_epochs={group: settings.max_epochs for group, settings in config.groups.items() if settings.max_epochs},
     )
 
 

@@ -1,5 +1,6 @@
 """A plan as the records that are published: `plan.json`, and the manifest's entries for the splits."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -37,7 +38,8 @@ def _iterations(plan: DatasetPlan, planned: PlannedSection) -> Iterator[Iteratio
             for (group, name), (start, stop) in zip(names, bounds, strict=True)
             if start < stop
         ]
-        yield Iteration(planned.split, planned.generation, parts, _file_ranges(plan, section, shard))
+        ranges = _file_ranges(plan, section, shard)
+        yield Iteration(planned.split, planned.generation, parts, ranges, planned.measure_of(shard))
 
 
 def _file_ranges(plan: DatasetPlan, section: Section, shard: int) -> list[FileRange] | None:
@@ -69,7 +71,15 @@ def _split_entry(plan: DatasetPlan, name: str) -> SplitEntry:
     groups = {}
     for group, unused in split.unused.items():
         rows, available = sum(shard.groups[group] for shard in shards), split.available[group]
-        groups[group] = GroupCounts(available, rows, repeats=rows + unused - available, unused=unused)
+        groups[group] = GroupCounts(
+            available,
+            rows,
+            repeats=rows + unused - available,
+            unused=unused,
+            available_measure=split.available_measure.get(group),
+            measure=math.fsum(shard.amounts[group] for shard in shards) if plan.config.measure else None,
+            capped=any(group in planned.section.capped for planned in split.sections),
+        )
     entity_rows = _mean_entity_rows(split.sections[-1].section) if split.request.entities and split.sections else None
     return SplitEntry(sum(shard.rows for shard in shards), split.request.shuffle, groups, shards, entity_rows)
 
@@ -77,12 +87,16 @@ def _split_entry(plan: DatasetPlan, name: str) -> SplitEntry:
 def _shard_entries(plan: DatasetPlan, split: str) -> list[ShardEntry]:
     shards = [replace(shard) for shard in _closed_shards(plan, split)]
     for planned in plan.splits[split].sections:
-        for path, groups, key in zip(planned.paths, planned.shard_groups, planned.keys, strict=True):
-            shards.append(ShardEntry(path, sum(groups.values()), groups, planned.generation, key, bytes=0, sha256=""))
+        for shard, (path, groups, key) in enumerate(
+            zip(planned.paths, planned.shard_groups, planned.keys, strict=True)
+        ):
+            rows, measure = sum(groups.values()), planned.measure_of(shard)
+            shards.append(ShardEntry(path, rows, groups, planned.generation, key, bytes=0, sha256="", measure=measure))
     outdated = set(plan.outdated)
-    for shard in shards:
-        if plan.history and shard.path in outdated:  # It keeps the key under which its old bytes are stored.
-            shard.key, shard.outdated = plan.history.shards[shard.path].key, True
+    for entry in shards:
+        if plan.history and entry.path in outdated:  # It keeps the key under which its old bytes are stored.
+            published = plan.history.shards[entry.path]
+            entry.key, entry.measure, entry.outdated = published.key, published.measure, True
     return shards
 
 

@@ -5,6 +5,7 @@ which rows are still waiting. This needs the values that each generation was pla
 """
 
 from functools import cached_property
+from statistics import fmean
 
 from shardmix.model.manifest import ClosedGenerations, Generation, ShardEntry
 from shardmix.model.plan_file import Iteration, PlanFile
@@ -29,6 +30,10 @@ class History:
         """The mean rows of the first generation's shards."""
         rows = [shard.rows for shard in self.shards_of(split) if shard.generation == 0]
         return sum(rows) // len(rows)
+
+    def first_shard_measure(self, split: str) -> float:
+        """The mean measure of the first generation's shards."""
+        return fmean(sum(shard.amounts.values()) for shard in self.shards_of(split) if shard.generation == 0)
 
     def available(self, split: str) -> dict[str, int]:
         """The rows that each group has offered to the split."""

@@ -117,5 +117,8 @@ class RowSizes:
                 disk[number] += more_disk
         return cls(memory, disk, np.array([read.memory(source) for source in sources], float) / rows, read)
 
+    def in_memory(self, pieces: Pieces) -> float:
+        return float((lengths(pieces) * self.memory[pieces["span"]]).sum())
+
     def on_disk(self, pieces: Pieces) -> float:
         return float((lengths(pieces) * self.disk[pieces["span"]]).sum())

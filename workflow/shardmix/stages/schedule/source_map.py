@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmix.model.source_map import GroupBand, SourceMap
-from shardmix.plan import keyed, streams
+from shardmix.plan import streams
 from shardmix.plan.keyed import Ints
 from shardmix.plan.section import Section
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
@@ -70,10 +70,9 @@ def _follow(section: Section, step: int, places: _SpanPlaces) -> tuple[NDArray[n
     sample = np.arange(0, edges[-1], step)
     piece = edges.searchsorted(sample, "right") - 1
     within, shards, laps = sample - edges[piece], pieces["shard"][piece], pieces["lap"][piece]
-    for number, lap in enumerate(section.laps):
+    for number in range(len(section.laps)):
         own = slice(*laps.searchsorted([number, number + 1]))  # The pieces are in order of their laps.
-        positions = keyed.permuted(pieces["position"][piece[own]] + within[own], lap.size, lap.salt) + lap.start
-        shards[own] = section.cuts[lap.stream].searchsorted(positions, "right") - 1
+        shards[own] = section.shards_of_lap(number, pieces["position"][piece[own]] + within[own])
     depth = (pieces["start"][piece] + within) / streams.subset_rows(pieces)[piece]
     spans = pieces["span"][piece]
     return places.starts[spans] + depth * places.lengths[spans], shards + section.request.first_shard

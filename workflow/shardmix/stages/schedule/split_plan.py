@@ -1,7 +1,7 @@
 """Planning one split, generation by generation. Without `update: append` there is only one generation."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -14,15 +14,17 @@ from shardmix.model.layout import Layout
 from shardmix.model.manifest import ClosedGenerations
 from shardmix.model.work import Shard
 from shardmix.plan import entities, streams
+from shardmix.plan.choosing import amount_of
 from shardmix.plan.cuts import Interval
 from shardmix.plan.planner import plan_section
-from shardmix.plan.quotas import ShardRule
+from shardmix.plan.quotas import Amount, ShardRule
 from shardmix.plan.section import Request, Section, Supply
 from shardmix.plan.streams import Stream
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.scan.supply import RowSupply
 from shardmix.stages.scan.units import interval_of
 from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.measures import StoredMeasures
 from shardmix.stages.schedule.sizes import RowSizes
 
 
@@ -33,6 +35,7 @@ class PlannedSection:
     section: Section
     generation: int
     layout: Layout
+    measures: list[dict[str, float]] | None  # of each group in each shard, if the config has a `measure`
     # These are set once all splits are planned.
     first: int = 0  # the index of its first shard
     first_iteration: int = 0  # that shard's place in the version
@@ -49,6 +52,9 @@ class PlannedSection:
     @property
     def indices(self) -> range:
         return range(self.first, self.first + self.section.shards)
+
+    def measure_of(self, shard: int) -> dict[str, float] | None:
+        return self.measures[shard] if self.measures else None
 
     def shard(self, index: int) -> Shard:
         """The shard with this index in the whole plan, as a job is told of it."""
@@ -79,7 +85,8 @@ class SplitPlan:
     closed: ClosedGenerations | None = None  # the generations before those in `sections`
     sections: list[PlannedSection] = field(default_factory=list)
     left: Supply = field(default_factory=dict)  # the rows that no shard uses
-    shard_rows: dict[int, int] = field(default_factory=dict)  # the size of shards, by the generation that this run adds
+    available_measure: dict[str, float] = field(default_factory=dict)  # that of the `available` rows, if there is one
+    appended: dict[int, Request] = field(default_factory=dict)  # for each later generation that this run adds
 
     @property
     def shards(self) -> int:
@@ -106,15 +113,27 @@ class SplitPlanner:
     sizes: RowSizes
     layouts: Sequence[Layout]  # one for each generation
     history: History | None  # the published generations, when appending
+    measures: StoredMeasures | None  # if the config has a `measure`
 
     def plan(self, request: Request) -> SplitPlan:
         history = self.history
         split = self._replay(request, history) if history else self._start(request, None)
         for generation in range(len(history.generations) if history else 0, len(self.layouts)):
             if generation:
-                split.shard_rows[generation] = self._appended_shard_rows(split, generation)
-            self._add_generation(split, generation, replace(request, shard_rows=split.shard_rows.get(generation)))
+                split.appended[generation] = self._appending(split, generation)
+            self._add_generation(split, generation, split.appended.get(generation, request))
+        if self.measures:
+            offered = self.offered(request.split, range(len(self.layouts)))
+            split.available_measure = {group: float(amount) for group, amount in offered.items()}
         return split
+
+    def offered(self, split: str, generations: Iterable[int]) -> dict[str, Amount]:
+        """What each group's sources of these generations bring to a split: their measure, or else their rows."""
+        amounts: dict[str, Amount] = dict.fromkeys(self.scans.config.groups, 0)
+        for generation in generations:
+            for (group, _), pieces in self.supply.of_split(generation, split).items():
+                amounts[group] += amount_of(pieces, self.measures)
+        return amounts
 
     def _start(self, request: Request, closed: ClosedGenerations | None) -> SplitPlan:
         available = dict(closed.available) if closed else dict.fromkeys(self.scans.config.groups, 0)
@@ -127,6 +146,8 @@ class SplitPlanner:
             split.available[group] += streams.rows_of(pieces)
         if generation == 0:
             _refuse_empty(request, split.available)
+            if self.measures:
+                _refuse_no_measure(request, self.offered(request.split, [0]))
         elif request.entities:
             self._refuse_published_entities(new, split)
         section, split.left = plan_section(
@@ -134,9 +155,11 @@ class SplitPlanner:
             self._merged(split.left, new),
             self.sizes.on_disk,
             lambda stream: self._file_sizes(request.split, stream),
+            self.measures,
         )
         if section:
-            split.sections.append(PlannedSection(section, generation, self.layouts[generation]))
+            measures = self.measures.of_shards(section) if self.measures else None
+            split.sections.append(PlannedSection(section, generation, self.layouts[generation], measures))
 
     def _replay(self, request: Request, history: History) -> SplitPlan:
         """Plan the published generations again, to find the rows that wait. If they come out otherwise, close them."""
@@ -158,24 +181,28 @@ class SplitPlanner:
         # Equal counts do not prove equal rows where the shards differ and the choice of rows was corrected.
         return not (any(shard.path in history.outdated for shard in published) and self.scans.is_revised)
 
-    def _appended_shard_rows(self, split: SplitPlan, generation: int) -> int:
-        """The rows of an appended shard: as the config says, or else as in the first generation."""
+    def _appending(self, split: SplitPlan, generation: int) -> Request:
+        """The request with the size of an appended shard: as the config says, or else as in the first generation."""
         assert self.history
-        rule = split.request.shards
-        if rule.size and (row_bytes := self._mean_row_bytes(split, generation)):
-            return max(1, int(rule.size / row_bytes))
-        return rule.rows or self.history.first_shard_rows(split.request.split)
+        request, rule = split.request, split.request.shards
+        unit_bytes = self._bytes_per_unit(split, generation) if rule.size else None
+        fitting = rule.size / unit_bytes if rule.size and unit_bytes else None
+        if self.measures:
+            return replace(request, shard_measure=fitting or self.history.first_shard_measure(request.split))
+        rows = max(1, int(fitting)) if fitting else rule.rows or self.history.first_shard_rows(request.split)
+        return replace(request, shard_rows=rows)
 
-    def _mean_row_bytes(self, split: SplitPlan, generation: int) -> float | None:
-        """What a row of this generation's shards will take on disk, or None if there is no row."""
-        rows, size, weights = Counter[str](), Counter[str](), split.request.weights
+    def _bytes_per_unit(self, split: SplitPlan, generation: int) -> float | None:
+        """What a row, or a unit of the measure, will take on disk in this generation. None if there is none."""
+        amounts, size, weights = defaultdict[str, float](float), defaultdict[str, int](int), split.request.weights
         for (group, _), pieces in [*split.left.items(), *self.supply.of_split(generation, split.request.split).items()]:
-            rows[group] += streams.rows_of(pieces)
+            amounts[group] += float(amount_of(pieces, self.measures))
             size[group] += round(self.sizes.on_disk(pieces))
-        shares = {group: float(weights[group]) if weights else rows[group] for group in size if size[group]}
+        filled = [group for group in size if size[group] and amounts[group]]
+        shares = {group: float(weights[group]) if weights else amounts[group] for group in filled}
         if not shares:
             return None
-        return sum(share * size[group] / rows[group] for group, share in shares.items()) / sum(shares.values())
+        return sum(share * size[group] / amounts[group] for group, share in shares.items()) / sum(shares.values())
 
     def _merged(self, waiting: Supply, new: Supply) -> Supply:
         """One supply, in which the rows that have been waiting come before the new ones."""
@@ -221,6 +248,8 @@ def _as_published(request: Request, history: History, generation: int) -> Reques
     name = request.split
     if generation == 0:  # The estimate of a row's size may have changed since.
         return replace(request, shards=ShardRule(count=sum(shard.generation == 0 for shard in history.shards_of(name))))
+    if measure := history.generations[generation].shard_measure.get(name):
+        return replace(request, shard_measure=measure)
     rows = history.generations[generation].shard_rows.get(name) or history.first_shard_rows(name)
     return replace(request, shard_rows=rows)
 
@@ -232,4 +261,14 @@ def _refuse_empty(request: Request, available: dict[str, int]) -> None:
         raise InputError(
             f"The group '{empty[0]}' has a weight but no rows in '{request.split}'. "
             "Check load_range, where and splits, or make the split natural: true."
+        )
+
+
+def _refuse_no_measure(request: Request, offered: dict[str, Amount]) -> None:
+    if not any(offered.values()):
+        raise InputError(f"The measure is 0 for every row of '{request.split}'. Check measure, where and splits.")
+    if request.weights and (empty := [group for group, amount in offered.items() if not amount]):
+        raise InputError(
+            f"The group '{empty[0]}' has a weight, but the measure is 0 for all its rows in '{request.split}'. "
+            "Check measure, or make the split natural: true."
         )

@@ -34,7 +34,7 @@ def allowances_of(config: Config, manifest: Manifest) -> list[Allowance]:
     """How often the shards must have each row, for each group in each split."""
     allowances = []
     for name, split in manifest.splits.items():
-        resized = (config.weighted or config.total_rows != "auto") and not config.all_splits[name].natural
+        resized = (config.weighted or config.has_total) and not config.all_splits[name].natural
         for group, counts in split.groups.items():
             if resized or config.update == "append":
                 least, rest = divmod(counts.rows, max(1, counts.available))
