@@ -3,7 +3,7 @@
 This only presents what the schedule stage has planned. With `--json`, the command prints the plan file instead.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shardmix import units
+from shardmix.cli import plan_groups
 from shardmix.config.sections import MIN_MEMORY
 from shardmix.memory import budget
 from shardmix.model.manifest import SplitEntry
@@ -30,36 +31,6 @@ def _table(headers: Sequence[str], text_columns: int, rows: Sequence[Sequence[st
     for row in rows:
         table.add_row(*map(Text, row))
     return table
-
-
-def _group_rows(name: str, split: SplitEntry) -> Iterator[list[str]]:
-    """Yield the table's rows for one split: one for each group, and one for their total."""
-    shards = split.shards
-    for group, counts in split.groups.items():
-        own = [shard.groups[group] for shard in shards]
-        change = f"{counts.repeats - counts.unused:+,}" if counts.repeats or counts.unused else ""
-        share = f"{counts.rows / split.rows:.1%}"
-        yield [name, group, f"{counts.rows:,}", share, units.between(min(own), max(own)), change]
-    totals = [shard.rows for shard in shards]
-    yield [
-        name,
-        f"all {units.count(len(shards), 'shard')}",
-        f"{split.rows:,}",
-        "",
-        units.between(min(totals), max(totals)),
-        "",
-    ]
-
-
-def _imbalance(splits: dict[str, SplitEntry]) -> float:
-    """Find the most rows by which any shard differs from a group's mean over the shards of its generation."""
-    worst = 0.0
-    for split in splits.values():
-        for generation in {shard.generation for shard in split.shards}:
-            for group in split.groups:
-                own = [shard.groups[group] for shard in split.shards if shard.generation == generation]
-                worst = max(worst, max(own) - sum(own) / len(own), sum(own) / len(own) - min(own))
-    return worst
 
 
 def _loads(jobs: MixJobs, nodes: int) -> Table:
@@ -90,23 +61,12 @@ def _scratch_note(jobs: MixJobs) -> str:
     )
 
 
-def _groups(splits: dict[str, SplitEntry]) -> Table:
-    """Build the table of each group's rows in each split. It has no column for repeats if that would be empty."""
-    headers = ["Split", "Group", "Rows", "Share", "Rows in a shard", "Repeats (+), unused (-)"]
-    rows = [row for name, split in splits.items() if split.shards for row in _group_rows(name, split)]
-    if not any(row[-1] for row in rows):
-        headers, rows = headers[:-1], [row[:-1] for row in rows]
-    return _table(headers, 2, rows)
-
-
 def _facts(jobs: MixJobs, splits: dict[str, SplitEntry]) -> dict[str, str]:
     """Sum up the plan's balance and costs, in one line under each heading."""
-    imbalance = _imbalance(splits)
-    tolerance = "one row" if imbalance < 1 else f"{imbalance:,.1f} rows"
     in_memory = max(MIN_MEMORY, budget.limit_for(jobs.costs.held.max(initial=0)))
     limit = jobs.sizing.limit
     return {
-        "Balance": f"each shard has each group's share to within {tolerance}",
+        "Balance": plan_groups.balance(splits),
         "Jobs": ", ".join(f"{len(own):,} {rule}" for rule, own in jobs.by_rule.items()) or "none",
         "Reading": f"{units.size(jobs.decoded)} decoded, {jobs.decoded / max(jobs.needed, 1):.2f} times the least",
         "Memory": f"{units.size(in_memory)} to shuffle a shard in memory; a job may use {units.size(limit)}",
@@ -124,12 +84,13 @@ def show(jobs: MixJobs, notes: Sequence[str]) -> None:
     console.print(
         f"{units.count(len(plan.sources), 'file')}, {size}, {units.count(len(plan.layout.output), 'column')} kept"
     )
-    console.print(_groups(splits), soft_wrap=False)
+    headers, rows = plan_groups.table(plan, splits)
+    console.print(_table(headers, 2, rows), soft_wrap=False)
     for name, fact in _facts(jobs, splits).items():
         console.print(f"{name + ':':9}{fact}")
     if jobs.oversized:
         console.print(_scratch_note(jobs))
     if jobs.sizing.nodes and jobs.by_rule:
         console.print(_loads(jobs, jobs.sizing.nodes), soft_wrap=False)
-    for note in notes:
+    for note in [*plan_groups.remarks(plan, splits), *notes]:
         console.print(note)

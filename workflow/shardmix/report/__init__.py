@@ -9,6 +9,7 @@ from functools import cache
 import jinja2
 
 from shardmix import units
+from shardmix.report.epochs import cap_note, epochs_text
 
 
 @cache
@@ -23,4 +24,5 @@ def templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(size=units.size, duration=units.duration, number="{:,}".format, count=units.count)
+    environment.filters.update(amount=units.amount, epochs=epochs_text, cap_note=cap_note)
     return environment

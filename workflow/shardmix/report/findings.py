@@ -1,6 +1,6 @@
 """Warnings that come from looking at a finished version. They go into its manifest, its report and the summary."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from shardmix.model.manifest import Manifest, ShardEntry, SplitEntry
@@ -42,16 +42,17 @@ def _ordered_sources(name: str, split: SplitEntry, drifts: dict[str, Drift]) -> 
 
 def _changed_shares(name: str, shards: list[ShardEntry]) -> Iterator[str]:
     """Warn if a group's share of the last generation differs from its share of the earlier ones."""
-    old: Counter[str] = Counter()
-    new: Counter[str] = Counter()
+    old, new = defaultdict[str, float](float), defaultdict[str, float](float)
     for shard in shards:
-        (new if shard.generation == shards[-1].generation else old).update(shard.groups)
-    if not old:
+        for group, amount in shard.amounts.items():
+            (new if shard.generation == shards[-1].generation else old)[group] += amount
+    if not any(old.values()) or not any(new.values()):
         return
-    before = {group: rows / old.total() for group, rows in old.items()}
-    after = {group: new[group] / new.total() for group in old}
+    before = {group: amount / sum(old.values()) for group, amount in old.items()}
+    after = {group: new[group] / sum(new.values()) for group in old}
     group = max(old, key=lambda group: abs(before[group] - after[group]))
-    if abs(before[group] - after[group]) > _SHARE_TOLERANCE + 1 / new.total():
+    new_rows = sum(shard.rows for shard in shards if shard.generation == shards[-1].generation)
+    if abs(before[group] - after[group]) > _SHARE_TOLERANCE + 1 / new_rows:
         yield (
             f"The shares of the new shards of '{name}' differ from the old: '{group}' has {after[group]:.1%}, "
             f"against {before[group]:.1%}. Give the groups weights to keep shares fixed, or mix all again with "

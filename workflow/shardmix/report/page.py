@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import yaml
 from markupsafe import Markup
@@ -34,6 +35,8 @@ def render(manifest: Manifest, drifts: Drifts, jobs: Sequence[JobReceipt], plots
         rules=by_rule(jobs),
         steps=[step for step in _CUT_FLOW_STEPS if any(step in flow for flow in manifest.cut_flow.values())],
         groups=groups[:_MOST_ROWS],
+        measure=manifest.config.get("measure"),
+        shard_groups=islice(((shard, group) for shard in manifest.shards for group in shard.groups), _MOST_ROWS),
         config=config[:_MOST_CONFIG_CHARACTERS],
         most_rows=_MOST_ROWS,
     )

@@ -113,15 +113,15 @@ def _axis_from_zero(label: str, largest: float, whole_numbers: bool = False) -> 
 
 
 def _composition(name: str, split: SplitEntry) -> Chart:
-    """The rows of each group, stacked. With more groups than colours, the smallest share one band."""
+    """The rows or the measure of each group, stacked. With more groups than colours, the smallest share one band."""
     shown = list(split.groups)
     if len(shown) > len(COLOURS):
-        shown = sorted(shown, key=lambda group: -split.groups[group].rows)[: len(COLOURS) - 1]
+        shown = sorted(shown, key=lambda group: -split.groups[group].amount)[: len(COLOURS) - 1]
     runs = _Runs(len(split.shards))
-    totals = runs.mean([shard.rows for shard in split.shards])
+    totals = runs.mean([sum(shard.amounts.values()) for shard in split.shards])
     bands, low = [], np.zeros(len(totals))
     for group, colour in zip(shown, COLOURS, strict=False):
-        high = low + runs.mean([shard.groups.get(group, 0) for shard in split.shards])
+        high = low + runs.mean([shard.amounts.get(group, 0) for shard in split.shards])
         bands.append(Band(runs.edges, low, high, colour, group))
         low = high
     if others := len(split.groups) - len(shown):
@@ -130,7 +130,7 @@ def _composition(name: str, split: SplitEntry) -> Chart:
         f"composition-{name}",
         f"Groups in each shard of {name}",
         x=_counting_axis("Shard", len(split.shards)),
-        y=_axis_from_zero("Rows", totals.max(), whole_numbers=True),
+        y=_axis_from_zero("Measure" if split.measure else "Rows", totals.max(), whole_numbers=not split.measure),
         bands=bands,
     )
 

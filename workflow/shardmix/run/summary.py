@@ -1,19 +1,31 @@
 """The summary that the head prints at the end of a run: what was written, and where it is."""
 
+from collections.abc import Iterator
+
 from shardmix import units
 from shardmix.model.manifest import SplitEntry
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
+from shardmix.report.epochs import cap_note, epochs_text
 
 
-def _split_line(name: str, split: SplitEntry) -> str:
+def _split_lines(name: str, split: SplitEntry) -> Iterator[str]:
     size = units.size(sum(shard.bytes for shard in split.shards))
     line = f"  {name}: {units.count(split.rows, 'row')} in {units.count(len(split.shards), 'shard')}, {size}"
+    if split.measure is not None:
+        line += f"; measure {units.amount(split.measure)}"
     if repeats := sum(group.repeats for group in split.groups.values()):
         line += f"; {repeats:,} repeats"
     if unused := sum(group.unused for group in split.groups.values()):
         line += f"; {unused:,} unused"
-    return line
+    yield line
+    epochs = {group: epochs_text(counts) for group, counts in split.groups.items() if counts.available}
+    if set(epochs.values()) == {"1"}:
+        yield "    epochs: 1 of each group"
+    else:
+        yield "    epochs: " + ", ".join(f"{group} {text}" for group, text in epochs.items())
+    if note := cap_note(name, split):
+        yield f"    {note}"
 
 
 def lines(
@@ -32,7 +44,7 @@ def lines(
     else:
         reused = len(version.shards) - written
         text = [f"Done in {units.duration(seconds)}: wrote {units.count(written, 'shard')}, reused {reused:,}."]
-    text += [_split_line(name, split) for name, split in manifest.splits.items()]
+    text += [line for name, split in manifest.splits.items() for line in _split_lines(name, split)]
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
     text += [f"Warning: {warning}" for warning in dict.fromkeys([*manifest.warnings, *warnings])]
