@@ -44,6 +44,6 @@ def test_measure_and_epochs(capsys, groups):
     assert [cells["long"][header] for header in headers] == ["10", "99,000", "0.1", "49,500"]
     assert "max_epochs caps 'short'" in text
     assert "Warning" not in text
-    report = (kit.run(groups, shards={"count": 2}, **settings).path / "report.html").read_text()
+    report = (kit.run(groups, shards={"count": 2}, **settings).path / "report.html").read_text().replace("\n", "")
     assert "<td>990,000<td>99,000<td>83.2%<td>0.1" in report
     assert report.count("long<td>5<td>49,500") == 2
