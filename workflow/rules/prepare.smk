@@ -1,6 +1,6 @@
 # In: the sources. Out: the cached results that the plan needs.
 #
-# Each of the rules digest, ingest, scan and keys is a stage of its own, which is left out if the cache has all its results.
+# Each of the rules digest, ingest, dedupe, scan and keys has stages of its own, and is left out if the cache has all its results.
 
 
 checkpoint sources:
@@ -71,6 +71,38 @@ rule ingest:
         allocator=shardmix.allocator,
         worker=shardmix.worker,
         work=INGEST.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
+
+
+DEDUPE = shardmix.jobs("scan")
+
+
+rule dedupe:
+    """Hash the compared columns of the selected rows, find equal hashes partition by partition, and mark the rows that stay.
+
+    Reads the sources, or their conversions. Writes OUTPUT/.work/cache/dedupe.
+    """
+    input:
+        spec=DEDUPE.spec,
+    output:
+        receipt=f"{RUN}/dedupe/{{job}}.json",
+    log:
+        f"{LOGS}/dedupe/{{job}}.log",
+    benchmark:
+        f"{LOGS}/dedupe/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: DEDUPE.threads
+    resources:
+        mem_mb=DEDUPE.megabytes,
+        runtime=DEDUPE.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=DEDUPE.description,
     message:
         MESSAGE
     shell:

@@ -54,6 +54,8 @@ class Config(ConfigSection):
     """Keeps the rows that meet this polars SQL condition. A comparison with a NaN or a null is never met."""
     derive: dict[Text, Text] = Field({})
     """New columns and their polars SQL expressions. Later ones, and all conditions, can use them."""
+    dedupe: Texts | None = None
+    """Of selected rows that are equal in these columns the first stays, in the order of groups and files."""
     provenance: bool = False
     """Adds the columns `_group`, `_file` and `_row`."""
     on_bad_file: Literal["fail", "skip"] = "fail"
@@ -159,6 +161,12 @@ class Config(ConfigSection):
             refuse(self.stratify, "stratify would divide the entities of keep_together: remove one of them")
             refuse(self.resamples, "resampling would divide the entities of keep_together: use reweight.mode: column")
             refuse(self.cuts == "weaver", "cuts: weaver would divide the entities of keep_together: use cuts: rows")
+        return self
+
+    @model_validator(mode="after")
+    def _check_dedupe(self) -> Self:
+        for name in self.dedupe or ():
+            refuse(self.dedupe and self.dedupe.count(name) > 1, f"dedupe names '{name}' twice")
         return self
 
     @model_validator(mode="after")

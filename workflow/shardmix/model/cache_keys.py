@@ -94,8 +94,20 @@ def scan(unit: "ScanUnit", layout: Layout) -> str:
         (list(rules.derive), rules.weights and rules.weights.digest),
         revised=sorted(layout.revised.intersection(rules.expressions)),
         measure=rules.measure,
+        kept=unit.kept and unit.kept.digest,
         **_reading(source),
     )
+
+
+def value_hashes(unit: "ScanUnit", layout: Layout) -> str:
+    """The key of the hashes that `dedupe` gives to a unit's selected rows."""
+    derived = [(field.name, str(field.type)) for field in layout.derived if field.name in unit.rules.dedupe]
+    return disk.digest("dedupe", scan(unit, layout), unit.rules.dedupe, derived)
+
+
+def verdict(hashes: str, previous: str) -> str:
+    """The key of the rows that a unit keeps. By way of the `previous` unit's, it rests on all that win against it."""
+    return disk.digest("verdict", hashes, previous)
 
 
 def span(rows: Span) -> str:

@@ -53,6 +53,7 @@ class SourceEntry(KnownFile):
     content_id: str = field(metadata=stored_as("token"))
     # The values of its Hive folders, where those are not the ones in its name.
     partitions: dict[str, str | None] | None = field(default=None, metadata=OPTIONAL, hash=False)
+    arrival: int = field(default=0, metadata=OPTIONAL)  # Under `dedupe`, the rows of a source with a lower number win.
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,18 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 # A rule comes after all those with a lower number.
-RULES = {"digest": 0, "ingest": 1, "scan": 2, "keys": 3, "plan": 4, "mix": 5, "deal": 5, "gather": 6, "publish": 7}
+RULES = {
+    "digest": 0,
+    "ingest": 1,
+    "dedupe": 2,
+    "scan": 3,
+    "keys": 4,
+    "plan": 5,
+    "mix": 6,
+    "deal": 6,
+    "gather": 7,
+    "publish": 8,
+}
 _BEYOND = max(RULES.values()) + 1
 
 

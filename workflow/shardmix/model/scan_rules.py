@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from shardmix.errors import InputError
 from shardmix.model.layout import Weights
 from shardmix.model.sources import Source
+from shardmix.storage.packs import StoredArray
 
 HASH_RANGE = 1 << 53  # Splits by fraction divide the numbers below this among themselves.
 MAX_STRATA = 10_000
@@ -37,12 +40,13 @@ class ScanRules:
     weights: Weights | None = None
     seed: int | None = None  # set only for resampling, so that a new seed needs no other scan
     measure: str | None = None
+    dedupe: tuple[str, ...] = ()  # the columns that are compared. They need not pass through polars.
 
     @property
     def needs_scan(self) -> bool:
         by_value = any(split.rows is None for split in self.splits)
         by_key = self.check_keys or self.entity_key or self.stratify
-        return bool(by_value or by_key or self.conditions or self.weights or self.measure)
+        return bool(by_value or by_key or self.conditions or self.weights or self.measure or self.dedupe)
 
     def looks_at(self) -> tuple[list[str], list[str]]:
         """The expressions and the named columns that decide a row's fate."""
@@ -72,6 +76,19 @@ class ScanRules:
 
 
 @dataclass(frozen=True)
+class KeptRows:
+    """The rows of a unit that meet the conditions, and that `dedupe` does not drop."""
+
+    digest: str  # of the bits
+    bits: StoredArray  # one for each row, as `np.packbits` gives them
+
+    def among(self, start: int, count: int) -> np.ndarray:
+        """Give a mask of `count` rows from `start` on, where the unit's first row is 0."""
+        bits = np.unpackbits(self.bits.load(start // 8, (start + count + 7) // 8))
+        return bits[start % 8 :][:count].astype(bool)
+
+
+@dataclass(frozen=True)
 class ScanUnit:
     """Rows that are scanned together. Their bounds never depend on `execution`."""
 
@@ -81,6 +98,7 @@ class ScanUnit:
     stop: int
     rules: ScanRules
     columns: list[str]
+    kept: KeptRows | None = None  # Under `dedupe` it takes the place of the conditions.
 
 
 def in_two_splits(source: Source, row: int, first: str, second: str) -> InputError:

@@ -86,6 +86,7 @@ class Source:
     partitions: dict[str, str | None] = field(default_factory=dict)  # from Hive folders
     content_id: str = ""  # stays the same when the file is only touched, copied or moved
     generation: int = 0
+    arrival: int = 0  # Under `dedupe`, the rows of a source with a lower number win.
     algorithm: int = ALGORITHM  # that of its generation
     footer: Footer = field(init=False, repr=False)
     converted: "Source | None" = None  # the Parquet file in which an ingested source's rows are stored

@@ -15,7 +15,7 @@ from shardmix.report.plots import Plots, by_rule
 
 _MOST_ROWS = 1000  # of a table
 _MOST_CONFIG_CHARACTERS = 100_000
-_CUT_FLOW_STEPS = ("source", "load_range", "where", "group_where", "splits", "resample")
+_CUT_FLOW_STEPS = ("source", "load_range", "where", "group_where", "dedupe", "splits", "resample")
 
 
 def render(manifest: Manifest, drifts: Drifts, jobs: Sequence[JobReceipt], plots: Plots, svgs: dict[str, str]) -> str:

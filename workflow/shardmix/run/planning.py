@@ -11,13 +11,14 @@ from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
 from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.run import appending, publishing, stability
+from shardmix.run import appending, precedence, publishing, stability
 from shardmix.run.intake import Intake
 from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.warnings import schema_warnings
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.dataset_plan import DatasetPlan, plan_dataset
+from shardmix.stages.schedule.dedupe_jobs import scan_stages
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.measures import KnownAnswers
 from shardmix.storage import locks
@@ -36,6 +37,7 @@ class Planning:
             raise InputError("None of the sources has a row.")
         layouts = self._intake.layouts(filled)
         run.warnings.extend(schema_warnings(filled, layouts[-1]))
+        precedence.assign_arrivals(run.config, filled, run.previous_manifest)
         scans = ScanIndex.of(run.config, layouts[-1], filled, run.workspace)
         scans.refuse_unmatched_splits(filled)
         if run.previous_manifest:
@@ -46,6 +48,8 @@ class Planning:
                 run.notes.append(reason)
                 return None
         layouts = yield from self._scan(scans, layouts)
+        if scans.dedupe:
+            precedence.report(run, scans.dedupe, filled, self._intake.unchanged(filled))
         plan = plan_dataset(scans, layouts, sources, run.appending_to, self._answers)
         if run.live:
             self._answers.save()
@@ -56,7 +60,7 @@ class Planning:
     def _scan(self, scans: ScanIndex, layouts: list[Layout]) -> Generator[Stage, None, list[Layout]]:
         """Run the scans and checks that are not cached. Gives the layouts with the weights that they have led to."""
         sizing = self._run.sizing
-        yield from per_file.scan_stage([scans], sizing)
+        yield from scan_stages([scans], sizing)
         if jobs := per_file.key_jobs(scans, sizing):
             yield Stage(jobs)
         if self._run.config.resamples:  # Drawing rows by their weights takes a second scan.
@@ -112,6 +116,7 @@ class Planning:
             return
         cached = {unit.key for unit in (*scans.units, *scans.measured)}
         cached |= {per_file.keys_checked(scans), *self._intake.converted}
+        cached |= scans.dedupe.keys if scans.dedupe else set()
         waiting: Counter[str] = Counter()
         for split in plan.splits.values():
             waiting.update(split.waiting)

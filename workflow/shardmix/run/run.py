@@ -52,6 +52,7 @@ class Run:
         """Give up the cached results of the rules that are forced. A dry run only pretends to."""
         self.scope = scope
         redone = {packs.CONVERTED} if scope.redoes("ingest") else set()
+        redone |= {packs.DEDUPE} if scope.redoes("dedupe") else set()
         redone |= {packs.SCANS} if scope.redoes("scan") or scope.redoes("keys") else set()
         if self.live:
             for name in redone:

@@ -33,7 +33,7 @@ from shardmix.stages.catalog.schema import views
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.scan import keys
 from shardmix.stages.scan.index import ScanIndex
-from shardmix.stages.schedule import per_file
+from shardmix.stages.schedule.dedupe_jobs import scan_stages
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.storage.workspace import Workspace
 
@@ -72,7 +72,7 @@ def check(
     except InputError:  # the settings have changed as well, and do not fit the earlier types
         return
     now = ScanIndex.of(config, scans.layout, list(published), workspace)
-    yield from per_file.scan_stage([then, now], sizing)
+    yield from scan_stages([then, now], sizing)
     for old, new in zip(then.units, now.units, strict=True):
         if old.key and old.key != new.key:
             _compare(config, _Scan(then, old), _Scan(now, new), changed, inputs)
@@ -109,7 +109,7 @@ def check_views(scans: ScanIndex, before: Sequence[Source], earlier: pa.Schema, 
     except InputError:  # The published config needs files that have changed or left.
         run.warnings.append("rename or cast has changed for a column that splits rows. Rows may have changed splits.")
         return
-    yield from per_file.scan_stage([then, scans], run.sizing)
+    yield from scan_stages([then, scans], run.sizing)
     units = defaultdict(list)
     for unit in scans.units:
         units[unit.source.identity].append(unit)

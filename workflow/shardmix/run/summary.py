@@ -28,6 +28,16 @@ def _split_lines(name: str, split: SplitEntry) -> Iterator[str]:
         yield f"    {note}"
 
 
+def _dedupe_lines(cut_flow: dict[str, dict[str, int]]) -> Iterator[str]:
+    flows = {group: flow for group, flow in cut_flow.items() if "dedupe" in flow}
+    selected = {group: flow.get("group_where", flow.get("where", flow["load_range"])) for group, flow in flows.items()}
+    dropped = {group: selected[group] - flow["dedupe"] for group, flow in flows.items()}
+    if flows:
+        by_group = ", ".join(f"{group} {rows:,}" for group, rows in dropped.items() if rows)
+        line = f"  dedupe: dropped {sum(dropped.values()):,} of {units.count(sum(selected.values()), 'row')}"
+        yield f"{line} ({by_group})" if by_group and len(flows) > 1 else line
+
+
 def lines(
     version: PublishedVersion | None, written: int | None, seconds: float, state: State, warnings: list[str]
 ) -> list[str]:
@@ -44,6 +54,7 @@ def lines(
     else:
         reused = len(version.shards) - written
         text = [f"Done in {units.duration(seconds)}: wrote {units.count(written, 'shard')}, reused {reused:,}."]
+    text += _dedupe_lines(manifest.cut_flow)
     text += [line for name, split in manifest.splits.items() for line in _split_lines(name, split)]
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))

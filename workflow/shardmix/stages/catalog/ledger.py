@@ -97,6 +97,7 @@ class ContentLedger:
             generation=source.generation,
             content_id=source.content_id,
             partitions=folders if folders != hive_values(source.name) else None,
+            arrival=source.arrival,
         )
 
     def save(self, sources: Sequence[Source]) -> None:

@@ -45,9 +45,12 @@ class Decisions:
     measures: np.ndarray | None = None  # 0 for a row without a split
 
 
-def decide(table: pa.Table, source: Source, start: int, rules: ScanRules) -> Decisions:
-    """Apply the rules to `table`, which holds the rows of `source` from `start` on."""
-    decisions, inside = _select(table, source, start, rules)
+def decide(table: pa.Table, source: Source, start: int, rules: ScanRules, kept: np.ndarray | None = None) -> Decisions:
+    """Apply the rules to `table`, which holds the rows of `source` from `start` on.
+
+    Under `dedupe`, only the rows in the mask `kept` go on to the splits.
+    """
+    decisions, inside = select(table, source, start, rules, kept)
     _assign_splits(decisions, source, start, len(table), rules, inside)
     decisions.flow["splits"] = _rows_in_splits(decisions)
     if rules.weights:
@@ -77,8 +80,10 @@ def _measures(decisions: Decisions, text: str, source: Source, start: int) -> np
     return measures
 
 
-def _select(table: pa.Table, source: Source, start: int, rules: ScanRules) -> tuple[Decisions, np.ndarray]:
-    """Keep the rows that meet the conditions, and derive their columns.
+def select(
+    table: pa.Table, source: Source, start: int, rules: ScanRules, kept: np.ndarray | None = None
+) -> tuple[Decisions, np.ndarray]:
+    """Keep the rows that meet the conditions and are in the mask `kept`, and derive their columns.
 
     Gives decisions with no splits yet, and a mask of the kept rows that are inside the `load_range`.
     """
@@ -94,6 +99,10 @@ def _select(table: pa.Table, source: Source, start: int, rules: ScanRules) -> tu
         met = rows.meets(frame, text, source, inside)
         frame, selected, inside = frame.filter(met), selected[met], inside[met]
         flow[setting] = int(inside.sum())
+    if kept is not None:
+        stays = kept[selected]
+        frame, selected, inside = frame.filter(stays), selected[stays], inside[stays]
+        flow["dedupe"] = int(inside.sum())
     frame = rows.with_derived(frame, source, rules.derive, inside)
     return Decisions(frame, selected, np.full(len(selected), NO_SPLIT), flow), inside
 

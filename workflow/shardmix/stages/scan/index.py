@@ -13,6 +13,7 @@ from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.sources import Source
 from shardmix.stages.catalog.discovery.file_rule import FileRule
 from shardmix.stages.scan import reweight
+from shardmix.stages.scan.dedupe.index import DedupeIndex
 from shardmix.stages.scan.units import GroupRules, with_key
 from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
@@ -28,6 +29,7 @@ class ScanIndex:
     units: list[ScanUnit]
     measured: list[ScanUnit]  # the units that the histograms come from. They differ only after `resample`.
     records: dict[str, packs.Cached[ScanResult]] = field(default_factory=dict)  # by key, as of the last `load`
+    dedupe: DedupeIndex | None = None
 
     @classmethod
     def of(cls, config: Config, layout: Layout, sources: list[Source], workspace: Workspace) -> "ScanIndex":
@@ -35,7 +37,8 @@ class ScanIndex:
         groups = {group: GroupRules.of(config, layout, group) for group in config.groups}
         file_rules = {name: FileRule(split.files) for name, split in config.all_splits.items() if split.files}
         units = [unit for source in sources for unit in groups[source.group].units_of(source, layout, file_rules)]
-        return cls(config, layout, workspace.cache(packs.SCANS), groups, file_rules, units, measured=units)
+        dedupe = DedupeIndex.of(units, groups, layout, workspace.cache(packs.DEDUPE)) if config.dedupe else None
+        return cls(config, layout, workspace.cache(packs.SCANS), groups, file_rules, units, units, dedupe=dedupe)
 
     def refuse_unmatched_splits(self, sources: list[Source]) -> None:
         for name, rule in self.file_rules.items():
@@ -53,7 +56,13 @@ class ScanIndex:
         scanned = [group.rules for group in self.groups.values() if group.rules.needs_scan]
         if any(text in self.layout.revised for rules in scanned for text in rules.expressions):
             return True
-        return any(unit.columns and unit.source.footer.revision for unit in self.units)
+        return any(self.groups[unit.source.group].columns and unit.source.footer.revision for unit in self.units)
+
+    def leave_out_copies(self) -> None:
+        """Once `dedupe` has all its verdicts, replace the units with ones that label only the rows that it keeps."""
+        if self.dedupe:
+            judged = {(unit.source.identity, unit.start): unit for unit in self.dedupe.to_scan()}
+            self.units = self.measured = [judged[unit.source.identity, unit.start] for unit in self.measured]
 
     def load(self) -> None:
         """Read the results that are in the cache."""
@@ -95,6 +104,8 @@ class ScanIndex:
         flows = {group: Counter({"source": 0}) for group in self.config.groups}
         for source in sources:
             flows[source.group]["source"] += source.footer.rows
+        for source, verdict in self.dedupe.verdicts() if self.dedupe else ():
+            flows[source.group].update({"load_range": 0} | verdict.flow)  # The scan counts the load_range.
         for unit in self.units:
             flows[unit.source.group].update(self.records[unit.key].result.flow if unit.key else _plain_flow(unit))
         return {group: dict(flow) for group, flow in flows.items()}

@@ -33,7 +33,8 @@ def scan(work: ScanWork, context: JobContext) -> None:
         tally = _Tally(unit, writer)
         schema = rows.schema_of(work.layout, unit.columns)
         for batch in rows.read(unit.source, schema, unit.start, unit.stop, has_room):
-            tally.add(decide(batch.table, unit.source, batch.start, unit.rules), batch.start, len(batch.table))
+            kept = unit.kept.among(batch.start - unit.start, len(batch.table)) if unit.kept else None
+            tally.add(decide(batch.table, unit.source, batch.start, unit.rules, kept), batch.start, len(batch.table))
             del batch  # This frees its rows before the next batch is read.
         writer.add(unit.key, tally.finish())
         context.advance()

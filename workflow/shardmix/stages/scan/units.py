@@ -50,12 +50,9 @@ class GroupRules:
             stratify=config.stratify,
             weights=reweight.outline(config),
             measure=config.measure,
+            dedupe=tuple(config.dedupe or ()),
         )
-        used: set[str] = set()
-        if rules.needs_scan:
-            used = rules.columns_for(*rules.looks_at())
-            rules = replace(rules, derive=rules.derived_for(*rules.looks_at()))
-        columns = [name for name in layout.inputs.names if name in used]
+        rules, columns = narrowed(rules, layout) if rules.needs_scan else (rules, [])
         split_ranges = {name: interval_of(config, group, name) for name in config.all_splits}
         return cls(rules, columns, interval_of(config, group), split_ranges)
 
@@ -84,6 +81,16 @@ class GroupRules:
                 rule = replace(rule, rows=rows_in(rows, self.split_ranges[rule.name]))
             splits.append(rule)
         return replace(self.rules, rows=rows_in(rows, self.load_range), splits=splits)
+
+
+def narrowed(rules: ScanRules, layout: Layout) -> tuple[ScanRules, list[str]]:
+    """The rules without the derived columns that they do not need, and the source columns that they read."""
+    texts, names = rules.looks_at()
+    names += rules.dedupe
+    used = rules.columns_for(texts, names)
+    return replace(rules, derive=rules.derived_for(texts, names)), [
+        name for name in layout.inputs.names if name in used
+    ]
 
 
 def with_key(unit: ScanUnit, layout: Layout) -> ScanUnit:

@@ -1,6 +1,7 @@
 """The jobs before the plan, which work file by file: checksums, conversions, scans and the check of split keys."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -56,7 +57,7 @@ def scan_stage(indexes: Sequence[ScanIndex], sizing: JobSizing) -> Iterator[Stag
     jobs = []
     for scans in indexes:
         scans.load()
-        jobs += _scan_jobs(scans, scans.missing(), sizing) if scans.missing() else []
+        jobs += unit_jobs(scans.missing(), partial(ScanWork, scans.layout), sizing)
     if jobs:
         yield Stage(jobs)
         for scans in indexes:
@@ -65,14 +66,19 @@ def scan_stage(indexes: Sequence[ScanIndex], sizing: JobSizing) -> Iterator[Stag
                 raise DamagedWorkError(f"A file in {scans.folder}")
 
 
-def _scan_jobs(scans: ScanIndex, units: Sequence[ScanUnit], sizing: JobSizing) -> list[Job[Work]]:
+def unit_jobs(
+    units: Sequence[ScanUnit], work: Callable[[list[ScanUnit]], Work], sizing: JobSizing, extra: int = 0
+) -> list[Job[Work]]:
+    """Jobs that read the columns of these units. Each holds `extra` bytes more than a scan does."""
+    if not units:
+        return []
     shares = {group: ColumnShare(columns) for group, columns in {u.source.group: u.columns for u in units}.items()}
     chunks = [shares[unit.source.group].chunks(unit.source) for unit in units]
     costs = [
         (sum(sizes) / u.source.footer.rows + 16) * (u.stop - u.start) for u, sizes in zip(units, chunks, strict=True)
     ]
-    held = 2 * max(map(max, chunks)) + 150 * MB
-    return pack(units, costs, lambda some: ScanWork(scans.layout, some), held, sizing)
+    held = 2 * max(map(max, chunks)) + 150 * MB + extra
+    return pack(units, costs, work, held, sizing)
 
 
 def keys_checked(scans: ScanIndex) -> str:

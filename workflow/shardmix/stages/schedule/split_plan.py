@@ -256,11 +256,11 @@ def _as_published(request: Request, history: History, generation: int) -> Reques
 
 def _refuse_empty(request: Request, available: dict[str, int]) -> None:
     if not any(available.values()):
-        raise InputError(f"No row is left for '{request.split}'. Check load_range, where and splits.")
+        raise InputError(f"No row is left for '{request.split}'. Check load_range, where, dedupe and splits.")
     if request.weights and (empty := [group for group, rows in available.items() if not rows]):
         raise InputError(
             f"The group '{empty[0]}' has a weight but no rows in '{request.split}'. "
-            "Check load_range, where and splits, or make the split natural: true."
+            "Check load_range, where, dedupe and splits, or make the split natural: true."
         )
 
 

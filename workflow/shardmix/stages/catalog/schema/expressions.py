@@ -27,18 +27,20 @@ class Checked:
 
 @dataclass(frozen=True)
 class Expressions:
-    """The settings that look at rows: `derive`, all conditions, `measure`, the key columns and `reweight.bins`."""
+    """The settings that look at rows: `derive`, all conditions, `measure` and those that name columns."""
 
     config: Config
     derive: dict[str, dict[str, str]]  # for each group, the SQL of each derived column
     columns: SourceColumns
     used_by_group: dict[str, set[str]]  # the source columns and derived columns that each group looks at
+    for_polars: set[str]  # all of those, apart from the ones that only `dedupe` looks at
 
     @classmethod
     def parse(cls, config: Config, derive: dict[str, dict[str, str]], columns: SourceColumns) -> "Expressions":
         """Find the columns that each group looks at. A name that is no column raises an `InputError`."""
         used = {group: _used_by(config, group, derive[group], columns) for group in config.groups}
-        return cls(config, derive, columns, used)
+        with_compared = {group: names.union(config.dedupe or ()) for group, names in used.items()}
+        return cls(config, derive, columns, with_compared, set().union(*used.values()))
 
     @property
     def used(self) -> list[str]:
@@ -63,8 +65,7 @@ class Expressions:
     def check(self, inputs: pa.Schema) -> Checked:
         """Check every expression against `inputs`, the unified types, and find the types of the derived columns."""
         self._check_present()
-        names = set(self.used)
-        used = pa.schema([field for field in inputs if field.name in names])
+        used = pa.schema([field for field in inputs if field.name in self.for_polars])
         by_group: dict[str, dict[str, pa.Field]] = {}
         revised: set[str] = set()
         for group, derive in self.derive.items():
@@ -77,6 +78,7 @@ class Expressions:
             revised |= scope.revised
         derived = _unify_derived(by_group)
         self._check_keys(pa.schema([*types.in_transit(used), *derived]))
+        self._check_compared(pa.schema([*inputs, *derived]))
         return Checked(pa.schema(derived), frozenset(revised))
 
     def _check_present(self) -> None:
@@ -101,6 +103,27 @@ class Expressions:
         for name in _bins(self.config):
             if not types.is_number(kind := schema.field(name).type):
                 raise InputError(f"reweight.bins: '{name}' is {kind}, and should hold one number for each row.")
+
+    def _check_compared(self, schema: pa.Schema) -> None:
+        """Refuse what `dedupe` cannot compare: values that have no hash, and files that have none of its columns."""
+        names = self.config.dedupe or []
+        for name in names:
+            if _has_no_hash(kind := schema.field(name).type):
+                raise InputError(f"dedupe: '{name}' is {kind}, whose values cannot be compared. Name other columns.")
+        if names and set(names) <= set(self.columns.names):
+            for source in self.columns.sources:
+                if set(names).isdisjoint([*source.footer.schema.names, *source.partitions]):
+                    raise InputError(
+                        f"dedupe: {source.path} has no column {' or '.join(map(repr, names))}, so all its rows would "
+                        "count as equal. Give one of its columns that name with rename, or add one to dedupe."
+                    )
+
+
+def _has_no_hash(kind: pa.DataType) -> bool:
+    kind = types.storage(kind)
+    return bool(is_.is_union(kind) or is_.is_interval(kind)) or any(
+        _has_no_hash(child.type) for child in types.children(kind)
+    )
 
 
 def _classes(config: Config) -> dict[str, str]:
@@ -129,7 +152,7 @@ def _conditions(config: Config, group: str) -> dict[str, str]:
 
 
 def _used_by(config: Config, group: str, derive: dict[str, str], columns: SourceColumns) -> set[str]:
-    """Return the columns that one group looks at. A derived column can use those that are derived before it."""
+    """Return the columns that one group needs in polars. A derived column can use those that are derived before it."""
     known, used = list(columns.names), set()
     for name, text in derive.items():
         used.update(_columns_in(text, f"derive.{name}", known, columns.sources))
@@ -138,11 +161,11 @@ def _used_by(config: Config, group: str, derive: dict[str, str], columns: Source
         used.update(_columns_in(text, setting, known, columns.sources))
     if config.measure:
         used.update(_columns_in(config.measure, "measure", known, columns.sources))
-    for setting, name in [*_keys(config).items(), *(("reweight.bins", name) for name in _bins(config))]:
+    named = [*_keys(config).items(), *(("reweight.bins", name) for name in _bins(config))]
+    for setting, name in [*named, *(("dedupe", name) for name in config.dedupe or ())]:
         if name not in known:
             raise InputError(f"{setting}: there is no column '{name}'. {_advice(name, known, columns.sources)}")
-        used.add(name)
-    return used
+    return used.union(name for _, name in named)
 
 
 def _columns_in(text: str, setting: str, known: list[str], sources: Sequence[Source]) -> list[str]:

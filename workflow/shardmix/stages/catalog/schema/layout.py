@@ -88,7 +88,7 @@ def _own_fields(config: Config) -> list[pa.Field]:
 
 def _looks_at_rows(config: Config) -> bool:
     own = any(group.where or group.derive for group in config.groups.values())
-    keys = config.keep_together or config.stratify or config.split_key
+    keys = config.keep_together or config.stratify or config.split_key or config.dedupe
     splits = any(split.where for split in config.all_splits.values())
     return bool(own or keys or splits or config.where or config.derive or config.reweight or config.measure)
 
