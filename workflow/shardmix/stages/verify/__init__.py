@@ -5,6 +5,7 @@
 1. `originals` finds the sources that the manifest lists, and makes sure that each still has as many rows.
 2. `hash_jobs` plans the jobs in `hashing`, which hash every row of the sources and the shards with `rowhash`. They also
    work out each source row's split, and its entity or stratum (`labels`). The hashes go into `sorted_files`.
+   Under `dedupe`, two stages before these find the `duplicates`, which belong in no split.
 3. `share_jobs` plans the jobs in `comparing`. Each reads a share of the hashes, puts equal rows side by side
    (`matching`), and counts whether the shards have each row as often as they should. `split_keys` looks for a key that
    is in two splits.

@@ -6,18 +6,20 @@ import numpy as np
 
 from shardmix.model.jobs import JobContext
 from shardmix.plan.keyed import Ints
-from shardmix.stages.verify import entities, split_keys, strata
+from shardmix.stages.verify import duplicates, entities, split_keys, strata
 from shardmix.stages.verify.findings import Faults, GroupCount, RowFindings, ShardCount, ShardPlace, SourcePlace
 from shardmix.stages.verify.matching import Matches
 from shardmix.stages.verify.sorted_files import Mask, Writer, shard_of
-from shardmix.stages.verify.work import CompareWork, EntityWork, KeyWork, StrataWork
+from shardmix.stages.verify.work import CompareWork, CopyWork, EntityWork, KeyWork, StrataWork
 from shardmix.storage.records import save
 
 
-def compare(work: CompareWork | KeyWork | EntityWork | StrataWork, context: JobContext) -> None:
+def compare(work: CompareWork | CopyWork | KeyWork | EntityWork | StrataWork, context: JobContext) -> None:
     match work:
         case CompareWork():
             _compare_rows(work, context)
+        case CopyWork():
+            duplicates.find(work, context)
         case KeyWork():
             split_keys.check(work, context)
         case EntityWork():

@@ -18,7 +18,7 @@ from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.site import JobSizing, Site
 from shardmix.stages.verify import checksums, messages, originals
-from shardmix.stages.verify.findings import Findings, HashFindings
+from shardmix.stages.verify.findings import CopyFindings, Findings, HashFindings
 from shardmix.stages.verify.hash_jobs import HashJobs, allowances_of
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
 from shardmix.storage.workspace import Workspace
@@ -85,9 +85,17 @@ class DeepCheck:
         findings.folder.mkdir()
         share_jobs = ShareJobs(config, version, findings, self.sizing)
         refuse_without_space({findings.folder: share_jobs.scratch_bytes()})
-        hash_jobs = HashJobs(config, version, self.workspace, found, findings, self.sizing).plan()
+        hash_jobs = HashJobs(config, version, self.workspace, found, findings, self.sizing)
+        if config.dedupe:
+            yield Stage(hash_jobs.plan(copies=None))
+            if problems := [problem for hashed in findings.load(HashFindings) for problem in hashed.problems]:
+                checksums.conclude(version, [], self._strays + problems)
+            yield Stage(share_jobs.for_copies())
+        jobs = hash_jobs.plan(
+            [findings.folder / name for each in findings.load(CopyFindings) for name in each.copy_files]
+        )
         self._evidence = _Evidence(sources, findings)
-        yield Stage(hash_jobs)
+        yield Stage(jobs)
         if any(hashed.problems for hashed in findings.load(HashFindings)):
             return
 
@@ -119,6 +127,7 @@ class DeepCheck:
         config, manifest, shards = self._config, self._version.manifest, self._version.shards
         sources, findings = evidence.sources, evidence.findings
         return list(messages.differences(findings, sources, shards)) or [
+            *messages.wrong_cut_flow(findings, sources, manifest),
             *messages.wrong_supplies(findings, allowances_of(config, manifest), manifest),
             *messages.wrong_shares(findings, list(config.groups), shards),
             *messages.broken_entities(findings, sources, shards),

@@ -63,6 +63,21 @@ class HashFindings:
     row_files: list[str]  # the names of the sorted files that the job wrote
     key_files: list[str]
     entity_files: list[str]
+    value_files: list[str]
+
+
+@dataclass(frozen=True)
+class SourceCount:
+    source: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class CopyFindings:
+    """The findings of a job that looks for the rows that `dedupe` must drop."""
+
+    kept: list[SourceCount]
+    copy_files: list[str]
 
 
 @dataclass(frozen=True)

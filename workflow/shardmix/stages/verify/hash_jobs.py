@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from pathlib import Path
 
 from shardmix.config.model import Config
 from shardmix.errors import ShardmixError
@@ -76,18 +77,20 @@ class HashJobs:
     findings: Findings
     sizing: JobSizing
 
-    def plan(self) -> list[Job[Work]]:
+    def plan(self, copies: list[Path] | None) -> list[Job[Work]]:
+        """`copies` lists the rows that `dedupe` drops. With None, the jobs hash only what it takes to find those."""
         sources = [each.source for each in self.originals]
         layout = with_published_types(build_layout(self.config, sources), self.version)
         scans = ScanIndex.of(self.config, layout, sources, self.workspace)
         layout = self._apply_published_weights(scans, layout)
         ranges = _Ranges.of(self.version)
-        items: list[SourceRows | ShardRows] = [*self._source_rows(scans, ranges), *self._shard_rows(ranges)]
+        items: list[SourceRows | ShardRows] = [*self._source_rows(scans, ranges)]
+        items += self._shard_rows(ranges) if copies is not None else ()
         allowances, labels = allowances_of(self.config, self.version.manifest), labels_of(self.config)
 
         def work(some: list[SourceRows | ShardRows]) -> HashWork:
             findings = self.findings.expect(HashFindings)
-            return HashWork(self.version.path, layout, allowances, some, self.findings.folder, labels, findings)
+            return HashWork(self.version.path, layout, allowances, some, self.findings.folder, labels, findings, copies)
 
         return per_file.pack(items, [_cost(item) for item in items], work, _HELD_BYTES, self.sizing)
 
@@ -107,6 +110,9 @@ class HashJobs:
         most_jobs = self.sizing.job_count(cost=1e18, items=10**6)  # as many as there would be for endless work
         item_bytes = sum(each.source.size for each in self.originals) / most_jobs / _ITEMS_PER_JOB
         units = {unit.source.identity: unit for unit in scans.units}
+        ranked = sorted((each.source for each in self.originals), key=lambda source: source.arrival)
+        firsts = accumulate((source.footer.rows for source in ranked), initial=0)
+        ranks = {source.identity: first for source, first in zip(ranked, firsts, strict=False)}
         for number, original in enumerate(self.originals):
             source = original.source
             if (unit := units.get(source.identity)) is None:
@@ -114,7 +120,9 @@ class HashJobs:
             edges, own_ranges = source.footer.edges, ranges.of_source(original)
             step = max(1, int(len(edges) * item_bytes / source.size))
             for start, stop in pairwise([*edges[:-1:step], edges[-1]]):
-                yield SourceRows(number, source, start, stop, unit.rules, unit.columns, own_ranges)
+                yield SourceRows(
+                    number, source, start, stop, unit.rules, unit.columns, own_ranges, ranks[source.identity]
+                )
 
     def _shard_rows(self, ranges: _Ranges) -> Iterator[ShardRows]:
         splits = list(self.config.all_splits)

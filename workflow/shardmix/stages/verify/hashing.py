@@ -20,7 +20,7 @@ from shardmix.model.layout import PROVENANCE
 from shardmix.model.sources import Source
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
-from shardmix.stages.verify import sorted_files
+from shardmix.stages.verify import duplicates, sorted_files
 from shardmix.stages.verify.checksums import damage
 from shardmix.stages.verify.findings import HashFindings
 from shardmix.stages.verify.rowhash import row_hashes
@@ -57,6 +57,7 @@ class _Output:
         self._rows = Writer(work.folder)
         self.keys = Writer(work.folder)
         self.entities = Writer(work.folder)
+        self.values = Writer(work.folder)
         self.problems: list[str] = []
         self.damaged_shards: list[int] = []
         self.available = [0] * len(work.allowances)
@@ -78,6 +79,7 @@ class _Output:
             row_files=self._rows.close(),
             key_files=self.keys.close(),
             entity_files=self.entities.close(),
+            value_files=self.values.close(),
         )
 
 
@@ -101,6 +103,8 @@ def hash_rows(work: HashWork, context: JobContext) -> None:
         try:
             if isinstance(item, ShardRows):
                 _hash_shard(item, work, output)
+            elif work.copies is None:
+                _hash_values(item, work, output)
             else:
                 _hash_source(item, work, output)
         except (pa.ArrowException, OSError, BadFileError) as error:
@@ -143,11 +147,18 @@ def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
     return bool(stored.equals(pq.read_schema(sink.getvalue())))
 
 
+def _hash_values(item: SourceRows, work: HashWork, output: _Output) -> None:
+    """Hash only the columns that `dedupe` compares."""
+    for numbers, table in _source_tables(item.source, item.columns, item.start, item.stop):
+        output.values.add(duplicates.values_of(_for_sql(table, work, item.columns), int(numbers[0]), item, work.layout))
+
+
 def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
-    source = item.source
+    source, copies = item.source, duplicates.Copies(work.copies or [], item)
     allowance_of = {each.split: number for number, each in enumerate(work.allowances) if each.group == source.group}
     for numbers, table in _source_tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
-        splits, labels = _splits_and_labels(item, work, table, numbers, output)
+        kept = ~copies.among(int(numbers[0]), len(table)) if item.rules.dedupe else None
+        splits, labels = _splits_and_labels(item, work, table, numbers, kept, output)
         hashes = np.zeros(len(table), np.uint64)
         if len(chosen := np.flatnonzero(splits >= 0)):
             hashes[chosen] = _hashes(table, chosen, source, numbers, work)
@@ -202,7 +213,7 @@ def _misuse(source: Source, numbers: Ints, times: Ints, in_split: Mask, allowanc
 
 
 def _splits_and_labels(
-    item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, output: _Output
+    item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, kept: Mask | None, output: _Output
 ) -> tuple[Ints, Hashes]:
     """The split of each row, or _NO_SPLIT, and the hash of its entity or stratum, worked out afresh from the config."""
     splits, labels = np.full(len(table), _NO_SPLIT), np.zeros(len(table), np.uint64)
@@ -210,7 +221,7 @@ def _splits_and_labels(
         from shardmix.stages.scan.decisions import decide
         from shardmix.stages.verify.labels import Labeller
 
-        decisions = decide(_for_sql(table, work, item.columns), item.source, int(numbers[0]), item.rules)
+        decisions = decide(_for_sql(table, work, item.columns), item.source, int(numbers[0]), item.rules, kept)
         splits[decisions.selected] = decisions.splits
         labeller = Labeller(item, work.layout, decisions, numbers[decisions.selected])
         labels[decisions.selected] = labeller.labels

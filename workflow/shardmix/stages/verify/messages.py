@@ -7,6 +7,7 @@ from shardmix import units
 from shardmix.model.manifest import Manifest, ShardEntry
 from shardmix.model.sources import Source
 from shardmix.stages.verify.findings import (
+    CopyFindings,
     EntityFindings,
     Faults,
     Findings,
@@ -43,6 +44,17 @@ def differences(findings: Findings, sources: list[Source], shards: list[ShardEnt
     if surplus.example:
         rows = units.count(surplus.count, "row")
         yield f"{rows} in the shards too often, or altered, such as {_shard_row(surplus.example, shards)}"
+
+
+def wrong_cut_flow(findings: Findings, sources: list[Source], manifest: Manifest) -> Iterator[str]:
+    """Groups of which `dedupe` leaves more or fewer rows than the manifest says."""
+    kept: Counter[str] = Counter()
+    for found in findings.load(CopyFindings):
+        for count in found.kept:
+            kept[sources[count.source].group] += count.rows
+    for group, flow in manifest.cut_flow.items():
+        if kept[group] != (stated := flow.get("dedupe", 0)):
+            yield f"dedupe leaves {units.count(kept[group], 'row')} of '{group}', and the manifest says {stated:,}"
 
 
 def wrong_supplies(findings: Findings, allowances: list[Allowance], manifest: Manifest) -> Iterator[str]:

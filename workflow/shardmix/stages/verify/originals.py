@@ -41,6 +41,7 @@ def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Origi
         if entry.partitions is not None:
             source.partitions = entry.partitions
         source.generation, source.content_id = entry.generation, source.fingerprint
+        source.arrival = entry.arrival
         originals.append(Original(source, entry.path, entry.rows))
     _refuse(problems)
     return originals

@@ -15,6 +15,7 @@ from shardmix.plan.keyed import Ints
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.verify import sorted_files
 from shardmix.stages.verify.findings import (
+    CopyFindings,
     EntityFindings,
     Findings,
     HashFindings,
@@ -24,7 +25,7 @@ from shardmix.stages.verify.findings import (
     StrataFindings,
 )
 from shardmix.stages.verify.sorted_files import Mask, Shares
-from shardmix.stages.verify.work import Allowance, CompareWork, EntityWork, KeyWork, Labels, StrataWork
+from shardmix.stages.verify.work import Allowance, CompareWork, CopyWork, EntityWork, KeyWork, Labels, StrataWork
 
 _COPIES = 8  # a job needs up to this many times the bytes of the records that it has read
 
@@ -59,7 +60,21 @@ class ShareJobs:
             size += rows * sorted_files.MEMBER.itemsize
         if (config.split_key or config.keep_together) and len(config.all_splits) > 1:
             size += source_rows * sorted_files.KEY.itemsize
+        if config.dedupe:
+            size += source_rows * (sorted_files.VALUE.itemsize + sorted_files.COPY.itemsize)
         return size
+
+    def for_copies(self) -> list[Job[Work]]:
+        """The jobs that find the rows which `dedupe` must drop."""
+        most = self._room // sorted_files.VALUE.itemsize
+
+        def work(shares: Shares) -> CopyWork:
+            return CopyWork(shares, self.findings.expect(CopyFindings), most, self.findings.folder)
+
+        names = [name for hashed in self.findings.load(HashFindings) for name in hashed.value_files]
+        jobs = self._jobs(names, work, uneven=True)
+        self.sizing.give_threads(jobs)
+        return jobs
 
     def for_rows(self, allowances: list[Allowance], sources: list[Source]) -> list[Job[Work]]:
         """The jobs that compare the rows, and those that look for a key in two splits."""

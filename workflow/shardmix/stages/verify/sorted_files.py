@@ -28,6 +28,10 @@ KEY = np.dtype([("hash", "<u8"), *_PLACE, ("split", "<i4")])
 MEMBER = np.dtype([("hash", "<u8"), *_PLACE, ("values", "<u8"), ("traced", "?")])
 # Some `rows` that a shard has of a stratum, by the stratum's hash. The place is that of a source's row in the stratum.
 TALLY = np.dtype([("hash", "<u8"), *_PLACE, ("in_group", "?"), ("shard", "<i4"), ("rows", "<i8")])
+# A source's row, by two hashes of the columns of `dedupe`. Of equal rows, the one with the lowest `rank` stays.
+VALUE = np.dtype([("hash", "<u8"), ("check", "<u8"), ("rank", "<u8"), ("origin", "<i4")])
+# A row that `dedupe` must drop. Its rank stands in place of a hash.
+COPY = np.dtype([("hash", "<u8")])
 
 # In place of an allowance's number, for a row that a range of the plan puts in a shard, and for a shard's own row.
 EXACTLY_ONCE = -1

@@ -45,6 +45,7 @@ class SourceRows:
     rules: ScanRules
     columns: list[str]  # those that the rules look at
     ranges: dict[str, list[PlannedRange]]  # for the splits whose plan has ranges
+    rank: int  # of the source's first row, if all rows are counted in the order in which they win under `dedupe`
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,16 @@ class HashWork(Work):
     folder: Path  # for the sorted files
     labels: Labels | None
     findings: Path
+    copies: list[Path] | None  # the sorted files of the rows that `dedupe` drops, or None while those are unknown
+
+
+@dataclass
+class CopyWork(Work):
+    rule = "compare"
+    shares: Shares
+    findings: Path
+    most: int  # records that fit in memory
+    folder: Path  # for the sorted files
 
 
 @dataclass
