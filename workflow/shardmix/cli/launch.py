@@ -12,7 +12,7 @@ def layers_of(options: CommandLine) -> Layers:
     """The settings of `--configfile` and `--config`."""
     from shardmix.config import loading
 
-    return [*map(loading.read_yaml, options.config_files), options.config_overrides]
+    return [*map(loading.read_yaml, options.config_files), loading.with_typed_args(options.config_overrides)]
 
 
 def run_task(options: CommandLine, make_task: TaskMaker) -> list[str]:

@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from shardmix.storage import text_encoding
 MAX_VALUES = 3_000_000
 _MEASURES = {"count", "rows", "size"}  # the keys of `shards` that exclude each other
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]?\d+|\.inf|\.nan)", re.ASCII | re.IGNORECASE)
+Keys = tuple[str, ...]  # those that lead from the top of the config to a value
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -30,7 +33,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} should hold keys such as groups and output. `shardmix init` writes an example.")
         if _count(root, {}) > MAX_VALUES:
             raise InputError(f"{path} expands to more than {MAX_VALUES:,} values, which is the limit. Use globs.")
-        return _mapping(root, path)
+        return _mapping(root, path, ())
     except OSError as error:
         raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
     except RecursionError:
@@ -65,29 +68,52 @@ def _count(node: yaml.Node, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-def _value(node: yaml.Node, path: Path) -> Any:
+def _value(node: yaml.Node, path: Path, keys: Keys) -> Any:
     """Return a node's value. Only plain integers, null, true and false are converted, and other scalars stay text."""
     if isinstance(node, yaml.MappingNode):
-        return _mapping(node, path)
+        return _mapping(node, path, keys)
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, path) for item in node.value]
+        return [_value(item, path, keys) for item in node.value]
     if isinstance(node, yaml.ScalarNode) and node.style:
         return node.value
-    if re.fullmatch(r"0|-?[1-9]\d{0,30}", node.value):
-        return int(node.value)
-    return _WORDS.get(node.value.lower(), node.value)
+    return _argument(node.value) if _is_in_args(keys) else _scalar(node.value)
 
 
-def _mapping(node: yaml.MappingNode, path: Path) -> dict[str, Any]:
+def _scalar(text: str) -> Any:
+    return int(text) if re.fullmatch(r"0|-?[1-9]\d{0,30}", text) else _WORDS.get(text.lower(), text)
+
+
+def _is_in_args(keys: Keys) -> bool:
+    return ("transform", "args") in pairwise(keys)
+
+
+def _argument(text: str) -> Any:
+    """Return a value in a transform's `args`. No model says which type it should have, so all numbers are converted."""
+    if _FLOAT.fullmatch(text):
+        return float(text.replace(".", "") if text[-1].isalpha() else text)
+    return int(text) if re.fullmatch(r"[-+]?[1-9]\d{0,30}(_\d{3}){0,9}", text) else _scalar(text)
+
+
+def with_typed_args(value: Any, keys: Keys = ()) -> Any:
+    """Return the settings of `--config` with numbers in a transform's `args`. Snakemake leaves nested values text."""
+    if isinstance(value, Mapping):
+        return {key: with_typed_args(child, (*keys, key)) for key, child in value.items()}
+    if isinstance(value, list):
+        return [with_typed_args(item, keys) for item in value]
+    return _argument(value) if isinstance(value, str) and value and _is_in_args(keys) else value
+
+
+def _mapping(node: yaml.MappingNode, path: Path, keys: Keys) -> dict[str, Any]:
     """Return a mapping, with the keys that it inherits through `<<`. A repeated key is refused."""
     inherited: dict[str, Any] = {}
     own: dict[str, Any] = {}
     for key, child in node.value:
-        place, value = f"{path}, line {key.start_mark.line + 1}", _value(child, path)
+        place = f"{path}, line {key.start_mark.line + 1}"
         if not isinstance(key, yaml.ScalarNode):
             raise InputError(f"{place}: a key must be a name. Put quotes around text with braces or brackets.")
         if key.value in own:
             raise InputError(f"{place}: the key '{key.value}' is repeated. Keep one of the two.")
+        value = _value(child, path, keys if key.value == "<<" else (*keys, key.value))
         parents = value if isinstance(value, list) else [value]
         if key.value == "<<" and all(isinstance(parent, dict) for parent in parents):
             for parent in parents:

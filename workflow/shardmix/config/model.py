@@ -9,7 +9,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardmix.config.sections import ConfigSection, Execution, Group, Parquet, Reweight, Shards, Shuffle, Split, refuse
+from shardmix.config.sections import (
+    ConfigSection,
+    Execution,
+    Group,
+    Parquet,
+    Reweight,
+    Shards,
+    Shuffle,
+    Split,
+    Transform,
+    TransformSetting,
+    refuse,
+)
 from shardmix.config.values import CastType, Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 
@@ -44,6 +56,8 @@ class Config(ConfigSection):
     cast: dict[Text, CastType] = Field({})
     """Types for columns, or for the values in their lists. A value that would change is refused, but floats may be
     rounded to narrower ones."""
+    transform: TransformSetting | None = None
+    """Python code that makes other rows and columns of each file's, as in `steps.py:tokenise`. It runs in jobs."""
     columns: Texts | None = None
     """Names or patterns of the columns to keep. All by default."""
     exclude_columns: Texts | None = None
@@ -124,6 +138,10 @@ class Config(ConfigSection):
     def rename_and_cast(self, group: str) -> tuple[dict[str, str], dict[str, str]]:
         """Return these two settings for a group, whose own entries override the global ones."""
         return self.rename | self.groups[group].rename, self.cast | self.groups[group].cast
+
+    def transform_of(self, group: str) -> Transform | None:
+        """Return a group's own `transform`, or else the config's."""
+        return self.groups[group].transform or self.transform
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)

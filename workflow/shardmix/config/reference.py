@@ -12,6 +12,7 @@ _SECTIONS: dict[str, type[sections.ConfigSection]] = {
     "Top level": model.Config,
     "`groups.NAME`": sections.Group,
     "`groups.NAME.read`": sections.Read,
+    "`transform`": sections.Transform,
     "`shards`": sections.Shards,
     "`splits.NAME`": sections.Split,
     "`reweight`": sections.Reweight,

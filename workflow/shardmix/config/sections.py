@@ -3,13 +3,14 @@
 `model.py` joins them into `Config`. The text below each field is its entry in the reference that `make docs` writes.
 """
 
+import json
 import re
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from shardmix.config.formats import FORMATS
 from shardmix.config.values import (
@@ -120,6 +121,44 @@ class Read(ConfigSection):
         return self.model_dump(exclude_none=True, exclude={"hive"})
 
 
+class Transform(ConfigSection):
+    function: Text
+    """`FILE.py:NAME` or `MODULE:NAME`, a function or a class that takes a batch of rows and returns one."""
+    args: dict[str, JsonValue] = {}
+    """Keyword arguments for the function, or for making the class."""
+    columns: Texts | None = None
+    """Names or patterns of the columns that it is given. All by default."""
+    input: Literal["polars", "arrow", "awkward"] = "polars"
+    """The form in which it is given a batch. It may return any of them."""
+    depends: Texts | None = None
+    """Further files or folders that it uses. An edit to one makes it run again."""
+
+    @property
+    def names_file(self) -> bool:
+        """Whether `function` names a file, and not a module."""
+        return self.function.rpartition(":")[0].endswith(".py")
+
+    @model_validator(mode="after")
+    def _check_function_and_args(self) -> Self:
+        place, _, name = self.function.rpartition(":")
+        is_module = all(part.isidentifier() for part in place.split("."))
+        is_valid = name.isidentifier() and (self.names_file or is_module)
+        refuse(not is_valid, "should name a function as steps.py:NAME, or as MODULE:NAME")
+        try:
+            json.dumps(self.args, allow_nan=False)
+        except ValueError:
+            refuse(True, "args can hold only finite numbers, since the manifest keeps them as JSON")
+        return self
+
+
+def _as_transform(value: object) -> object:
+    """Let the name of a function stand for a transform that has only that."""
+    return {"function": value} if isinstance(value, str) else value
+
+
+TransformSetting = Annotated[Transform, BeforeValidator(_as_transform, json_schema_input_type=str | Transform)]
+
+
 class Group(ConfigSection):
     files: Texts
     """A glob, a folder or a list of them. `**`, `{a,b}`, `{0000..0199}`, `~` and `$VARIABLE` work."""
@@ -140,6 +179,8 @@ class Group(ConfigSection):
     """New names for this group's columns. They are added to the global ones, and override them."""
     cast: dict[Text, CastType] = {}
     """Types for this group's columns. They are added to the global ones, and override them."""
+    transform: TransformSetting | None = None
+    """Replaces the global `transform`."""
 
     @model_validator(mode="after")
     def _plain_addresses(self) -> Self:

@@ -36,7 +36,9 @@ def _content(source: Source) -> object:
 
 def _reading(source: Source) -> dict[str, object]:
     """What else decides a source's values: a corrected reader, Hive folders that its name does not show, its view."""
-    folders = source.view.partitions if source.view else source.partitions
+    if source.transformed:
+        return {"transformed": source.transformed.key}
+    folders = source.folder_values
     own_folders = folders != hive_values(source.name)
     return {"revision": source.footer.revision, "partitions": own_folders and [folders], **view(source)}
 
@@ -52,6 +54,11 @@ def view(source: Source) -> dict[str, object]:
 def conversion(source: Source, revision: int) -> str:
     """The key of a text file's converted rows. `revision` is that of its format's reader."""
     return _with(1, _content(source), revision=revision)
+
+
+def transformed_part(code: str, source: Source, schema: str, start: int, stop: int) -> str:
+    """The key of what a transform makes of rows [start, stop). `code` and `schema` are hashes of it and its input."""
+    return _with(1, code, _content(source), source.folder_values, schema, start, stop, **_reading(source))
 
 
 def _rules(rules: "ScanRules") -> dict[str, object]:

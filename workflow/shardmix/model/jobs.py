@@ -69,6 +69,7 @@ class JobContext:
     advance: Callable[[], object] = lambda: None  # reports that one of the job's steps is done
     decoded: int = 0  # The job adds up these bytes for its receipt.
     spilled: int = 0
+    user_code: str = ""  # the user's code that is at work, as the subject of a sentence
 
     def is_wanted(self) -> bool:
         """Whether the job's run still has the output. A newer run removes the old one's folder."""

@@ -47,13 +47,34 @@ class KnownFile(ListedFile):
 
 
 @dataclass(frozen=True)
+class ResultEntry:
+    """What a transform has made of a source."""
+
+    read: int  # the file's own rows
+    checksum: str  # of the result as it is cached
+    writer: str  # the libraries that have cached it. Others may store the same rows as other bytes.
+
+
+@dataclass(frozen=True)
+class TransformEntry:
+    digest: str  # of the transform's settings, and of the content of its files
+    directory: str  # where its relative paths started
+
+
+@dataclass(frozen=True)
 class SourceEntry(KnownFile):
-    rows: int
+    rows: int  # after any transform
     generation: int
     content_id: str = field(metadata=stored_as("token"))
     # The values of its Hive folders, where those are not the ones in its name.
     partitions: dict[str, str | None] | None = field(default=None, metadata=OPTIONAL, hash=False)
     arrival: int = field(default=0, metadata=OPTIONAL)  # Under `dedupe`, the rows of a source with a lower number win.
+    transformed: ResultEntry | None = field(default=None, metadata=OPTIONAL)
+
+    @property
+    def file_rows(self) -> int:
+        """The rows before any transform."""
+        return self.transformed.read if self.transformed else self.rows
 
 
 @dataclass(frozen=True)
@@ -183,6 +204,7 @@ class Manifest:
     closed: dict[str, ClosedGenerations] = field(default_factory=dict, metadata=OPTIONAL)  # by split
     departed: list[KnownFile] = field(default_factory=list)  # files that have left, and whose names stay reserved
     scanned_types: str | None = None  # the Arrow schema under which rows were selected and split, in base64
+    transforms: dict[str, TransformEntry] = field(default_factory=dict, metadata=OPTIONAL)  # by group
 
     @property
     def shards(self) -> list[ShardEntry]:

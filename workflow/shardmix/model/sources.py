@@ -2,13 +2,13 @@
 
 import copy
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from shardmix.model.manifest import Identity
+from shardmix.model.manifest import Identity, ResultEntry, SourceEntry
 from shardmix.storage import file_names, files, fingerprints
 from shardmix.storage.packs import PackFile, StoredArray
 
@@ -71,6 +71,24 @@ class View:
     casts: "dict[str, pa.DataType]"  # the types of the innermost values, by the columns' new names
 
 
+@dataclass(frozen=True)
+class ResultFile:
+    """One of the Parquet files in the cache that hold the result of a transform."""
+
+    table: "Source"
+    cached: PackFile
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """The rows that a transform has made of a source. The source's own footer describes them."""
+
+    key: str  # of all that has decided them
+    entry: ResultEntry
+    partitions: dict[str, str | None]  # the file's own, which the transform was given as columns
+    files: list[ResultFile]
+
+
 @dataclass
 class Source:
     """One input file. Its group and name are its identity, which may seed randomness. Nothing else may."""
@@ -94,6 +112,25 @@ class Source:
     rename: dict[str, str] = field(default_factory=dict)  # the config's, with its group's laid over it
     cast: dict[str, str] = field(default_factory=dict)  # likewise
     view: View | None = None  # set by the catalog, if those two change a column of this file
+    transformed: Transformed | None = None
+
+    def as_transformed(self, transformed: Transformed, footer: Footer) -> "Source":
+        """The source with a result in the place of its rows. All that came before the transform has been applied."""
+        result = replace(self, partitions={}, converted=None, converted_file=None, rename={}, cast={}, view=None)
+        result.transformed, result.footer = transformed, footer
+        return result
+
+    def has_other_result_than(self, entry: SourceEntry) -> bool:
+        """Whether a transform has given other rows than are published. After an upgrade only their number tells."""
+        now, then = self.transformed and self.transformed.entry, entry.transformed
+        if not (now and then):
+            return bool(now or then)
+        return self.footer.rows != entry.rows or (now.writer == then.writer and now.checksum != then.checksum)
+
+    @property
+    def folder_values(self) -> dict[str, str | None]:
+        """Those of its Hive folders, whatever `rename`, `cast` or a transform has made of them."""
+        return self.transformed.partitions if self.transformed else self.stored.partitions
 
     @property
     def stored(self) -> "Source":

@@ -71,7 +71,8 @@ class Head:
         """The settings that Snakemake was given. With none, a bare `snakemake` runs the demo."""
         from shardmix.config import loading
 
-        overrides = self._workflow.config if self._workflow.is_module else self._workflow.config_overrides
+        workflow = self._workflow
+        overrides = workflow.config if workflow.is_module else loading.with_typed_args(workflow.config_overrides)
         files = [HOME / "config/config.yaml"] if self._is_demo else self._config_files
         return [*map(loading.read_yaml, files), overrides]
 
