@@ -127,3 +127,16 @@ def in_transit(schema: pa.Schema) -> pa.Schema:
     In this form, the columns that are `is_plain` pass to polars and back without a copy.
     """
     return pa.schema([roomy(field, loose=is_plain(field)).with_nullable(True) for field in schema])
+
+
+def for_polars_writer(field: pa.Field) -> pa.Field:
+    """The field as polars' writer wants it: with its own nullability, but large lists and string views."""
+    kind = field.type
+    if is_text(kind) or is_bytes(kind):
+        kind = pa.string_view() if is_text(kind) else pa.binary_view()
+    inner = [for_polars_writer(child) for child in children(kind)]
+    return pa.field(
+        field.name,
+        pa.large_list(inner[0]) if is_jagged(kind) else with_children(kind, inner),
+        field.nullable,
+    )

@@ -35,12 +35,12 @@ def is_json(name: str) -> bool:
 
 def needs_ingest(source: Source) -> bool:
     """Whether a job must go through the whole file before it has a footer."""
-    return FORMATS[source.format].ingested
+    return FORMATS[source.format].ingested and not source.transformed
 
 
 def reader(source: Source) -> Reader:
     """The reader of the source's format. Formats that name the same class share one instance."""
-    return _load(FORMATS[source.format].reader)
+    return _load("transformed:TransformedReader" if source.transformed else FORMATS[source.format].reader)
 
 
 def ingester(source: Source) -> Ingester[Any]:

@@ -1,4 +1,4 @@
-"""The caches of the jobs that work file by file: checksums, converted text and scans.
+"""The caches of the jobs that work file by file: checksums, converted text, transformed rows and scans.
 
 One file for each result would make millions of files. So a job puts many results into one pack, which is a JSON file
 of records by key, and a few binary files that hold the records' arrays end to end.
@@ -25,8 +25,7 @@ from shardmix.storage import disk, records
 Result = TypeVar("Result")
 
 # The names of the caches, each a folder of packs in the workspace.
-DIGESTS, CONVERTED, SCANS = "digests", "converted", "scans"
-DEDUPE = "dedupe"
+DIGESTS, CONVERTED, TRANSFORMED, DEDUPE, SCANS = "digests", "converted", "transformed", "dedupe", "scans"
 
 _FILES = "#files"  # the key under which a pack lists its binary files
 _ARRAYS = "arrays"  # the key under which a record lists its arrays

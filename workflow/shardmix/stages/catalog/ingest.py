@@ -93,9 +93,23 @@ def ingest(work: IngestWork, context: JobContext) -> None:
 
 def attach(source: Source, path: Path) -> Source:
     """Make the Parquet file at `path` the source's `converted` rows, and give that. It has no footer yet."""
-    status = files.status(str(path))
-    source.converted = Source("", path.name, str(path), status.size, status.modified, status.fingerprint)
+    source.converted = table_at(path)
     return source.converted
+
+
+def table_at(path: Path) -> Source:
+    """A Parquet file that a job has written, as a source without a footer."""
+    status = files.status(str(path))
+    return Source("", path.name, str(path), status.size, status.modified, status.fingerprint)
+
+
+def describe_cached(tables: list[Source], catalog: Catalog) -> None:
+    """Give footers to files in a cache. Damaged ones are removed, so that the next run makes them again."""
+    _, damaged = catalog.describe(tables)
+    if damaged:
+        for file in damaged:
+            Path(file.path).unlink()
+        raise BadFileError(f"The converted file {damaged[0].path} {damaged[0].reason}. It was removed: run again.")
 
 
 def assign_footers(sources: Sequence[Source], outcomes: Sequence[Outcome], warnings: list[str]) -> list[SkippedFile]:
@@ -129,9 +143,5 @@ def from_cache(sources: Sequence[Source], folder: Path, catalog: Catalog, warnin
         if table := entry.file(_TABLE):
             source.converted_file = table
             tables.append(attach(source, table.path))
-    _, damaged = catalog.describe(tables)
-    if damaged:
-        for file in damaged:
-            Path(file.path).unlink()
-        raise BadFileError(f"The converted file {damaged[0].path} {damaged[0].reason}. It was removed: run again.")
+    describe_cached(tables, catalog)
     return assign_footers(sources, [entry.result for entry in entries], warnings)

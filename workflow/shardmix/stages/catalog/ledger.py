@@ -85,7 +85,7 @@ class ContentLedger:
 
     def entry(self, source: Source) -> SourceEntry:
         """The source as a manifest lists it."""
-        folders = source.stored.partitions
+        folders = source.folder_values
         return SourceEntry(
             group=source.group,
             name=source.name,
@@ -97,6 +97,7 @@ class ContentLedger:
             generation=source.generation,
             content_id=source.content_id,
             partitions=folders if folders != hive_values(source.name) else None,
+            transformed=source.transformed.entry if source.transformed else None,
             arrival=source.arrival,
         )
 

@@ -1,4 +1,4 @@
-"""Writing an rows shard as a Parquet file with the sources' types, and taking its statistics on the way.
+"""Writing a shard's rows as a Parquet file with the sources' types, and taking its statistics on the way.
 
 polars writes it if it handles all the columns exactly, since it is faster. Otherwise pyarrow does.
 """
@@ -30,19 +30,6 @@ def encode(path: Path, shard: OrderedShard, layout: Layout, options: ParquetOpti
     else:
         _with_pyarrow(path, shard, layout, options, statistics)
     return {layout.output[index].name: moments.summary() for index, moments in statistics.columns.items()}
-
-
-def _for_polars(field: pa.Field) -> pa.Field:
-    """The field as polars' writer wants it: with its own nullability, but large lists and string views."""
-    kind = field.type
-    if types.is_text(kind) or types.is_bytes(kind):
-        kind = pa.string_view() if types.is_text(kind) else pa.binary_view()
-    inner = [_for_polars(child) for child in types.children(kind)]
-    return pa.field(
-        field.name,
-        pa.large_list(inner[0]) if types.is_jagged(kind) else types.with_children(kind, inner),
-        field.nullable,
-    )
 
 
 def _has_one_form(field: pa.Field) -> bool:
@@ -82,7 +69,7 @@ def _with_polars(
         compression=codec,
         compression_level=options.level,
         row_group_size=shard.row_group_rows,
-        arrow_schema=pa.schema(map(_for_polars, schema)),
+        arrow_schema=pa.schema(map(types.for_polars_writer, schema)),
         metadata=stored | {"ARROW:schema": base64.b64encode(schema.serialize()).decode()},
     )
     if failures:

@@ -16,10 +16,13 @@ from shardmix.config.values import flow
 from shardmix.stages.catalog.schema.source_columns import SourceColumns
 
 _MOST_COLUMNS = 50  # Among more columns that only some files have, a match by name would be chance.
+_AFTER_TRANSFORM = "\nThese are the columns after the transform. rename and cast apply before it."
 
 
 def rename_for(config: Config, columns: SourceColumns, partial: Sequence[str], used: Collection[str]) -> str:
     """Suggest which other columns could fill in for the `partial` ones, or give "". `used` are in expressions."""
+    if _are_transformed(columns):
+        return _AFTER_TRANSFORM
     fixed = {*used, *(config.columns or ()), *(config.exclude_columns or ())}  # Settings need these names to stay.
     for rename, casts in map(config.rename_and_cast, config.groups):
         fixed.update(rename, rename.values(), casts)
@@ -60,6 +63,8 @@ def _stand_ins(columns: SourceColumns, name: str, others: list[str]) -> list[str
 
 def cast_for(config: Config, columns: SourceColumns, conflicting: Sequence[str]) -> str:
     """Suggest a type for each of these columns whose files could be cast to one, or give ""."""
+    if _are_transformed(columns):
+        return _AFTER_TRANSFORM
     casts, notes = {}, []
     for name in conflicting:
         fields = _fields(columns, name)
@@ -90,6 +95,10 @@ def _common_type(kinds: list[pa.DataType]) -> pa.DataType:
     if scales := [kind.scale for kind in kinds if is_.is_decimal(kind)]:
         return pa.decimal128(38, min(38, max(scales)))
     return pa.uint64() if pa.uint64() in kinds else pa.int64()
+
+
+def _are_transformed(columns: SourceColumns) -> bool:
+    return any(source.transformed for source in columns.sources)
 
 
 def _fields(columns: SourceColumns, name: str) -> list[pa.Field]:

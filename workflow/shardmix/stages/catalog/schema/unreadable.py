@@ -18,7 +18,7 @@ class Unreadable:
         examples = {
             (source.format, id(source.footer.schema)): source
             for source in sources
-            if formats.FORMATS[source.format].may_omit
+            if formats.FORMATS[source.format].may_omit and not source.transformed
         }
         self._reasons = {
             source.new_name(name): f"'{name}' in {source.path}: {reason}"

@@ -46,10 +46,14 @@ def apply(sources: Sequence[Source]) -> None:
 
 
 def under(config: Config, sources: Sequence[Source]) -> list[Source]:
-    """Copy the sources, with the views that another config gives them. It must have their groups."""
+    """Copy the sources, with the views that another config gives them. It must have their groups.
+
+    The result of a transform has no view.
+    """
     copies = [copy.copy(source.stored) for source in sources]
     for source in copies:
-        source.rename, source.cast = config.rename_and_cast(source.group)
+        if not source.transformed:
+            source.rename, source.cast = config.rename_and_cast(source.group)
     apply(copies)
     return copies
 
