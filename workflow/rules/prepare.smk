@@ -1,6 +1,6 @@
 # In: the sources. Out: the cached results that the plan needs.
 #
-# Each of the rules digest, ingest, dedupe, scan and keys has stages of its own, and is left out if the cache has all its results.
+# Each of the rules with jobs has stages of its own, and is left out if the cache has all its results.
 
 
 checkpoint sources:
@@ -77,7 +77,39 @@ rule ingest:
         WORKER
 
 
-DEDUPE = shardmix.jobs("scan")
+TRANSFORM = shardmix.jobs("transform")
+
+
+rule transform:
+    """Apply the user's function to batches of rows.
+
+    Reads the sources, or their conversions. Writes OUTPUT/.work/cache/transformed.
+    """
+    input:
+        spec=TRANSFORM.spec,
+    output:
+        receipt=f"{RUN}/transform/{{job}}.json",
+    log:
+        f"{LOGS}/transform/{{job}}.log",
+    benchmark:
+        f"{LOGS}/transform/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: TRANSFORM.threads
+    resources:
+        mem_mb=TRANSFORM.megabytes,
+        runtime=TRANSFORM.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=TRANSFORM.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
+
+
+DEDUPE = shardmix.jobs("dedupe")
 
 
 rule dedupe:

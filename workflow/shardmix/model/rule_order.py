@@ -7,14 +7,15 @@ from dataclasses import dataclass
 RULES = {
     "digest": 0,
     "ingest": 1,
-    "dedupe": 2,
-    "scan": 3,
-    "keys": 4,
-    "plan": 5,
-    "mix": 6,
-    "deal": 6,
-    "gather": 7,
-    "publish": 8,
+    "transform": 2,
+    "dedupe": 3,
+    "scan": 4,
+    "keys": 5,
+    "plan": 6,
+    "mix": 7,
+    "deal": 7,
+    "gather": 8,
+    "publish": 9,
 }
 _BEYOND = max(RULES.values()) + 1
 

@@ -80,7 +80,7 @@ def refuse_other_settings(config: Config, previous: Manifest) -> None:
     """Refuse to append under other settings than those that shaped the published shards.
 
     The groups' patterns may change, since each published file is looked for by its identity and content.
-    `rename` and `cast` are left to `refuse_other_views`.
+    `rename` and `cast` are left to `refuse_other_views`, and a transform is compared by its content.
     """
     now, then = (without_group_paths(shaping(_without_views(each))) for each in (config, validate(previous.config)))
     keys = [key for key in now | then if key != "on_bad_file"]  # that only concerns files which are not published
@@ -92,7 +92,7 @@ def refuse_other_settings(config: Config, previous: Manifest) -> None:
 
 
 def _without_views(config: Config) -> Config:
-    cleared: dict[str, object] = {"rename": {}, "cast": {}}
+    cleared: dict[str, object] = {"rename": {}, "cast": {}, "transform": None}
     groups = {name: group.model_copy(update=cleared) for name, group in config.groups.items()}
     return config.model_copy(update=cleared | {"groups": groups})
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from shardmix.run.progress import Progress, progress
 
 # Other rules count files.
-_NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks", "compare": "parts", "dedupe": "parts"}
+_NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks"} | dict.fromkeys(
+    ["transform", "dedupe", "compare"], "parts"
+)
 _HIDDEN_RULES = ("plan", "publish", "keys")
 _LINE_SECONDS = 60  # the longest pause between lines
 _BAR_SECONDS = 0.5

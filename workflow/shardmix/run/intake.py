@@ -13,6 +13,7 @@ from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Source
 from shardmix.run import arrivals
 from shardmix.run.run import Run
+from shardmix.run.transforming import Transforming
 from shardmix.stages.catalog import ingest
 from shardmix.stages.catalog.footers import Catalog, reader_warnings
 from shardmix.stages.catalog.ledger import ContentLedger
@@ -26,13 +27,14 @@ class Intake:
     def __init__(self, run: Run, ledger: ContentLedger) -> None:
         self._run, self._ledger = run, ledger
         self._converted_folder = run.workspace.cache(packs.CONVERTED)
-        self.converted: list[str] = []  # the cache keys of the sources that are read from a conversion
+        self.converted: list[str] = []  # the cache keys of the conversions and transformed rows that are read
 
     def sources(self, files: list[Source]) -> Generator[Stage, None, list[Source]]:
         """The files that can be read, in order of generation. The others are added to the run's bad files."""
         run = self._run
         if run.appending_to:
             arrivals.refuse_other_settings(run.config, run.appending_to.version.manifest)
+        transforming = Transforming(run, self._ledger)
         catalog = Catalog(run.workspace.work / "catalog.json")
         sources = self._read_footers(files, catalog)
         yield from self._assign_content_ids(sources)
@@ -42,11 +44,12 @@ class Intake:
         if run.appending_to:
             arrivals.refuse_other_views(sources, run.appending_to.version.manifest)
         run.warnings.extend(reader_warnings(sources))
-        if run.live:
-            catalog.save(prune=True)
         if run.previous_manifest:
             arrivals.refuse_shrinking(run, run.previous_manifest, sources)
+        sources = yield from transforming.sources(sources, catalog)
+        self.converted += transforming.keys
         if run.live:
+            catalog.save(prune=True)
             self._ledger.save(sources)
         return arrivals.assign_generations(sources, run.appending_to, self._ledger) if run.appending_to else sources
 
@@ -96,7 +99,7 @@ class Intake:
         return layouts
 
     def unchanged(self, sources: list[Source]) -> list[Source]:
-        """Those of the sources that are published, with the content that they have now."""
+        """Those of the sources that are published, with the content and the transformed rows that they have now."""
         entries = (
             {entry.identity: entry for entry in self._run.previous_manifest.sources}
             if self._run.previous_manifest
@@ -105,7 +108,9 @@ class Intake:
         return [
             source
             for source in sources
-            if source.identity in entries and arrivals.is_unchanged(source, entries[source.identity], self._ledger)
+            if source.identity in entries
+            and arrivals.is_unchanged(source, entries[source.identity], self._ledger)
+            and not source.has_other_result_than(entries[source.identity])
         ]
 
     def types_among(self, sources: list[Source]) -> pa.Schema:

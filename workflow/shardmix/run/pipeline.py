@@ -109,6 +109,7 @@ def _rules_of(config: Config) -> list[str]:
     """The rules that a run of this config may have jobs for."""
     shuffles = {config.shuffle_of(split) for split in config.all_splits.values()}
     unused = set() if config.split_key or config.keep_together else {"keys"}
+    unused |= set() if any(map(config.transform_of, config.groups)) else {"transform"}
     unused |= set() if config.dedupe else {"dedupe"}
     unused |= set() if "global" in shuffles else {"deal", "gather"}
     unused |= set() if shuffles - {"global"} else {"mix"}

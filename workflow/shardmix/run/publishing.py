@@ -153,4 +153,5 @@ def _draft_manifest(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> Manif
         closed=plan.closed,
         departed=identity.departed(run.found.reserved, plan.sources),
         scanned_types=stability.scanned_types(scans),
+        transforms=run.transforms,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shardmix.config.model import Config
 from shardmix.model import versions
-from shardmix.model.manifest import Manifest
+from shardmix.model.manifest import Manifest, TransformEntry
 from shardmix.model.rule_order import Scope
 from shardmix.model.versions import PublishedVersion
 from shardmix.stages.catalog.discovery import identity
@@ -34,6 +34,7 @@ class Run:
     id: str | None = None  # set once it has the output's lock
     scope: Scope = field(default_factory=Scope)
     notes: list[str] = field(default_factory=list)  # for this run's summary, while warnings also go into the manifest
+    transforms: dict[str, TransformEntry] = field(default_factory=dict)  # by group, once their code is found
 
     @classmethod
     def discover(cls, config: Config, workspace: Workspace, sizing: JobSizing) -> "Run":
@@ -52,6 +53,7 @@ class Run:
         """Give up the cached results of the rules that are forced. A dry run only pretends to."""
         self.scope = scope
         redone = {packs.CONVERTED} if scope.redoes("ingest") else set()
+        redone |= {packs.TRANSFORMED} if scope.redoes("transform") else set()
         redone |= {packs.DEDUPE} if scope.redoes("dedupe") else set()
         redone |= {packs.SCANS} if scope.redoes("scan") or scope.redoes("keys") else set()
         if self.live:

@@ -10,6 +10,7 @@ from shardmix.model.jobs import Job, JobContext, Work
 _FUNCTIONS = {
     "digest": "catalog.digests:digest",
     "ingest": "catalog.ingest:ingest",
+    "transform": "catalog.transform.job:transform",
     "dedupe": "scan.dedupe.job:dedupe",
     "scan": "scan.jobs:scan",
     "keys": "scan.leaks:check_keys",

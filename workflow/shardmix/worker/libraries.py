@@ -14,9 +14,10 @@ class _NoPandas:
             raise ModuleNotFoundError(name, name=name)
 
 
-def configure(threads: int) -> None:
-    """Limit the libraries to `threads` threads, set their allocators' options, and keep pandas from being imported."""
+def configure(threads: int, rule: str) -> None:
+    """Limit the libraries to `threads` threads, and set their allocators' options. Only a transform gets pandas."""
     os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     os.environ.update(allocator.LIBRARY_SETTINGS)
-    sys.meta_path.insert(0, _NoPandas())
+    if rule != "transform":
+        sys.meta_path.insert(0, _NoPandas())

@@ -67,7 +67,7 @@ def main(receipt: str, threads: str, megabytes: str) -> NoReturn:
 def _run(stem: Path, threads: int, megabytes: int) -> None:
     started = time.monotonic()
     run = stem.parent.parent
-    libraries.configure(threads)
+    libraries.configure(threads, stem.parent.name)
     spec = JobSpec.load(stem.with_suffix(".spec"))  # This imports NumPy and pyarrow.
     job = spec.job
     spec.workspace.refresh()
@@ -77,7 +77,7 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:
         context = JobContext(spec.workspace, run, gauge, threads, advance=lambda: steps.write(b"."))
         running = ThreadPoolExecutor(1).submit(execute, job, context)
-        watchdog.watch(running, job.rule, run, spec.memory_limit, gauge)
+        watchdog.watch(running, job.rule, spec.memory_limit, context)
     seconds = round(time.monotonic() - started, 3)
     receipt = JobReceipt(
         job.rule, socket.gethostname(), job.cost, threads, seconds, peak(), context.decoded, context.spilled

@@ -112,6 +112,7 @@ def _version_id(work: PublishWork) -> str:
         [(source.group, source.name, source.rows, source.generation) for source in manifest.sources],
         [file.identity for file in manifest.skipped],
         work.settings,
+        *(entry.digest for entry in manifest.transforms.values()),  # A deep check needs the code that is listed.
     )[:12]
 
 

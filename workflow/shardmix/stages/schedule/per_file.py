@@ -1,4 +1,4 @@
-"""The jobs before the plan, which work file by file: checksums, conversions, scans and the check of split keys."""
+"""The jobs before the plan, which work file by file: checksums, conversions, transforms, scans and key checks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -12,9 +12,12 @@ from shardmix.model.jobs import Job, Stage, Work
 from shardmix.model.scan_results import KEY
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.sources import Source
+from shardmix.model.transforms import TransformWork
 from shardmix.model.work import DigestWork, IngestWork, KeyCheckWork, ScanWork, UnitKeys
 from shardmix.plan import packing
 from shardmix.stages.catalog import ingest
+from shardmix.stages.catalog.transform.parts import decoded_bytes
+from shardmix.stages.catalog.transform.results import Transforms
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.schedule.sizes import FILE_COST, ColumnShare
@@ -22,6 +25,7 @@ from shardmix.storage import disk
 from shardmix.units import MB
 
 Item = TypeVar("Item")
+_TRANSFORM_COST = 20  # for each byte that a user's function is given. A cluster's time limit then allows for 1 MB/s.
 
 
 def pack(
@@ -50,6 +54,18 @@ def ingest_jobs(sources: Sequence[Source], folder: Path, sizing: JobSizing) -> l
     missing = ingest.missing(sources, folder)
     costs = [source.size * FORMATS[source.format].ingest_cost for source in missing]
     return pack(missing, costs, lambda some: IngestWork(folder, some), 300 * MB, sizing)
+
+
+def transform_jobs(transforms: Transforms, sizing: JobSizing) -> list[Job[Work]]:
+    """Jobs for the parts that have no cached result. Each takes neighbouring parts, and may use all of its memory."""
+    jobs: list[Job[Work]] = []
+    for code, parts in transforms.missing():
+        costs = [_TRANSFORM_COST * decoded_bytes(part) + FILE_COST for part in parts]
+        for run in packing.runs(costs, sizing.job_count(sum(costs), len(parts))):
+            work = TransformWork(transforms.folder, code, parts[run.start : run.stop])
+            jobs.append(Job(work, int(sum(costs[run.start : run.stop])), sizing.limit, steps=len(run)))
+    sizing.give_threads(jobs)
+    return jobs
 
 
 def scan_stage(indexes: Sequence[ScanIndex], sizing: JobSizing) -> Iterator[Stage]:

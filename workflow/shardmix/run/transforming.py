@@ -1,0 +1,93 @@
+"""The step of a run that puts the results of transforms in the place of the sources' own rows."""
+
+from collections.abc import Generator, Iterator
+
+from shardmix.errors import InputError, listing
+from shardmix.model.jobs import Stage
+from shardmix.model.manifest import Manifest, SourceEntry, TransformEntry
+from shardmix.model.sources import Source
+from shardmix.run.arrivals import REBUILD, is_unchanged
+from shardmix.run.run import Run
+from shardmix.stages.catalog.footers import Catalog
+from shardmix.stages.catalog.ledger import ContentLedger
+from shardmix.stages.catalog.transform import code, consent
+from shardmix.stages.catalog.transform.results import Transforms
+from shardmix.stages.schedule import per_file
+from shardmix.storage import packs
+
+
+class Transforming:
+    """Making this finds the transforms' code, so that a fault there is refused before any job has run."""
+
+    def __init__(self, run: Run, ledger: ContentLedger) -> None:
+        self._run, self._ledger = run, ledger
+        self._codes = code.of_groups(run.config)
+        self.keys: list[str] = []  # of the cached results that are in use
+        run.transforms = {group: TransformEntry(own.digest, own.directory) for group, own in self._codes.items()}
+        if run.appending_to:
+            self._refuse_edits(run.appending_to.version.manifest)
+
+    def sources(self, sources: list[Source], catalog: Catalog) -> Generator[Stage, None, list[Source]]:
+        """The sources, in the same order, with the rows that their transforms make of them."""
+        run = self._run
+        if not self._codes:
+            return sources
+        transforms = Transforms(self._codes, sources, run.workspace.cache(packs.TRANSFORMED))
+        for own in self._codes.values() if run.live else ():
+            consent.record(run.workspace, own)
+        if jobs := per_file.transform_jobs(transforms, run.sizing):
+            yield Stage(jobs)
+        self.keys = transforms.keys
+        results = transforms.results(run.config.schema_rule, catalog)
+        if run.appending_to:
+            self._refuse_other_results(results)
+        run.warnings.extend([*transforms.warnings(), *self._split_warnings(results)])
+        return results
+
+    def _refuse_edits(self, published: Manifest) -> None:
+        for group in self._run.config.groups:
+            then, now = published.transforms.get(group), self._codes.get(group)
+            if then and now and then.digest != now.digest:
+                raise InputError(
+                    f"update: append needs the transform that made the published shards, but one of the settings or "
+                    f"files of {now.function} has been edited:{listing(now.fingerprints)}\nRestore it, or {REBUILD}"
+                )
+            if bool(then) != bool(now):
+                raise InputError(
+                    f"update: append needs the settings of the published shards, but the group '{group}' has "
+                    f"{'lost its' if then else 'got a'} transform. Change that back, or {REBUILD}"
+                )
+
+    def _published(self, sources: list[Source]) -> Iterator[tuple[Source, SourceEntry]]:
+        """Those of the sources that are published with the content that they have now, each with its entry."""
+        manifest = self._run.previous_manifest
+        entries = {entry.identity: entry for entry in manifest.sources} if manifest else {}
+        for source in sources:
+            if (entry := entries.get(source.identity)) and is_unchanged(source, entry, self._ledger):
+                yield source, entry
+
+    def _refuse_other_results(self, sources: list[Source]) -> None:
+        """Only the same rows in the same order tell which of them are published, and which wait."""
+        if other := [source.path for source, entry in self._published(sources) if source.has_other_result_than(entry)]:
+            raise InputError(
+                f"update: append keeps the published rows, but the transform now makes other ones of:{listing(other)}\n"
+                "It is not deterministic, or something that it uses has changed, or new files have changed the type "
+                f"of a column that it reads, which `cast` prevents. Undo that, or {REBUILD}"
+            )
+
+    def _split_warnings(self, sources: list[Source]) -> Iterator[str]:
+        """Without a key, a row's split goes by its number in the result."""
+        config = self._run.config
+        by_hash = len(config.all_splits) > 1 and any(split.fraction for split in config.all_splits.values())
+        if not by_hash or config.split_key or config.keep_together:
+            return
+        if grown := [each for each in sources if each.transformed and each.footer.rows > each.transformed.entry.read]:
+            yield (
+                f"The transform makes several rows of one, as in {grown[0].path}, and each is split on its own. "
+                "To keep them in one split, set split_key to a column that they share."
+            )
+        if moved := [source for source, entry in self._published(sources) if source.footer.rows != entry.rows]:
+            yield (
+                f"The transform gives other rows of {moved[0].path} than were published, so rows have moved between "
+                "splits. With split_key, rows keep their split under any transform."
+            )
