@@ -182,6 +182,9 @@ def verify(
     context: typer.Context,
     output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="An output folder, or a version's folder.")],
     deep: Annotated[bool, typer.Option("--deep", help="Also compare every row with the sources, in jobs.")] = False,
+    run_transform: Annotated[
+        bool, typer.Option("--run-transform", help="Let --deep run the code that a copied version's manifest names.")
+    ] = False,
 ) -> None:
     """Check the shards' checksums. The next run repairs what this finds damaged.
 
@@ -194,8 +197,10 @@ def verify(
 
         lines = run_task(
             CommandLine(context.args),
-            lambda layers, site: DeepCheck(version, loading.merge(layers).get("execution", {}), site),
+            lambda layers, site: DeepCheck(version, loading.merge(layers).get("execution", {}), site, run_transform),
         )
+    elif run_transform:
+        raise InputError("--run-transform needs --deep.")
     elif context.args:
         raise InputError(f"'{context.args[0]}' is not an option of verify. Options for Snakemake need --deep.")
     else:

@@ -17,7 +17,7 @@ from shardmix.model.versions import PublishedVersion
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.site import JobSizing, Site
-from shardmix.stages.verify import checksums, messages, originals
+from shardmix.stages.verify import checksums, messages, originals, transforms
 from shardmix.stages.verify.findings import CopyFindings, Findings, HashFindings
 from shardmix.stages.verify.hash_jobs import HashJobs, allowances_of
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
@@ -35,8 +35,10 @@ class _Evidence:
 class DeepCheck:
     """The task of `verify --deep`. Its caller runs `begin`, the jobs of the `stages`, `conclusion` and `end`."""
 
-    def __init__(self, version: PublishedVersion, execution: Mapping[str, object], site: Site) -> None:
-        """`execution` overrides that of the run."""
+    def __init__(
+        self, version: PublishedVersion, execution: Mapping[str, object], site: Site, run_transform: bool = False
+    ) -> None:
+        """`execution` overrides that of the run. `run_transform` allows code that this user has not run here before."""
         self._version, manifest = version, version.manifest
         self.workspace = version.workspace or Workspace(version.path)
         latest = State.load(self.workspace).config or manifest.config
@@ -44,7 +46,8 @@ class DeepCheck:
             manifest.config | {"execution": loading.merge([latest["execution"], execution])}
         )
         self.sizing = JobSizing.of(self._config.execution, site)
-        self.scope, self.rules = Scope(), ["ingest", "hash", "compare"]
+        self._codes = transforms.codes_of(self._config, version, run_transform)
+        self.scope, self.rules = Scope(), ["ingest", *(["transform"] if self._codes else []), "hash", "compare"]
         self.requires: list[str] = []
         self._strays = checksums.strays(version)
         self._scratch: Path | None = None  # from `begin` on
@@ -80,6 +83,9 @@ class DeepCheck:
         if to_convert := originals.to_convert(found):
             yield Stage(per_file.ingest_jobs(to_convert, converted, self.sizing))
         originals.describe(found, converted)
+        if self._codes:
+            results = self._scratch / "transformed"
+            found = yield from transforms.run_again(self._codes, found, config, version, results, self.sizing)
 
         sources, findings = [each.source for each in found], Findings(self._scratch / "hashes")
         findings.folder.mkdir()

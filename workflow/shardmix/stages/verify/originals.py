@@ -22,7 +22,7 @@ class Original:
 
     source: Source
     planned_path: str  # its path in the manifest and the plan
-    planned_rows: int
+    planned_rows: int  # before any transform
 
 
 def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Original]:
@@ -30,7 +30,7 @@ def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Origi
     moved = {(entry.identity, entry.content_id): entry.path for entry in ledger.remembered(workspace)}
     originals, problems = [], []
     for entry in manifest.sources:
-        if not entry.rows:
+        if not entry.file_rows:
             continue
         path = moved.get((entry.identity, entry.content_id), entry.path)
         try:
@@ -42,7 +42,7 @@ def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Origi
             source.partitions = entry.partitions
         source.generation, source.content_id = entry.generation, source.fingerprint
         source.arrival = entry.arrival
-        originals.append(Original(source, entry.path, entry.rows))
+        originals.append(Original(source, entry.path, entry.file_rows))
     _refuse(problems)
     return originals
 
