@@ -113,7 +113,7 @@ DEDUPE = shardmix.jobs("dedupe")
 
 
 rule dedupe:
-    """Hash the compared columns of the selected rows, find equal hashes partition by partition, and mark the rows that stay.
+    """Hash the selected rows, find equal hashes partition by partition, and mark the rows that stay.
 
     Reads the sources, or their conversions. Writes OUTPUT/.work/cache/dedupe.
     """

@@ -302,3 +302,16 @@ def test_the_deep_check_catches_a_wrong_cut_flow():
     (result.path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(ShardmixError, match=r"dedupe leaves \d+ rows of 'books', and the manifest says"):
         kit.deep()
+
+
+@pytest.mark.workflow
+def test_real_jobs_keep_to_the_memory_when_one_value_fills_a_third_of_the_rows():
+    values = np.random.default_rng(0).integers(10**8, size=3_000_000)
+    values[::3] = 7
+    kit.write("a.parquet", {"value": values})
+    limit = 400_000_000
+    assert len(values) * matching.BYTES_PER_HASH > limit
+    config = kit.config_file({"a": "a.parquet"}, dedupe="value", shards={"count": 2}, execution={"memory": limit})
+    kit.command("shardmix", "run", config)
+    assert 0 < max(receipt["peak"] for receipt in kit.receipts() if receipt["rule"] == "dedupe") < limit
+    assert np.array_equal(np.sort(kit.published().table()["value"]), np.unique(values))

@@ -24,12 +24,21 @@ def firsts(hashed: np.ndarray) -> Ints:
     """Give the index of the first `HASHED_ROW` with each hash, in the order of the hashes."""
     if not len(hashed):
         return np.zeros(0, np.int64)
-    order = hashed["high"].argsort()
-    new_high, new_low = _changes(hashed["high"][order]), _changes(hashed["low"][order])
-    if (new_low & ~new_high).any():  # Different hashes share their first half, so the second must be sorted too.
-        order = np.lexsort((hashed["low"], hashed["high"]))
-        new_low = _changes(hashed["low"][order])
-    return np.minimum.reduceat(order, np.flatnonzero(new_high | new_low))
+    # With the indices in place of the hashes' last bits, a plain sort will do. That is several times as fast.
+    bits = np.uint64(len(hashed).bit_length())
+    packed = hashed["high"] >> bits << bits | np.arange(len(hashed), dtype=np.uint64)
+    packed.sort()
+    leading = packed >> bits
+    order = (packed - (leading << bits)).view(np.int64)
+    del packed
+    high, low = hashed["high"][order], hashed["low"][order]
+    clashes = (_changes(high) | _changes(low)) & ~_changes(leading)
+    if clashes.any():  # Different hashes have the same leading bits, so those rows are sorted by all of theirs.
+        places = np.flatnonzero(np.isin(leading, leading[clashes]))
+        resorted = places[np.lexsort((low[places], high[places]))]
+        order[places], high[places], low[places] = order[resorted], high[resorted], low[resorted]
+    found: Ints = order[_changes(high) | _changes(low)]
+    return found
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
@@ -55,7 +64,7 @@ def store_copies(partitions: Partitions, number: int, hashes: Sequence[Cached[Un
             is_first[firsts(hashed)] = True
             positions = np.sort(hashed["row"][~is_first & (hashed["row"] >= wanted_from)])
             writer.extend("copies", positions)
-            held, added, copies = [hashed[is_first]], 0, copies + len(positions)
+            held, added, copies = [hashed.compress(is_first)], 0, copies + len(positions)
             del hashed
     writer.add(partitions.key(number), PartitionCopies(copies))
 
@@ -82,6 +91,6 @@ def _between(run: StoredArray, low: int, high: int) -> np.ndarray:
         near = run.load(start, stop)
         hashes = near["high"]
         if (start == 0 or hashes[0] < low) and (stop == run.count or hashes[-1] >= high):
-            inside: np.ndarray = near[(hashes >= low) & (hashes <= high - 1)]
+            inside: np.ndarray = near.compress((hashes >= low) & (hashes <= high - 1))
             return inside
         margin *= 4

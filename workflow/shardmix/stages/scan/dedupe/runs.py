@@ -95,7 +95,7 @@ class _Runs:
     def _write_run(self) -> None:
         hashed = np.concatenate([np.zeros(0, HASHED_ROW), *self._hashed])
         self._hashed.clear()
-        distinct, candidates = hashed[firsts(hashed)], self._meets[: self._next - self._first]
+        distinct, candidates = hashed.take(firsts(hashed)), self._meets[: self._next - self._first]
         candidates[hashed["row"] - self._first] = False
         candidates[distinct["row"] - self._first] = True
         self._writer.extend("hashes", distinct)
