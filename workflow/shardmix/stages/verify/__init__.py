@@ -8,7 +8,7 @@
    Under `dedupe`, two stages before these find the `duplicates`, which belong in no split.
 3. `share_jobs` plans the jobs in `comparing`. Each reads a share of the hashes, puts equal rows side by side
    (`matching`), and counts whether the shards have each row as often as they should. `split_keys` looks for a key that
-   is in two splits.
+   is in two splits, and `measures` adds up the measure of each shard.
 4. If the rows agree, further jobs check that the `entities` are whole, or that the shards have their shares of the
    `strata`.
 5. Every job leaves its `findings` in a file. The head reads them all, and `messages` puts them into words.

@@ -9,6 +9,7 @@ from shardmix.plan.keyed import Ints
 from shardmix.stages.verify import duplicates, entities, split_keys, strata
 from shardmix.stages.verify.findings import Faults, GroupCount, RowFindings, ShardCount, ShardPlace, SourcePlace
 from shardmix.stages.verify.matching import Matches
+from shardmix.stages.verify.measures import ShardMeasures
 from shardmix.stages.verify.sorted_files import Mask, Writer, shard_of
 from shardmix.stages.verify.work import CompareWork, CopyWork, EntityWork, KeyWork, StrataWork
 from shardmix.storage.records import save
@@ -47,12 +48,15 @@ class _Comparison:
         self._composition: Counter[tuple[int, int]] = Counter()  # rows by shard and group
         self._untraced: Counter[int] = Counter()  # rows by shard whose values tell no one entity or stratum
         self._untraced_in_group: Counter[int] = Counter()  # the same for the strata within the groups
+        self._measures = ShardMeasures()
         self._labelled = Writer(work.folder)
 
     def add(self, matches: Matches) -> None:
         self._count_copies(matches)
         groups = np.array(self._work.groups, np.int32)[matches.records["origin"].clip(0)]
         self._composition.update(_composition(matches, groups))
+        if self._work.measured:
+            self._measures.add(matches, groups)
         if self._work.labels is None:
             return
         traced = matches.traced(matches.records["label"])
@@ -88,6 +92,7 @@ class _Comparison:
             lost=self._lost,
             surplus=self._surplus,
             composition=[GroupCount(shard, group, rows) for (shard, group), rows in self._composition.items()],
+            measures=self._measures.bounds(),
             untraced=[ShardCount(shard, rows) for shard, rows in self._untraced.items()],
             untraced_in_group=[ShardCount(shard, rows) for shard, rows in self._untraced_in_group.items()],
             label_files=self._labelled.close(),

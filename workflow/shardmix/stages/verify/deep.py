@@ -17,7 +17,7 @@ from shardmix.model.versions import PublishedVersion
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.site import JobSizing, Site
-from shardmix.stages.verify import checksums, messages, originals, transforms
+from shardmix.stages.verify import checksums, measures, messages, originals, transforms
 from shardmix.stages.verify.findings import CopyFindings, Findings, HashFindings
 from shardmix.stages.verify.hash_jobs import HashJobs, allowances_of
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
@@ -132,10 +132,14 @@ class DeepCheck:
         """Lost and surplus rows are reported alone, since they would cause most of the other problems too."""
         config, manifest, shards = self._config, self._version.manifest, self._version.shards
         sources, findings = evidence.sources, evidence.findings
+        allowances = allowances_of(config, manifest)
         return list(messages.differences(findings, sources, shards)) or [
             *messages.wrong_cut_flow(findings, sources, manifest),
-            *messages.wrong_supplies(findings, allowances_of(config, manifest), manifest),
+            *messages.wrong_supplies(findings, allowances, manifest),
             *messages.wrong_shares(findings, list(config.groups), shards),
+            *measures.wrong_supplies(findings, allowances, manifest),
+            *(measures.wrong_shards(findings, list(config.groups), manifest) if config.measure else ()),
+            *measures.passed_caps(config, allowances),
             *messages.broken_entities(findings, sources, shards),
             *messages.missed_strata(findings, sources, shards),
             *messages.leaked_keys(findings, sources, list(config.all_splits)),

@@ -60,6 +60,7 @@ class HashFindings:
     problems: list[str]
     damaged_shards: list[int]
     available: list[int]  # the sources' rows that were seen under each allowance
+    available_measure: list[float]  # their measure, or zeros where the config has none
     row_files: list[str]  # the names of the sorted files that the job wrote
     key_files: list[str]
     entity_files: list[str]
@@ -94,12 +95,23 @@ class GroupCount:
 
 
 @dataclass(frozen=True)
+class MeasureBounds:
+    """What the measure of some of a shard's rows can be."""
+
+    shard: int
+    group: int  # -1 for rows whose values tell no one group
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
 class RowFindings:
     """The findings of a job that compares the sources' rows with the shards'."""
 
     lost: Faults[SourcePlace]
     surplus: Faults[ShardPlace]
     composition: list[GroupCount]  # only of the rows whose values tell their group
+    measures: list[MeasureBounds]
     untraced: list[ShardCount]  # rows whose values tell no one entity or stratum
     untraced_in_group: list[ShardCount]  # rows whose values tell no one stratum, or no one group
     label_files: list[str]  # the names of the sorted files of entities or strata that the job wrote

@@ -90,7 +90,8 @@ class HashJobs:
 
         def work(some: list[SourceRows | ShardRows]) -> HashWork:
             findings = self.findings.expect(HashFindings)
-            return HashWork(self.version.path, layout, allowances, some, self.findings.folder, labels, findings, copies)
+            folder, measured = self.findings.folder, bool(self.config.measure)
+            return HashWork(self.version.path, layout, allowances, some, folder, labels, measured, findings, copies)
 
         return per_file.pack(items, [_cost(item) for item in items], work, _HELD_BYTES, self.sizing)
 

@@ -20,6 +20,7 @@ from shardmix.model.layout import PROVENANCE
 from shardmix.model.sources import Source
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
+from shardmix.plan.measured import Floats
 from shardmix.stages.verify import duplicates, sorted_files
 from shardmix.stages.verify.checksums import damage
 from shardmix.stages.verify.findings import HashFindings
@@ -44,16 +45,20 @@ class _HashedRows:
     numbers: Ints
     hashes: Hashes
     labels: Hashes  # zeros for a shard's rows, and where there are no entities or strata
+    measures: Floats  # likewise, and where there is no measure
 
     def only(self, chosen: Mask | slice) -> "_HashedRows":
-        return _HashedRows(self.origin, self.numbers[chosen], self.hashes[chosen], self.labels[chosen])
+        return _HashedRows(
+            self.origin, self.numbers[chosen], self.hashes[chosen], self.labels[chosen], self.measures[chosen]
+        )
 
 
 class _Output:
     """The sorted files and the findings of one job."""
 
     def __init__(self, work: HashWork) -> None:
-        self._dtype = sorted_files.LABELLED_ROW if work.labels else sorted_files.ROW
+        self._dtype = sorted_files.row_type(bool(work.labels), work.measured)
+        self._work = work
         self._rows = Writer(work.folder)
         self.keys = Writer(work.folder)
         self.entities = Writer(work.folder)
@@ -61,14 +66,17 @@ class _Output:
         self.problems: list[str] = []
         self.damaged_shards: list[int] = []
         self.available = [0] * len(work.allowances)
+        self.available_measure = [0.0] * len(work.allowances)
 
     def add(self, rows: _HashedRows, salt: int, allowance: int = EXACTLY_ONCE) -> None:
         hashes = keyed.hashed(rows.hashes, salt)
         added = sorted_files.make(
             self._dtype, len(hashes), hash=hashes, row=rows.numbers, origin=rows.origin, allowance=allowance
         )
-        if self._dtype == sorted_files.LABELLED_ROW:
+        if self._work.labels:
             added["label"] = rows.labels
+        if self._work.measured:
+            added["measure"] = rows.measures
         self._rows.add(added)
 
     def finish(self) -> HashFindings:
@@ -76,6 +84,7 @@ class _Output:
             problems=self.problems,
             damaged_shards=self.damaged_shards,
             available=self.available,
+            available_measure=self.available_measure,
             row_files=self._rows.close(),
             key_files=self.keys.close(),
             entity_files=self.entities.close(),
@@ -132,8 +141,10 @@ def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
         return
     salt = keyed.salt_for("shard", item.number) if item.by_range else keyed.salt_for("split", item.split)
     for numbers, table in _tables(shard, stored.names, 0, shard.footer.rows):
-        no_labels = np.zeros(len(table), np.uint64)
-        output.add(_HashedRows(shard_origin(item.number), numbers, row_hashes(table, wanted), no_labels), salt)
+        no_labels, no_measures = np.zeros(len(table), np.uint64), np.zeros(len(table))
+        output.add(
+            _HashedRows(shard_origin(item.number), numbers, row_hashes(table, wanted), no_labels, no_measures), salt
+        )
 
 
 def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
@@ -158,15 +169,16 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
     allowance_of = {each.split: number for number, each in enumerate(work.allowances) if each.group == source.group}
     for numbers, table in _source_tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
         kept = ~copies.among(int(numbers[0]), len(table)) if item.rules.dedupe else None
-        splits, labels = _splits_and_labels(item, work, table, numbers, kept, output)
+        splits, labels, measures = _decided(item, work, table, numbers, kept, output)
         hashes = np.zeros(len(table), np.uint64)
         if len(chosen := np.flatnonzero(splits >= 0)):
             hashes[chosen] = _hashes(table, chosen, source, numbers, work)
-        rows = _HashedRows(item.number, numbers, hashes, labels)
+        rows = _HashedRows(item.number, numbers, hashes, labels, measures)
 
         for split, rule in enumerate(item.rules.splits):
             allowance, in_split = allowance_of[rule.name], splits == split
             output.available[allowance] += int(in_split.sum())
+            output.available_measure[allowance] += float(measures[in_split].sum())
             if rule.name in item.ranges:
                 times = _add_by_range(rows, item.ranges[rule.name], output)
                 problem = _misuse(source, numbers, times, in_split, work.allowances[allowance])
@@ -212,10 +224,11 @@ def _misuse(source: Source, numbers: Ints, times: Ints, in_split: Mask, allowanc
     return f"the plan uses row {numbers[wrong[0]]:,} of {source.path} {times[wrong[0]]} times"
 
 
-def _splits_and_labels(
+def _decided(
     item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, kept: Mask | None, output: _Output
-) -> tuple[Ints, Hashes]:
-    """The split of each row, or _NO_SPLIT, and the hash of its entity or stratum, worked out afresh from the config."""
+) -> tuple[Ints, Hashes, Floats]:
+    """Work out afresh each row's split or _NO_SPLIT, the hash of its entity or stratum, and its measure."""
+    measures = np.zeros(len(table))
     splits, labels = np.full(len(table), _NO_SPLIT), np.zeros(len(table), np.uint64)
     if item.rules.needs_scan:
         from shardmix.stages.scan.decisions import decide
@@ -223,6 +236,8 @@ def _splits_and_labels(
 
         decisions = decide(_for_sql(table, work, item.columns), item.source, int(numbers[0]), item.rules, kept)
         splits[decisions.selected] = decisions.splits
+        if decisions.measures is not None:
+            measures[decisions.selected] = decisions.measures
         labeller = Labeller(item, work.layout, decisions, numbers[decisions.selected])
         labels[decisions.selected] = labeller.labels
         output.entities.add(labeller.left_out())
@@ -231,7 +246,7 @@ def _splits_and_labels(
         for index, rule in enumerate(item.rules.splits):
             start, stop = rule.rows or (0, 0)
             splits[(numbers >= start) & (numbers < stop)] = index
-    return splits, labels
+    return splits, labels, measures
 
 
 def _for_sql(table: pa.Table, work: HashWork, names: list[str]) -> pa.Table:

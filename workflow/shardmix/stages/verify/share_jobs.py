@@ -55,7 +55,7 @@ class ShareJobs:
         config = self.config
         source_rows: int = sum(entry.rows for entry in self.version.manifest.sources)
         rows: int = source_rows + sum(entry.rows for entry in self.version.shards)
-        size = rows * (sorted_files.LABELLED_ROW if labels_of(config) else sorted_files.ROW).itemsize
+        size = rows * sorted_files.row_type(bool(labels_of(config)), bool(config.measure)).itemsize
         if config.keep_together:
             size += rows * sorted_files.MEMBER.itemsize
         if (config.split_key or config.keep_together) and len(config.all_splits) > 1:
@@ -79,10 +79,10 @@ class ShareJobs:
     def for_rows(self, allowances: list[Allowance], sources: list[Source]) -> list[Job[Work]]:
         """The jobs that compare the rows, and those that look for a key in two splits."""
         groups = [list(self.config.groups).index(source.group) for source in sources]
-        folder, labels = self.findings.folder, labels_of(self.config)
+        folder, labels, measured = self.findings.folder, labels_of(self.config), bool(self.config.measure)
 
         def compare(shares: Shares) -> CompareWork:
-            return CompareWork(shares, self.findings.expect(RowFindings), allowances, folder, groups, labels)
+            return CompareWork(shares, self.findings.expect(RowFindings), allowances, folder, groups, labels, measured)
 
         hashed = self.findings.load(HashFindings)
         jobs = self._jobs([name for found in hashed for name in found.row_files], compare)

@@ -20,8 +20,6 @@ Numbers = TypeVar("Numbers", int, NDArray[Any])
 _PLACE = [("row", "<i8"), ("origin", "<i4")]  # `origin` is a source's number, or the `shard_origin` of a shard's
 # A row, by the hash of its kept values. `allowance` is the number of the Allowance that a source's row is under.
 ROW = np.dtype([("hash", "<u8"), *_PLACE, ("allowance", "<i4")])
-# The same under keep_together or stratify. A source's row has the hash of its entity or stratum as its `label`.
-LABELLED_ROW = np.dtype([*ROW.descr, ("label", "<u8")])
 # A source's row, by the hash of its split_key.
 KEY = np.dtype([("hash", "<u8"), *_PLACE, ("split", "<i4")])
 # A row, by the hash of its entity. It is `traced` if no other entity has a row with the same `values`.
@@ -37,6 +35,11 @@ COPY = np.dtype([("hash", "<u8")])
 EXACTLY_ONCE = -1
 
 _RUN = 1 << 19  # records that are sorted and written at a time
+
+
+def row_type(labelled: bool, measured: bool) -> np.dtype[Any]:
+    """ROW, with further fields for a source's row: the hash of its entity or stratum as `label`, and its `measure`."""
+    return np.dtype([*ROW.descr, *[("label", "<u8")] * labelled, *[("measure", "<f8")] * measured])
 
 
 def shard_origin(shard: int) -> int:

@@ -67,6 +67,7 @@ class HashWork(Work):
     items: list[SourceRows | ShardRows]
     folder: Path  # for the sorted files
     labels: Labels | None
+    measured: bool  # whether the config has a `measure`
     findings: Path
     copies: list[Path] | None  # the sorted files of the rows that `dedupe` drops, or None while those are unknown
 
@@ -89,6 +90,7 @@ class CompareWork(Work):
     folder: Path  # for the sorted files
     groups: list[int]  # of each source
     labels: Labels | None
+    measured: bool
 
 
 @dataclass
