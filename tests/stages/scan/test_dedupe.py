@@ -222,6 +222,12 @@ def test_under_a_rebuild_no_new_file_moves_a_published_value_to_another_split():
     assert "f2.parquet has left or changed" in kit.checked(GROUPS, **settings, allow_shrink=True).summary
 
 
+def test_published_files_also_win_in_the_run_that_first_has_dedupe():
+    kit.run(GROUPS, splits=HALVES)
+    add("web/f1", 3000, values=600)
+    assert written(kit.checked(GROUPS, splits=HALVES, dedupe="text")) == ids(firsts(rows_of([*FILES, "web/f1"])))
+
+
 def test_where_the_value_decides_the_split_a_rebuild_goes_by_the_order_of_the_files():
     settings = {"dedupe": "text", "splits": HALVES, "split_key": "text"}
     before = splits_of(kit.run(GROUPS, **settings))

@@ -42,12 +42,13 @@ def hashes(*columns):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_hash_is_of_values_and_not_of_types_or_slices(name):
+def test_the_hash_is_of_values_and_not_of_types_or_slices(name, monkeypatch):
     values, narrow, wide = CASES[name]
     values = [*values, None]
     expected = hashes(pa.array(values, narrow))
     assert len({high for high, _ in expected}) == len({low for _, low in expected}) == len(values)
     array = pa.array(values, wide)
+    monkeypatch.setattr("shardmix.stages.scan.dedupe.value_hash._ELEMENTS_AT_ONCE", 3)
     assert hashes(array) == expected
     assert [hashes(array[row : row + 1])[0] for row in range(len(values))] == expected
 

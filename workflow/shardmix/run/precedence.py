@@ -26,7 +26,7 @@ def _copies_may_be_split_apart(config: Config) -> bool:
 
 def assign_arrivals(config: Config, sources: Sequence[Source], published: Manifest | None) -> None:
     """Give published sources the arrival that they had, and new ones the next. Elsewhere all stay at 0."""
-    if not (published and published.config.get("dedupe")):
+    if not (published and config.dedupe):
         return
     if config.update == "append" or _copies_may_be_split_apart(config):
         arrivals = {entry.identity: entry.arrival for entry in published.sources if entry.rows}

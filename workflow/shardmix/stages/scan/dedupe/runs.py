@@ -26,7 +26,7 @@ from shardmix.stages.scan.dedupe.value_hash import hash_values
 from shardmix.storage.packs import PackWriter
 from shardmix.units import MB
 
-_HASHED_AT_ONCE = MB // 2  # The words of a list of bytes, with their temporaries, take a hundred times its size.
+_HASHED_AT_ONCE = MB // 2
 
 
 def store_hashes(unit: ScanUnit, layout: Layout, writer: PackWriter, has_room: formats.HasRoom) -> None:

@@ -27,6 +27,7 @@ _ROUNDS = [keyed.salt_for("dedupe", number) for number in range(4)]
 _NAN_BITS = np.uint64(0x7FF8 << 48)
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SECONDS_PER_DAY = 86_400
+_ELEMENTS_AT_ONCE = 1 << 16  # of lists. Each takes about a hundred bytes while it is hashed, even a boolean.
 
 
 class Words(NamedTuple):
@@ -129,9 +130,15 @@ def _lists(array: pa.Array) -> Words:
     offsets, values = unnest(array)
     if is_.is_map(array.type):  # Writers disagree about the names of an entry's two members.
         values = pa.StructArray.from_arrays(values.flatten(), ["key", "value"])
-    places = np.arange(len(values)) - np.repeat(offsets[:-1], np.diff(offsets))
-    elements = _placed(_words(values), places.astype(np.uint64), _LIST)
-    return Words(_sums(elements.high, offsets), _sums(elements.low, offsets) + _LIST)
+    high, low = _tagged(np.zeros(len(array), np.uint64), _LIST)
+    for start in range(0, len(values), _ELEMENTS_AT_ONCE):
+        some = values[start : start + _ELEMENTS_AT_ONCE]
+        edges = (offsets - start).clip(0, len(some))
+        places = np.arange(start, start + len(some)) - np.repeat(offsets[:-1], np.diff(edges))
+        elements = _placed(_words(some), places.astype(np.uint64), _LIST)
+        high += _sums(elements.high, edges)
+        low += _sums(elements.low, edges)
+    return Words(high, low)
 
 
 def _sums(words: Hashes, offsets: Ints) -> Hashes:
