@@ -65,6 +65,20 @@ def options(repeats: int) -> None:
     compare("Options", ways, repeats)
 
 
+def steps(repeats: int) -> None:
+    source = data.standard()
+    job = partial(shardmix, source, 14)
+    (DATA / "steps.py").write_text("def nothing(batch):\n    return batch\n")
+    ways = {
+        "Standard job": job,
+        "Copy floor": partial(peer, "floor", source, 14),
+        "A transform that does nothing": partial(job, transform=f"{DATA}/steps.py:nothing"),
+        "`dedupe` on two scalar columns": partial(job, dedupe=["uid", "jet_pt"]),
+        "`measure` on a scalar column": partial(job, measure="jet_nparticles"),
+    }
+    compare("Further steps", ways, repeats)
+
+
 def shapes(repeats: int) -> None:
     compare("Narrow: 50M rows of 8 scalars", _floor_and_modes(data.narrow(), 20, 400_000), repeats)
     compare("Text", _floor_and_modes(data.text(), 14, 8000), repeats)
@@ -145,7 +159,7 @@ def loading(repeats: int) -> None:
 
 CASES = {
     case.__name__: case
-    for case in (standard, larger, scaling, decoding, options, shapes, memory, deep, report, planning, loading)
+    for case in (standard, larger, scaling, decoding, options, steps, shapes, memory, deep, report, planning, loading)
 }
 
 if __name__ == "__main__":
