@@ -113,9 +113,11 @@ def test_a_cancelled_job_a_crashed_node_and_an_edited_config(groups):
     assert int(history[-1][1].rstrip("M")) > int(cancelled[2].rstrip("M"))
 
 
-def test_a_dead_run_then_dedupe_scans_a_global_shuffle_and_a_deep_check(groups):
+def test_a_dead_run_then_a_transform_dedupe_scans_a_global_shuffle_and_a_deep_check(groups):
     splits = {"splits": {"train": {"fraction": 1}}, "split_key": "id"}  # Reading this column takes scan jobs.
-    settings = SPREAD | splits | {"shuffle": "global", "where": "x > 5", "dedupe": "x"}
+    Path("steps.py").write_text("def sized(batch):\n    return batch.with_columns(size=batch['id'] % 7 + 1)\n")
+    steps = {"transform": "steps.py:sized", "where": "x > 5", "dedupe": "x", "measure": "size"}
+    settings = SPREAD | splits | steps | {"shuffle": "global"}
     config = kit.config_file(groups, **settings)
     dead = start("run", config)
     jobs = [job[0] for job in running(3)]
@@ -124,7 +126,8 @@ def test_a_dead_run_then_dedupe_scans_a_global_shuffle_and_a_deep_check(groups):
     dead.communicate()
     assert "Cancelled 3 Slurm job(s)" in inside(kit.BIN / "shardmix", "run", config, *PROFILES).stdout
     assert len({job["host"] for job in kit.receipts()} - {os.uname().nodename}) > 1
-    assert {"dedupe", "scan"} <= {job["rule"] for job in kit.receipts() if job["host"] != os.uname().nodename}
+    on_nodes = {job["rule"] for job in kit.receipts() if job["host"] != os.uname().nodename}
+    assert {"transform", "dedupe", "scan"} <= on_nodes
     # The values of x repeat after 1,000 rows.
     assert sorted(kit.published().column()) == [row for row in range(1000) if row * 7919 % 1000 > 50]
     assert kit.published().contents() == kit.run(groups, output="local", **settings).contents()
