@@ -237,6 +237,7 @@ def test_the_size_of_shards_allows_for_results_that_are_cached_uncompressed(monk
     assert 90_000 < np.mean([path.stat().st_size for path in result.files()]) < 110_000
 
 
+@pytest.mark.workflow
 def test_real_jobs_import_pandas_keep_prints_and_name_a_function_that_takes_too_much_memory():
     function = code("""
         import pandas

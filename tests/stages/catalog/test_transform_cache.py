@@ -144,6 +144,13 @@ def test_an_edit_may_leave_a_file_without_rows_and_warns_that_rows_change_splits
     assert sorted(result.column() + result.column(split="val")) == list(range(50))
 
 
+def test_an_edit_that_would_hash_the_split_key_differently_is_refused(groups):
+    settings = {"splits": {"train": {"fraction": 0.5}, "val": {"fraction": 0.5}}, "split_key": "id"}
+    kit.run(groups, transform=returning("batch.select('id')"), **settings)
+    message = kit.refusal(groups, transform=returning("batch.select(pl.col('id').cast(pl.String))"), **settings)
+    assert "Have the files or the transform give the earlier type, {id: int64}" in message
+
+
 def test_append_transforms_only_new_files_and_refuses_an_edit(groups):
     settings = {"transform": returning("batch.vstack(batch)"), "update": "append", "shards": {"rows": 40}}
     first = kit.checked(groups, **settings).contents()

@@ -164,8 +164,8 @@ def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Manife
     if {entry.identity for entry in manifest.sources}.isdisjoint(source.identity for source in sources):
         return [f"{change} A key that was published may now be in another split."]
     raise InputError(
-        f"{change} That would move published rows to other splits. {_earlier_types({key: then})}, or set another "
-        "output, where the splits start afresh."
+        f"{change} That would move published rows to other splits. {_earlier_types(config, {key: then})}, or set "
+        "another output, where the splits start afresh."
     )
 
 
@@ -175,8 +175,10 @@ def _stored_names(config: Config, name: str) -> set[str]:
     return {old for rename in renames for old, new in ({name: name} | rename).items() if new == name}
 
 
-def _earlier_types(kinds: dict[str, pa.DataType]) -> str:
+def _earlier_types(config: Config, kinds: dict[str, pa.DataType]) -> str:
     names = {name: cast.type_name(kind) for name, kind in kinds.items()}
+    if any(map(config.transform_of, config.groups)):  # `cast` comes before a transform, so it may not help.
+        return f"Have the files or the transform give the earlier type, {flow(names)}"
     return f"Give the files the earlier type, as with cast: {flow(names)}"
 
 
@@ -256,10 +258,10 @@ def _compare(config: Config, then: _Scan, now: _Scan, changed: dict[str, pa.Data
         raise InputError(
             f"{cause} That would move published rows, such as row {now.unit.start + moved[0]:,} of "
             f"{now.unit.source.path} from {names[old[moved[0]]]} to {names[new[moved[0]]]}. "
-            f"{_earlier_types(changed)}, or set another output, where the splits start afresh."
+            f"{_earlier_types(config, changed)}, or set another output, where the splits start afresh."
         )
     if config.update == "append" and then.planned_from() != now.planned_from():
         raise InputError(
             f"{cause} That would change the strata, entities or bins of published rows, which update: append keeps. "
-            f"{_earlier_types(changed)}, or {REBUILD}"
+            f"{_earlier_types(config, changed)}, or {REBUILD}"
         )
