@@ -104,7 +104,6 @@ def test_a_value_that_would_change_is_named_with_a_way_out():
         ([3], pa.array([2**63], pa.uint64())),
         ([datetime(2024, 1, 1)], pa.array([5], pa.timestamp("ms", "UTC"))),
     ],
-    ids=str,
 )
 def test_a_suggested_cast_works(columns):
     for group, values in zip("ab", columns, strict=True):
