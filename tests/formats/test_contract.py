@@ -236,7 +236,7 @@ def test_a_whole_run_and_its_deep_check(written):
 
 def test_rename_and_cast(written):
     first, second = written.column_names[:2]
-    cast = {first: "float32" if second == "x" else "binary"}
+    cast = {first: "binary" if written[second].type == pa.string() else "float32"}
     result = kit.checked({"a": "data"}, shuffle="none", rename={first: second, second: first}, cast=cast)
     assert result.column(second) == written[first].to_pylist()
     assert result.table()[first] == written[second].cast(cast[first])
