@@ -184,6 +184,49 @@ def test_json_keys_of_different_types():
     assert rows(result, "id", "origin", "meta") == [("9007199254740993", "web", None), ("x1", None, {"n": 1})]
 
 
+LONG = ["1.123456789012345678", "1.123456789012345679", "9007199254740993.0", "2", "-1e-3"]
+LONG_FILES = {
+    "f.csv": "i,old\n" + "".join(f"0,{number}\n" for number in [*LONG, "NA"]),
+    "f.jsonl": "".join(f'{{"old": {number}}}\n' for number in [*LONG, "null"]),
+    "f.json": "[" + ",".join(f'{{"old": {number}}}' for number in [*LONG, "null"]) + "]",
+}
+
+
+@pytest.mark.parametrize("name", LONG_FILES)
+def test_numbers_of_text_files_reach_their_cast_with_all_digits(name):
+    text_file(name, LONG_FILES[name])
+    settings = {"rename": {"old": "x"}, "shuffle": "none", "dedupe": ["x"]}
+    assert len(kit.run({"a": name}, **settings).table()) == 5  # Two are the same float. This also fills the cache.
+    result = kit.checked({"a": name}, cast={"x": "decimal(38, 18)"}, **settings)
+    assert result.column("x") == [*map(Decimal, LONG), None]
+    assert not result.table().schema.field("x").metadata
+    assert "'1.123456789012345678' of 'x'" in kit.refusal({"a": name}, cast={"x": "decimal(38, 17)"}, **settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "read", "values"),
+    [
+        ("f.csv", "i;x\n0;+1.234,0\n1;9007199254740993,0\n2;\n", {"decimal": ","}, [1234, 2**53 + 1, None]),
+        ("f.csv", "i,x\n0,9007199254740993\n1,1.0\n2,NA\n", {}, [2**53 + 1, 1, None]),
+        ("f.jsonl", '{"x": [9007199254740993.0, 1]}\n{"x": []}\n', {}, [[2**53 + 1, 1], []]),
+        ("f.jsonl", '{"x": 9007199254740993.0}\n{"x": "1"}\n', {"dtypes": {"x": "string"}}, [2**53 + 1, 1]),
+    ],
+)
+def test_whole_numbers_that_are_written_with_a_decimal_mark(name, text, read, values):
+    text_file(name, text)
+    result = kit.checked({"a": {"files": name, "read": read}}, cast={"x": "int64"}, shuffle="none")
+    assert result.column("x") == values
+
+
+@pytest.mark.parametrize(("name", "header", "line"), [("f.csv", "id\n", "{}.0\n"), ("f.jsonl", "", '{{"id": {}.0}}\n')])
+def test_keys_that_were_floats_keep_their_splits_as_integers(name, header, line):
+    text_file(name, header + "".join(map(line.format, range(40))))
+    settings = {"splits": SPLITS, "split_key": "id"}
+    first = sorted(kit.run({"a": name}, **settings).column("id"))
+    assert sorted(kit.checked({"a": name}, cast={"id": "int64"}, **settings).column("id")) == first
+    assert sorted(kit.checked({"a": name}, **settings).column("id")) == first
+
+
 def test_keys_change_only_where_values_may():
     kit.write("a/f.parquet", {"x": [0.1, 0.2], "y": [0.3, 0.4]})
     kit.run({"a": "a"}, where="x < 0.25")

@@ -17,6 +17,7 @@ from shardmix.columns.widen import UTC
 
 _NUMBER = r"^-?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?$"  # A leading zero or plus marks a code, as in "007".
 _NOT_FINITE = r"(?i)^-?(nan|inf|infinity)$"
+DIGITS_MARK = b"shardmix.digits"  # in the metadata of a text file's column whose numbers stay text until their cast
 
 
 class ChangedValueError(Exception):

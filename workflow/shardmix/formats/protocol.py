@@ -123,6 +123,10 @@ class Ingester(Reader, Protocol[OwnSummary]):
         These are all the good sources of a run that have this reader, so a column's type can suit all of them.
         """
 
+    def further_settings(self, source: Source) -> list[str]:
+        """What `ingest` heeds beside the file and its `read` options. It becomes part of the key in the cache."""
+        return []
+
     def describe(self, source: Source) -> Footer:
         """The footer that the file would have if it were the only source."""
         return self.describe_all([source], [self.ingest(source, None)])[0]

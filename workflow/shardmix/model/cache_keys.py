@@ -51,9 +51,9 @@ def view(source: Source) -> dict[str, object]:
     return {"rename": sorted(source.view.renamed.items()), "cast": sorted(casts)}
 
 
-def conversion(source: Source, revision: int) -> str:
-    """The key of a text file's converted rows. `revision` is that of its format's reader."""
-    return _with(1, _content(source), revision=revision)
+def conversion(source: Source, revision: int, settings: list[str]) -> str:
+    """The key of a text file's converted rows. `revision` and the further `settings` are those of its reader."""
+    return _with(1, _content(source), revision=revision, settings=settings)
 
 
 def transformed_part(code: str, source: Source, schema: str, start: int, stop: int) -> str:

@@ -81,6 +81,11 @@ def type_of(found: Collection[str]) -> pa.DataType:
     return pa.bool_() if own == {"bool"} else pa.string()
 
 
+def needs_digits(found: Collection[str]) -> bool:
+    """Whether these are the forms of numbers that no integer type holds, so that only their text is exact."""
+    return "float" in found and set(found) <= {"float", "small", "signed", "long", "huge", "negative"}
+
+
 def parse(values: pa.Array, kind: pa.DataType, missing: Sequence[str], thousands: str | None = None) -> pa.Array:
     """Parse strings as `kind`, with null for the spellings in `missing`. A value that does not fit raises ArrowInvalid.
 
@@ -92,11 +97,30 @@ def parse(values: pa.Array, kind: pa.DataType, missing: Sequence[str], thousands
     if pa.types.is_null(kind):
         return pa.nulls(len(values))
     values = _present(values, missing)
-    if thousands and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
-        decimal = "," if thousands == "." else "."
-        grouped = pc.match_substring_regex(values, rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$")
-        values = pc.if_else(grouped, pc.replace_substring(values, thousands, ""), values)
-    if pa.types.is_floating(kind) and pc.any(pc.match_substring(values, ",")).as_py():
-        comma = pc.match_substring_regex(values, r"^[+-]?(\d*|\d{1,3}(\.\d{3})+),[^.]*$")
-        values = pc.if_else(comma, pc.replace_substring(pc.replace_substring(values, ".", ""), ",", "."), values)
-    return (pc.utf8_ltrim(values, "+") if pa.types.is_integer(kind) else values).cast(kind)
+    if pa.types.is_floating(kind):
+        values = _with_points(_ungrouped(values, thousands))
+    elif pa.types.is_integer(kind):
+        values = pc.utf8_ltrim(_ungrouped(values, thousands), "+")
+    return values.cast(kind)
+
+
+def plain_numbers(values: pa.Array, missing: Sequence[str], thousands: str | None) -> pa.Array:
+    """Spell what `parse` would take for floats as `cast` reads them, with all their digits: `+1.234,5` is `1234.5`."""
+    values = _present(values.cast(pa.large_string()), missing)
+    return pc.utf8_ltrim(_with_points(_ungrouped(values, thousands)), "+")
+
+
+def _ungrouped(values: pa.Array, thousands: str | None) -> pa.Array:
+    if not thousands:
+        return values
+    decimal = "," if thousands == "." else "."
+    grouped = pc.match_substring_regex(values, rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$")
+    return pc.if_else(grouped, pc.replace_substring(values, thousands, ""), values)
+
+
+def _with_points(values: pa.Array) -> pa.Array:
+    """Turn decimal commas into points."""
+    if not pc.any(pc.match_substring(values, ",")).as_py():
+        return values
+    comma = pc.match_substring_regex(values, r"^[+-]?(\d*|\d{1,3}(\.\d{3})+),[^.]*$")
+    return pc.if_else(comma, pc.replace_substring(pc.replace_substring(values, ".", ""), ",", "."), values)

@@ -18,7 +18,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix.columns import types
+from shardmix.columns import cast, types
 from shardmix.config.values import arrow_type
 from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.formats.protocol import HasRoom, Ingester, Summary
@@ -31,6 +31,7 @@ from shardmix.model.sources import Footer, Source
 from shardmix.storage import files
 
 _THOUSANDS = "shardmix.thousands"  # the stored file's note of the mark that groups digits, by column
+_DIGITS = "digits"  # the name of a type: numbers that stay text until their cast
 
 
 def _missing(source: Source) -> list[str]:
@@ -138,6 +139,12 @@ def _type(alias: str) -> pa.DataType:
     return pa.list_(_type(alias[:-2])) if alias.endswith("[]") else pa.type_for_alias(alias)
 
 
+def _field(name: str, alias: str) -> pa.Field:
+    if alias == _DIGITS:
+        return pa.field(name, pa.string(), metadata={cast.DIGITS_MARK: b""})
+    return pa.field(name, _type(alias))
+
+
 @dataclass(frozen=True)
 class DelimitedSummary(Summary):
     rows: int
@@ -176,7 +183,7 @@ class DelimitedReader(Ingester[DelimitedSummary]):
                 for name, found in summary.columns.items()
             )
             if aliases not in schemas:
-                schemas[aliases] = pa.schema([(name, _type(alias)) for name, alias in aliases])
+                schemas[aliases] = pa.schema([_field(name, alias) for name, alias in aliases])
             footers.append(text_files.footer_for(source, schemas[aliases], summary.rows))
         return footers
 
@@ -188,10 +195,12 @@ class DelimitedReader(Ingester[DelimitedSummary]):
             thousands = json.loads(pq.read_metadata(file).metadata[_THOUSANDS.encode()])
 
         def parsed(name: str, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-            kind = source.footer.schema.field(name).type
-            if types.is_list(kind):
+            field = source.footer.schema.field(name)
+            if types.is_list(field.type):
                 return column
-            return csv_types.parse(column.combine_chunks(), kind, _missing(source), thousands.get(name))
+            if types.is_text(field.type) and cast.DIGITS_MARK in (field.metadata or {}):
+                return csv_types.plain_numbers(column.combine_chunks(), _missing(source), thousands.get(name))
+            return csv_types.parse(column.combine_chunks(), field.type, _missing(source), thousands.get(name))
 
         return text_files.read(source, columns, start, stop, room, parsed)
 
@@ -205,7 +214,10 @@ def _own_type(source: Source, name: str, forms: list[str]) -> str | None:
         return None
     if types.is_text(arrow_type(target)):
         return "string"
-    return str(csv_types.type_of(set(forms) - {"word"}))  # Words such as NA are nulls, even where there is no number.
+    own = set(forms) - {"word"}  # Words such as NA are nulls, even where there is no number.
+    if csv_types.needs_digits(own) and name in text_files.exact_columns(source):
+        return _DIGITS
+    return str(csv_types.type_of(own))
 
 
 def _inferred_types(sources: Sequence[Source], summaries: Sequence[DelimitedSummary]) -> dict[str, str]:

@@ -2,26 +2,45 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO, Any
 
 from shardmix.errors import BadFileError
 from shardmix.formats.text.text_files import BLOCK, MAX_RECORD, TextFile
 
 Record = dict[str, Any]
-_DECODER = json.JSONDecoder(strict=False)
+_NUMBERS_AS_TEXT = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=str)
 _CONTENT = re.compile(r"[^ \t\r\n\x1a\ufeff]")
 
 
-def blocks(file: TextFile) -> Iterator[list[Record]]:
-    """The file's records in lists, each from about `BLOCK` characters. A list may be empty."""
+class _Decoder(json.JSONDecoder):
+    """Gives the numbers under some top-level keys as they are written."""
+
+    def __init__(self, as_text: Collection[str]) -> None:
+        super().__init__(strict=False)
+        self._as_text = as_text
+
+    def raw_decode(self, s: str, idx: int = 0) -> tuple[Any, int]:
+        record, end = super().raw_decode(s, idx)
+        if isinstance(record, dict):
+            written, _ = _NUMBERS_AS_TEXT.raw_decode(s, idx)
+            record.update((key, written[key]) for key in self._as_text if key in written)
+        return record, end
+
+
+def blocks(file: TextFile, as_text: Collection[str] = ()) -> Iterator[list[Record]]:
+    """The file's records in lists, each from about `BLOCK` characters. A list may be empty.
+
+    The numbers under the top-level keys in `as_text` come as the text that the file has.
+    """
+    decoder = _Decoder(as_text) if as_text else json.JSONDecoder(strict=False)
     with file.open() as text:
         is_array = _Cursor(text).peek() == "["
     with file.open() as text:
-        yield from _elements(_Cursor(text)) if is_array else _lines(text)
+        yield from _elements(_Cursor(text), decoder) if is_array else _lines(text, decoder)
 
 
-def _lines(text: IO[str]) -> Iterator[list[Record]]:
+def _lines(text: IO[str], decoder: json.JSONDecoder) -> Iterator[list[Record]]:
     """The blocks of a file with one object in each line."""
     number = 0
     while lines := text.readlines(BLOCK):
@@ -31,7 +50,7 @@ def _lines(text: IO[str]) -> Iterator[list[Record]]:
             if not (line := line.strip().strip("\x1a\x1e\ufeff")):
                 continue
             try:
-                record = _DECODER.decode(line)
+                record = decoder.decode(line)
             except (ValueError, RecursionError):
                 record = None
             if not isinstance(record, dict):
@@ -74,11 +93,11 @@ class _Cursor:
             self._place += 1
         return found
 
-    def record(self) -> Record | None:
+    def record(self, decoder: json.JSONDecoder) -> Record | None:
         """The object that comes next, or None if there is none within the limit."""
         while self.peek() == "{":
             try:
-                record, self._place = _DECODER.raw_decode(self._held, self._place)
+                record, self._place = decoder.raw_decode(self._held, self._place)
             except (ValueError, RecursionError):
                 if len(self._held) - self._place > MAX_RECORD or not self._read():
                     break
@@ -87,14 +106,14 @@ class _Cursor:
         return None
 
 
-def _elements(cursor: _Cursor) -> Iterator[list[Record]]:
+def _elements(cursor: _Cursor, decoder: json.JSONDecoder) -> Iterator[list[Record]]:
     """The blocks of a file that is one array of objects, which may be too large to parse at once."""
     cursor.take("[")
     records: list[Record] = []
     count, reads, goes_on = 0, cursor.reads, cursor.peek() != "]"
     while goes_on:
         count += 1
-        if (record := cursor.record()) is None:
+        if (record := cursor.record(decoder)) is None:
             raise BadFileError(
                 f"is a JSON array whose element {count:,} is not a valid JSON object, or is longer than "
                 f"{MAX_RECORD // 10**6} MB, which is the limit in an array"

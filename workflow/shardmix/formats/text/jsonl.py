@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from shardmix import formats
+from shardmix.columns import cast
 from shardmix.config.values import flow
 from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
 from shardmix.formats.protocol import HasRoom, Ingester, Summary
@@ -37,7 +38,9 @@ class JsonReader(Ingester[JsonSummary]):
         file = text_files.TextFile.of(source)
         try:
             kind, rows = _type_and_rows(file)
-            _store(file, kind, target)
+            if as_text := _rounded_keys(source, kind):
+                kind, rows = _type_and_rows(file, as_text)
+            _store(file, as_text, kind, target)
         except NoTypeError as error:
             raise BadFileError(f"cannot be a table, since {error}") from None
         except UnicodeEncodeError as error:
@@ -49,6 +52,9 @@ class JsonReader(Ingester[JsonSummary]):
             ) from None
         schema = base64.b64encode(pa.schema(kind).serialize()).decode()
         return JsonSummary(rows, schema, warnings=[*file.warnings, *_warnings(source, kind, rows)])
+
+    def further_settings(self, source: Source) -> list[str]:
+        return text_files.exact_columns(source)
 
     def describe_all(self, sources: Sequence[Source], summaries: Sequence[JsonSummary]) -> list[Footer]:
         """Each file keeps its own top-level keys, with the types that hold their values in all files."""
@@ -112,16 +118,22 @@ def _final_type(source: Source, field: pa.Field, common: dict[str, pa.DataType])
     return json_types.without_empty(holder, pa.null()).field(0).type
 
 
-def _arrays(file: text_files.TextFile) -> Iterator[pa.Array]:
+def _rounded_keys(source: Source, kind: pa.DataType) -> list[str]:
+    """The keys whose cast needs all digits, but whose numbers pass through floats if the records are of this type."""
+    floats = {field.name for field in kind if pa.types.is_floating(cast.innermost(field.type))}
+    return [key for key in text_files.exact_columns(source) if key in floats or key in source.options.get("dtypes", {})]
+
+
+def _arrays(file: text_files.TextFile, as_text: Sequence[str]) -> Iterator[pa.Array]:
     """The file's records, a block at a time."""
-    for records in filter(None, json_records.blocks(file)):
+    for records in filter(None, json_records.blocks(file, as_text)):
         yield json_types.array(records, file.source.options.get("dtypes", {}))
 
 
-def _type_and_rows(file: text_files.TextFile) -> tuple[pa.DataType, int]:
+def _type_and_rows(file: text_files.TextFile, as_text: Sequence[str] = ()) -> tuple[pa.DataType, int]:
     """The first pass: the struct type that holds every record, and the number of records."""
     kind, rows = pa.null(), 0
-    for array in _arrays(file):
+    for array in _arrays(file, as_text):
         kind = json_types.merged([kind, array.type])
         rows += len(array)
     if not kind.num_fields:
@@ -129,12 +141,12 @@ def _type_and_rows(file: text_files.TextFile) -> tuple[pa.DataType, int]:
     return kind, rows
 
 
-def _store(file: text_files.TextFile, kind: pa.DataType, target: Path | None) -> None:
+def _store(file: text_files.TextFile, as_text: Sequence[str], kind: pa.DataType, target: Path | None) -> None:
     """The second pass: write the records as Parquet. Without a `target`, only check that their type can be stored."""
     stored = json_types.without_empty(kind, _KEYLESS)
     pa.ipc.read_schema(pa.schema(stored).serialize())  # This fails if the type is nested too deeply.
     if target:
-        tables = (pa.Table.from_struct_array(json_types.widened(array, stored)) for array in _arrays(file))
+        tables = (pa.Table.from_struct_array(json_types.widened(array, stored)) for array in _arrays(file, as_text))
         text_files.store(tables, pa.schema(stored), target)
 
 

@@ -16,7 +16,8 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmix.columns import types
+from shardmix.columns import cast, types
+from shardmix.config.values import arrow_type
 from shardmix.errors import BadFileError, first_line
 from shardmix.formats import messages
 from shardmix.formats.chunks import CHUNK_BYTES
@@ -135,6 +136,16 @@ def store(
             writer.write_table(pa.concat_tables(held))
         writer.add_key_value_metadata(notes())
     return rows
+
+
+def exact_columns(source: Source) -> list[str]:
+    """The file's names for the columns that are cast to an integer, a decimal or a boolean.
+
+    Their numbers must reach the cast as text, since a float on the way would round them.
+    """
+    targets = {name: arrow_type(spelling) for name, spelling in source.cast.items()}
+    exact = {name for name, kind in targets.items() if cast.is_numeric(kind) and not pa.types.is_floating(kind)}
+    return sorted(name for name in {*source.rename, *exact} if source.new_name(name) in exact)
 
 
 def footer_for(source: Source, schema: pa.Schema, rows: int) -> Footer:

@@ -35,7 +35,8 @@ _TABLE = "table"  # the name under which the converted rows are attached to a su
 
 def key_of(source: Source) -> str:
     """The source's key in the cache. Copies of one file have the same."""
-    return cache_keys.conversion(source, formats.FORMATS[source.format].revision)
+    settings = formats.ingester(source).further_settings(source)
+    return cache_keys.conversion(source, formats.FORMATS[source.format].revision, settings)
 
 
 def missing(sources: Sequence[Source], folder: Path) -> list[Source]:

@@ -93,7 +93,8 @@ def _cast_field(source: Source, field: pa.Field, target: pa.DataType) -> pa.Fiel
             f"cast: '{field.name}' is {field.type} in {source.path}, and cannot become {source.cast[field.name]}, "
             f"since {reason}. Choose another type, or compute a new column with derive."
         )
-    metadata = {key: value for key, value in (field.metadata or {}).items() if not key.startswith(b"ARROW:extension:")}
+    outdated = b"ARROW:extension:", cast.DIGITS_MARK
+    metadata = {key: value for key, value in (field.metadata or {}).items() if not key.startswith(outdated)}
     return pa.field(field.name, cast.cast_type(field.type, target), field.nullable, metadata or None)
 
 
