@@ -59,6 +59,18 @@ def test_it_runs_again_only_for_what_decides_its_result(groups):
     assert len(list(Path("out/.work/cache/transformed").glob("*.parquet"))) == 3
 
 
+@pytest.mark.parametrize("depends", ["steps", ["steps/v1/util.py", "steps/v2/util.py"]], ids=["folder", "files"])
+def test_equal_code_beside_other_modules_is_another_transform(groups, depends):
+    Path("steps").mkdir()
+    for number in (1, 2):
+        code(f"N = {number}", f"steps/v{number}/util.py")
+        code("import util\ndef f(batch): return batch.select('id', n=util.N)", f"steps/v{number}/main.py")
+    first, second = ({"function": f"steps/v{number}/main.py:f", "depends": depends} for number in (1, 2))
+    assert set(kit.checked(groups, transform=first).column("n")) == {1}
+    assert "has been edited" in kit.refusal(groups, transform=second, update="append")
+    assert set(kit.checked(groups, transform=second).column("n")) == {2}
+
+
 def test_a_type_that_another_csv_file_changes_is_part_of_the_key():
     Path("a.csv").write_text("n,m\n1,1\n")
     function = returning("batch.select(pl.col('n').cast(pl.String))")

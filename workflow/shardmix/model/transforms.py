@@ -26,7 +26,7 @@ class Code:
     depends: list[str]  # files and folders
     checksum: str  # of `file`
     fingerprints: dict[str, str]  # of `file` and of all files in `depends`, by path
-    digest: str  # of the settings and of the files' content, but of no path
+    digest: str  # of the settings and of the files' content, but of no absolute path
 
     @property
     def name(self) -> str:

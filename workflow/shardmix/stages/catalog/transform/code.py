@@ -50,8 +50,9 @@ def locate(transform: Transform) -> Code:
             f"The transform {transform.function} needs {error.filename or file}: {error.strerror}. "
             "Relative paths start at the working directory."
         ) from None
+    places = [_place_of(path, root) for path in depends]
     # The order of the keys in `args` counts, since the function can see it.
-    digest = disk.digest(name, own, others, json.dumps(transform.args), transform.columns, transform.input)
+    digest = disk.digest(name, own, others, places, json.dumps(transform.args), transform.columns, transform.input)
     return Code(
         function=transform.function,
         args=transform.args,
@@ -66,6 +67,15 @@ def locate(transform: Transform) -> Code:
         fingerprints=stamps,
         digest=digest,
     )
+
+
+def _place_of(path: str, root: str) -> str | None:
+    """Where an entry of `depends` lies in the function's folder, or that folder in the entry. None if they lie apart.
+
+    It decides which of the listed files the function finds beside itself, as when v1/ and v2/ each have a util.py.
+    """
+    outer, inner = sorted([path, root], key=len)
+    return os.path.relpath(inner, outer) if os.path.commonpath([outer, inner]) == outer else None
 
 
 def _find_module(name: str) -> tuple[str, str]:

@@ -77,8 +77,9 @@ class Importer:
 
     @property
     def unlisted(self) -> list[str]:
-        """The imported files beside the transform's whose edits would go unnoticed."""
-        return sorted(path for path in self._modules.values() if os.path.realpath(path) not in self._listed)
+        """The imported files beside the transform's whose edits would go unnoticed, as paths from its `root`."""
+        paths = (path for path in self._modules.values() if os.path.realpath(path) not in self._listed)
+        return sorted(os.path.relpath(path, self._code.root) for path in paths)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)

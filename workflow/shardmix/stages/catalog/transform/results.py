@@ -1,5 +1,6 @@
 """The head's view of the transforms: which parts are missing from the cache, and the sources that the results make."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -89,9 +90,10 @@ class Transforms:
     def warnings(self) -> Iterator[str]:
         for code, own in self._parts:
             if unlisted := sorted({path for part in own for path in self._cached[part.key].result.unlisted}):
+                paths = ", ".join(os.path.join(code.root, path) for path in unlisted)
                 yield (
-                    f"The transform {code.function} imports {', '.join(unlisted)}. An edit there would not make it run "
-                    "again, unless you list that in transform.depends."
+                    f"The transform {code.function} imports {paths}. An edit there would not make it run again, and "
+                    "nor would another file of that name, unless you list that in transform.depends."
                 )
 
     def _files(self, keys: list[str]) -> Iterator[_Found]:
