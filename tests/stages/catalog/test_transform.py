@@ -139,6 +139,40 @@ def test_kinds_of_batches_and_results(form, expression):
     assert sorted(zip(result.column(), result.column("n"), strict=True)) == [(i, i % 4) for i in range(20)]
 
 
+def test_awkward_gets_the_nulls_of_every_batch():
+    """awkward misreads the nulls of an Arrow array that is a slice of another."""
+    numbers = [None if row % 7 == 3 else row for row in range(100)]
+    columns = {"n": numbers, "hits": [number and [number, None] for number in numbers[1:]] + [[]]}
+    kit.write("d/a.parquet", columns)
+    result = kit.checked({"a": "d"}, transform={"function": returning("batch"), "input": "awkward"}, shuffle="none")
+    assert result.table().to_pydict() == columns
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([1], pa.timestamp("ms", "Europe/Paris")),
+        pa.array([[1]], pa.list_(pa.time64("us"))),
+        pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
+    ],
+    ids=["zone", "time of day", "map"],
+)
+def test_types_that_awkward_lacks_are_refused_with_a_way_out(column):
+    kit.write("d/a.parquet", {"id": [7], "t": column})
+    transform = {"function": returning("batch"), "input": "awkward"}
+    assert "Choose other columns with transform.columns" in kit.refusal({"a": "d"}, transform=transform)
+    assert kit.checked({"a": "d"}, transform=transform | {"columns": "id"}).column() == [7]
+
+
+@pytest.mark.parametrize(
+    ("expression", "nulls"), [("batch.to_pandas()", 2), ("pl.from_pandas(batch.to_pandas(), nan_to_null=False)", 0)]
+)
+def test_nan_means_null_in_a_pandas_result_unless_the_function_converts_it(expression, nulls):
+    kit.write("d/a.parquet", {"x": [np.nan, 1.0], "hits": [[np.nan], [1.0]]})
+    table = kit.checked({"a": "d"}, transform=returning(expression)).table()
+    assert table["x"].null_count + table["hits"].combine_chunks().flatten().null_count == nulls
+
+
 def test_schemas_of_batches_are_settled_as_those_of_files():
     groups = kit.numbered({"a": [60]})
     function = code("""
@@ -171,7 +205,8 @@ def test_schemas_of_batches_are_settled_as_those_of_files():
         ("None", r"On rows 0 to 4 of .*f0.parquet, the transform steps.py:f returned None. Return a polars"),
         ("batch.to_dict()", "returned a value of type dict"),
         ("batch.select([])", r"no columns. To keep none of the rows, return batch\[:0\]"),
-        ("batch[:0]", "None of the sources has a row"),
+        ("batch[:0]", "None of the sources has a row after the transform"),
+        ("batch.to_pandas().rename(index=str)", "index has labels but no name"),
         ("sys.exit(0)", r"(?s)called sys.exit on rows 0 to 4 of .*line 4, in f.*SystemExit: 0"),
         ("pl.DataFrame({'o': [object()]})", "Python objects in the column 'o'"),
         ("pa.table([[1], [2]], ['a', 'a'])", "two columns called 'a'"),

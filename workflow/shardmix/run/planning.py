@@ -34,7 +34,8 @@ class Planning:
         run = self._run
         filled = [source for source in sources if source.footer.rows]
         if not filled:
-            raise InputError("None of the sources has a row.")
+            after = " after the transform" if any(source.transformed for source in sources) else ""
+            raise InputError(f"None of the sources has a row{after}.")
         layouts = self._intake.layouts(filled)
         run.warnings.extend(schema_warnings(filled, layouts[-1]))
         precedence.assign_arrivals(run.config, filled, run.previous_manifest)

@@ -12,7 +12,14 @@ from shardmix.columns.convert import conform
 from shardmix.errors import InputError, first_line, require
 from shardmix.stages.catalog.transform.batches import Batch
 
-_LIBRARY_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, TypeError, ValueError)
+_LIBRARY_ERRORS = (
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+    pa.ArrowException,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
 
 
 class UnusableResultError(Exception):
@@ -26,6 +33,7 @@ def as_input(batch: Batch, form: str) -> Any:
         if form == "polars":  # Categories stay text, since polars numbers them across all batches of a process.
             return pl.DataFrame(batch.table)
         if form == "awkward":  # It takes a field that may hold nulls for an option type, so each keeps its own mark.
+            _refuse_what_awkward_changes(part.schema)
             table = conform(batch.table, pa.schema(map(types.roomy, part.schema)))
             return require("awkward", "root").from_arrow(table)
     except _LIBRARY_ERRORS as error:
@@ -35,6 +43,14 @@ def as_input(batch: Batch, form: str) -> Any:
         ) from None
     categories = {path: values for path, values in part.source.footer.categories.items() if values is not None}
     return conform(batch.table, part.schema, categories)
+
+
+def _refuse_what_awkward_changes(schema: pa.Schema) -> None:
+    """It would drop a time's zone, and turn a time of day into one in 1970."""
+    for field in schema:
+        for _, kind in types.leaves(field.type):
+            if pa.types.is_time(kind) or getattr(kind, "tz", None):
+                raise TypeError(f"it has no type for the {kind} in '{field.name}'")
 
 
 def as_table(result: Any) -> pa.Table:
@@ -66,7 +82,18 @@ def _converted(result: Any) -> pa.Table:
                 "records, and ak.flatten makes rows of those in lists"
             )
         return awkward.to_arrow_table(result, extensionarray=False).replace_schema_metadata()
-    if pandas and isinstance(result, pandas.DataFrame):  # Only an index that has a name is data.
-        return pa.Table.from_pandas(result, preserve_index=any(result.index.names)).replace_schema_metadata()
+    if pandas and isinstance(result, pandas.DataFrame):
+        return _from_pandas(result)
     found = "None" if result is None else f"a value of type {type(result).__name__}"
     raise UnusableResultError(f"{found}. Return a polars or pandas DataFrame, a pyarrow Table or an awkward Array")
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """An index that has a name is data, and one of integers without a name only numbers the rows."""
+    for level, name in enumerate(frame.index.names):
+        if name is None and len(frame) and frame.index.get_level_values(level).dtype.kind not in "iu":
+            raise UnusableResultError(
+                "a pandas DataFrame whose index has labels but no name. Keep them with rename_axis(NAME), or drop "
+                "them with reset_index(drop=True)"
+            )
+    return pa.Table.from_pandas(frame, preserve_index=any(frame.index.names)).replace_schema_metadata()
