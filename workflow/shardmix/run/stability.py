@@ -160,6 +160,8 @@ def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Manife
         return []  # The user has chosen another key, and not only another name for it.
     is_cast = any(key in source.cast for source in sources)
     cause = "The files and cast now" if is_cast else "Files that have joined, changed or left"
+    if any(source.transformed for source in sources):
+        cause = "The files, cast and the transform now"
     change = f"{cause} turn the type of '{key}' from {then} to {now}."
     if {entry.identity for entry in manifest.sources}.isdisjoint(source.identity for source in sources):
         return [f"{change} A key that was published may now be in another split."]

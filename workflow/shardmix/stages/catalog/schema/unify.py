@@ -44,7 +44,7 @@ def unify(
     if conflicts:
         raise InputError(
             f"Some columns have types that no one type holds without loss:{listing(conflicts.values())}\n"
-            "Rewrite the files with one type, or drop the columns with exclude_columns."
+            "Rewrite the files with one type, or drop the columns with exclude_columns if no other setting uses them."
             + advice.cast_for(config, columns, list(conflicts))
         )
     if uneven:

@@ -66,7 +66,10 @@ def _input_schema(code: Code, variant: Variant) -> pa.Schema:
     unreadable.refuse(code.columns or ())
     names = [name for name in _matching(code.columns or ["*"], list(variant.fields)) if name not in unreadable]
     if not names:
-        raise InputError(f"{variant.example} has none of the columns in transform.columns. Take it out of the group.")
+        raise InputError(
+            f"{variant.example} has none of the columns in transform.columns. If it has other names for them, set "
+            "rename. Otherwise take it out of the group."
+        )
     for name in names:
         if _has_union(variant.fields[name].type):
             raise InputError(f"{variant.example} has a union in '{name}'. Leave it out of transform.columns.")
