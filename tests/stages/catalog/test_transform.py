@@ -173,6 +173,15 @@ def test_nan_means_null_in_a_pandas_result_unless_the_function_converts_it(expre
     assert table["x"].null_count + table["hits"].combine_chunks().flatten().null_count == nulls
 
 
+@pytest.mark.parametrize("name", ["label", 0])
+@pytest.mark.filterwarnings("ignore:The DataFrame has")  # pyarrow says that it turns the name into text.
+def test_a_pandas_index_with_any_name_becomes_a_column(name):
+    kit.write("d/a.parquet", {"id": [7, 8]})
+    function = returning(f"batch.to_pandas().rename(index=str).rename_axis({name!r})")
+    table = kit.checked({"a": "d"}, transform=function, shuffle="none").table()
+    assert table.to_pydict() == {"id": [7, 8], str(name): ["0", "1"]}
+
+
 def test_schemas_of_batches_are_settled_as_those_of_files():
     groups = kit.numbered({"a": [60]})
     function = code("""

@@ -96,4 +96,5 @@ def _from_pandas(frame: Any) -> pa.Table:
                 "a pandas DataFrame whose index has labels but no name. Keep them with rename_axis(NAME), or drop "
                 "them with reset_index(drop=True)"
             )
-    return pa.Table.from_pandas(frame, preserve_index=any(frame.index.names)).replace_schema_metadata()
+    has_name = any(name is not None for name in frame.index.names)
+    return pa.Table.from_pandas(frame, preserve_index=has_name).replace_schema_metadata()
