@@ -218,6 +218,22 @@ def test_whole_numbers_that_are_written_with_a_decimal_mark(name, text, read, va
     assert result.column("x") == values
 
 
+@pytest.mark.parametrize(("name", "text"), [("f.csv", "x\n{}\n"), ("f.jsonl", '{{"x": {}}}\n')])
+def test_a_number_that_only_rounds_to_one_is_no_boolean(name, text):
+    text_file(name, text.format("1.00000000000000000001"))
+    assert "bool cannot hold the value" in kit.refusal({"a": name}, cast={"x": "bool"})
+    text_file(name, text.format("1.0"))
+    assert kit.checked({"a": name}, cast={"x": "bool"}).column("x") == [True]
+
+
+def test_numbers_that_are_read_as_floats_before_their_cast():
+    text_file("f.jsonl", '{"x": 1.50}\n')
+    assert kit.checked({"a": "f.jsonl"}, cast={"x": "string"}).column("x") == ["1.5"]
+    text_file("f.csv", "x\n9007199254740993.0\n")
+    groups = {"a": {"files": "f.csv", "read": {"dtypes": {"x": "float64"}}}}
+    assert kit.checked(groups, cast={"x": "int64"}).column("x") == [2**53]
+
+
 @pytest.mark.parametrize(("name", "header", "line"), [("f.csv", "id\n", "{}.0\n"), ("f.jsonl", "", '{{"id": {}.0}}\n')])
 def test_keys_that_were_floats_keep_their_splits_as_integers(name, header, line):
     text_file(name, header + "".join(map(line.format, range(40))))

@@ -154,8 +154,9 @@ def test_awkward_gets_the_nulls_of_every_batch():
         pa.array([1], pa.timestamp("ms", "Europe/Paris")),
         pa.array([[1]], pa.list_(pa.time64("us"))),
         pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
+        pa.array([Decimal("1.5")]),
     ],
-    ids=["zone", "time of day", "map"],
+    ids=["zone", "time of day", "map", "decimal"],
 )
 def test_types_that_awkward_lacks_are_refused_with_a_way_out(column):
     kit.write("d/a.parquet", {"id": [7], "t": column})

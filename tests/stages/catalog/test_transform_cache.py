@@ -71,6 +71,25 @@ def test_equal_code_beside_other_modules_is_another_transform(groups, depends):
     assert set(kit.checked(groups, transform=second).column("n")) == {2}
 
 
+@pytest.mark.parametrize(
+    ("depends", "seen"), [("tables", "1"), (["tables", "tables/.n"], "2")], ids=["folder", "listed"]
+)
+def test_a_hidden_file_counts_only_if_it_is_listed_itself(groups, depends, seen):
+    Path("tables").mkdir()
+    transform = {"function": returning("batch.select('id', n=pl.lit(open('tables/.n').read()))"), "depends": depends}
+    for text in "12":
+        Path("tables/.n").write_text(text)
+        result = kit.run(groups, transform=transform)
+    assert set(result.column("n")) == {seen}
+
+
+def test_the_warning_names_the_unlisted_module_beside_the_code_in_use(groups):
+    for folder in ("v1", "v2"):
+        code("N = 1", f"{folder}/util.py")
+        function = code("import util\ndef f(batch): return batch", f"{folder}/main.py")
+        assert f"imports {Path(folder, 'util.py').absolute()}." in kit.run(groups, transform=function).summary
+
+
 def test_a_type_that_another_csv_file_changes_is_part_of_the_key():
     Path("a.csv").write_text("n,m\n1,1\n")
     function = returning("batch.select(pl.col('n').cast(pl.String))")
