@@ -17,7 +17,9 @@ from shardmix.columns.widen import UTC
 
 _NUMBER = r"^-?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?$"  # A leading zero or plus marks a code, as in "007".
 _NOT_FINITE = r"(?i)^-?(nan|inf|infinity)$"
-DIGITS_MARK = b"shardmix.digits"  # in the metadata of a text file's column whose numbers stay text until their cast
+# The CSV reader puts this key into the metadata of a column whose numbers it hands over as text, so that no float
+# rounds them before their cast. The column that the cast makes does not have it.
+NUMBERS_AS_TEXT = b"shardmix.numbers_as_text"
 
 
 class ChangedValueError(Exception):

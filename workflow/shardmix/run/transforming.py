@@ -72,7 +72,7 @@ class Transforming:
             raise InputError(
                 f"update: append keeps the published rows, but the transform now makes other ones of:{listing(other)}\n"
                 "It is not deterministic, or something that it uses has changed, or new files have changed the type "
-                f"of a column that it reads, which `cast` prevents. Undo that and run once with "
+                "of a column that it reads, which `cast` prevents. Undo that and run once with "
                 f"--forcerun transform, or {REBUILD}"
             )
 

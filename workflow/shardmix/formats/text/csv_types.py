@@ -81,8 +81,8 @@ def type_of(found: Collection[str]) -> pa.DataType:
     return pa.bool_() if own == {"bool"} else pa.string()
 
 
-def needs_digits(found: Collection[str]) -> bool:
-    """Whether these are the forms of numbers that no integer type holds, so that only their text is exact."""
+def are_numbers_with_floats(found: Collection[str]) -> bool:
+    """Whether all values of a column with these forms are numbers, and some are written as floats."""
     return "float" in found and set(found) <= {"float", "small", "signed", "long", "huge", "negative"}
 
 
@@ -105,12 +105,13 @@ def parse(values: pa.Array, kind: pa.DataType, missing: Sequence[str], thousands
 
 
 def plain_numbers(values: pa.Array, missing: Sequence[str], thousands: str | None) -> pa.Array:
-    """Spell what `parse` would take for floats as `cast` reads them, with all their digits: `+1.234,5` is `1234.5`."""
+    """Rewrite numbers in the plain form that `cast` reads, and keep all their digits: `+1.234,5` becomes `1234.5`."""
     values = _present(values.cast(pa.large_string()), missing)
     return pc.utf8_ltrim(_with_points(_ungrouped(values, thousands)), "+")
 
 
 def _ungrouped(values: pa.Array, thousands: str | None) -> pa.Array:
+    """Take out the mark that groups thousands."""
     if not thousands:
         return values
     decimal = "," if thousands == "." else "."

@@ -31,7 +31,7 @@ from shardmix.model.sources import Footer, Source
 from shardmix.storage import files
 
 _THOUSANDS = "shardmix.thousands"  # the stored file's note of the mark that groups digits, by column
-_DIGITS = "digits"  # the name of a type: numbers that stay text until their cast
+_NUMBERS_AS_TEXT = "numbers as text"  # stands for a type's name where a column's numbers stay text until their cast
 
 
 def _missing(source: Source) -> list[str]:
@@ -140,8 +140,8 @@ def _type(alias: str) -> pa.DataType:
 
 
 def _field(name: str, alias: str) -> pa.Field:
-    if alias == _DIGITS:
-        return pa.field(name, pa.string(), metadata={cast.DIGITS_MARK: b""})
+    if alias == _NUMBERS_AS_TEXT:
+        return pa.field(name, pa.string(), metadata={cast.NUMBERS_AS_TEXT: b""})
     return pa.field(name, _type(alias))
 
 
@@ -198,7 +198,8 @@ class DelimitedReader(Ingester[DelimitedSummary]):
             field = source.footer.schema.field(name)
             if types.is_list(field.type):
                 return column
-            if types.is_text(field.type) and cast.DIGITS_MARK in (field.metadata or {}):
+            # The check for rows that would change splits reads a marked column as the type that it had earlier.
+            if types.is_text(field.type) and cast.NUMBERS_AS_TEXT in (field.metadata or {}):
                 return csv_types.plain_numbers(column.combine_chunks(), _missing(source), thousands.get(name))
             return csv_types.parse(column.combine_chunks(), field.type, _missing(source), thousands.get(name))
 
@@ -208,15 +209,16 @@ class DelimitedReader(Ingester[DelimitedSummary]):
 def _own_type(source: Source, name: str, forms: list[str]) -> str | None:
     """The name of the type of a column that is cast, which other files have no say in. None for any other column.
 
-    A cast to text gets the cells as they are written, so that 1.50 does not become 1.5.
+    A cast to text gets the cells as they are written, so that 1.50 does not become 1.5. A cast to an integer, a
+    decimal or a boolean gets the numbers as text, where they would otherwise pass through a float.
     """
     if (target := source.cast.get(source.new_name(name))) is None:
         return None
     if types.is_text(arrow_type(target)):
         return "string"
     own = set(forms) - {"word"}  # Words such as NA are nulls, even where there is no number.
-    if csv_types.needs_digits(own) and name in text_files.exact_columns(source):
-        return _DIGITS
+    if csv_types.are_numbers_with_floats(own) and name in text_files.exact_columns(source):
+        return _NUMBERS_AS_TEXT
     return str(csv_types.type_of(own))
 
 

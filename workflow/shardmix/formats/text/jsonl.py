@@ -38,7 +38,7 @@ class JsonReader(Ingester[JsonSummary]):
         file = text_files.TextFile.of(source)
         try:
             kind, rows = _type_and_rows(file)
-            if as_text := _rounded_keys(source, kind):
+            if as_text := _keys_to_read_as_text(source, kind):  # That changes their types, so the pass is repeated.
                 kind, rows = _type_and_rows(file, as_text)
             _store(file, as_text, kind, target)
         except NoTypeError as error:
@@ -118,10 +118,15 @@ def _final_type(source: Source, field: pa.Field, common: dict[str, pa.DataType])
     return json_types.without_empty(holder, pa.null()).field(0).type
 
 
-def _rounded_keys(source: Source, kind: pa.DataType) -> list[str]:
-    """The keys whose cast needs all digits, but whose numbers pass through floats if the records are of this type."""
+def _keys_to_read_as_text(source: Source, kind: pa.DataType) -> list[str]:
+    """The top-level keys whose numbers must be read as text, since a float would round them before their cast.
+
+    `kind` is the type that the first pass has found. It does not show which keys in `read.dtypes` hold floats, so all
+    of those count.
+    """
     floats = {field.name for field in kind if pa.types.is_floating(cast.innermost(field.type))}
-    return [key for key in text_files.exact_columns(source) if key in floats or key in source.options.get("dtypes", {})]
+    declared = source.options.get("dtypes", {})
+    return [key for key in text_files.exact_columns(source) if key in floats or key in declared]
 
 
 def _arrays(file: text_files.TextFile, as_text: Sequence[str]) -> Iterator[pa.Array]:

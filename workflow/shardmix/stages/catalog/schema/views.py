@@ -93,7 +93,7 @@ def _cast_field(source: Source, field: pa.Field, target: pa.DataType) -> pa.Fiel
             f"cast: '{field.name}' is {field.type} in {source.path}, and cannot become {source.cast[field.name]}, "
             f"since {reason}. Choose another type, or compute a new column with derive."
         )
-    outdated = b"ARROW:extension:", cast.DIGITS_MARK
+    outdated = b"ARROW:extension:", cast.NUMBERS_AS_TEXT
     metadata = {key: value for key, value in (field.metadata or {}).items() if not key.startswith(outdated)}
     return pa.field(field.name, cast.cast_type(field.type, target), field.nullable, metadata or None)
 

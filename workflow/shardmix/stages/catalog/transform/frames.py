@@ -46,7 +46,10 @@ def as_input(batch: Batch, form: str) -> Any:
 
 
 def _refuse_what_awkward_changes(schema: pa.Schema) -> None:
-    """It would drop a time's zone, and turn a time of day into one in 1970."""
+    """awkward would drop a time's zone, and turn a time of day into one in 1970.
+
+    This raises a TypeError, which `as_input` reports as it does awkward's own refusal of other types.
+    """
     for field in schema:
         for _, kind in types.leaves(field.type):
             if pa.types.is_time(kind) or getattr(kind, "tz", None):
