@@ -1,4 +1,4 @@
-"""The model of the config, with its top-level settings. The nested ones are in `sections`.
+"""The model of the config, with its top-level settings. The nested ones are in `sections` and beside it.
 
 Validation, the JSON schema and the reference all come from it, so the docstring of a setting is shown to users.
 """
@@ -9,29 +9,41 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from shardmix.config.base import ConfigSection, refuse
+from shardmix.config.bins import Edges
+from shardmix.config.export import Export
+from shardmix.config.reweighting import Reweight
 from shardmix.config.sections import (
-    ConfigSection,
     Execution,
     Group,
     Parquet,
-    Reweight,
     Shards,
     Shuffle,
     Split,
     Transform,
     TransformSetting,
-    refuse,
 )
 from shardmix.config.values import CastType, Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 
 MAX_FILES = 1_000_000
+MAX_HISTOGRAMS = 20
+MAX_HISTOGRAM_BINS = 500
 ALL_ROWS = (Fraction(0), Fraction(1))
 
 
 def _as_group(value: object) -> object:
     """Let a pattern, or a list of them, stand for a group that has only `files`."""
     return value if isinstance(value, dict | Group) else {"files": value}
+
+
+def _as_histograms(value: object) -> object:
+    """Let a name, or a list of them, stand for histograms whose bins are left to shardmix."""
+    names = value if isinstance(value, list) else [value]
+    return dict.fromkeys(names) if all(isinstance(name, str | int) for name in names) else value
+
+
+_Histograms = dict[Text, Edges | None]
 
 
 class Config(ConfigSection):
@@ -92,6 +104,12 @@ class Config(ConfigSection):
     """Instead of `splits`: equal parts called `fold0`, `fold1` and so on."""
     reweight: Reweight | None = None
     """Evens out the distributions of classes over binned columns."""
+    histograms: Annotated[_Histograms, BeforeValidator(_as_histograms, json_schema_input_type=Texts | _Histograms)] = (
+        Field({})
+    )
+    """Columns to count by split and class, for `stats.json` and the report. A mapping also gives their bins."""
+    export: Export | None = None
+    """Further forms in which the shards are written."""
     parquet: Parquet = Parquet.model_construct()
     """How shards are encoded."""
     list_stats: bool = False
@@ -128,8 +146,17 @@ class Config(ConfigSection):
 
     @property
     def resamples(self) -> bool:
-        """Whether `reweight` works by resampling rows, and not by adding a column of weights."""
+        """Whether `reweight` keeps each row with its weight as the probability."""
         return self.reweight is not None and self.reweight.mode == "resample"
+
+    @property
+    def upsamples(self) -> bool:
+        return self.reweight is not None and self.reweight.mode == "upsample"
+
+    @property
+    def weight_column(self) -> str | None:
+        """The name of the column of weights, if `reweight` adds one."""
+        return self.reweight.column if self.reweight and self.reweight.mode == "column" else None
 
     def shuffle_of(self, split: Split) -> Shuffle:
         """Return a split's own `shuffle`, or else the config's."""
@@ -177,7 +204,8 @@ class Config(ConfigSection):
         refuse(self.stratify and self.cuts != "rows", f"stratify needs cuts: rows, not {self.cuts}")
         if self.keep_together:
             refuse(self.stratify, "stratify would divide the entities of keep_together: remove one of them")
-            refuse(self.resamples, "resampling would divide the entities of keep_together: use reweight.mode: column")
+            drops_rows = self.resamples or self.upsamples
+            refuse(drops_rows, "resampling would divide the entities of keep_together: use reweight.mode: column")
             refuse(self.cuts == "weaver", "cuts: weaver would divide the entities of keep_together: use cuts: rows")
         return self
 
@@ -212,10 +240,39 @@ class Config(ConfigSection):
         refuse("train" not in self.all_splits, "reweight takes its histograms from a split called train, so no folds")
         classes = list(self.reweight.classes or self.groups)
         named = [*self.reweight.class_weights, *([] if self.reweight.target == "flat" else [self.reweight.target])]
+        named += self.reweight.table or ()
         for name in named:
             refuse(name not in classes, f"reweight has no class '{name}'. {did_you_mean(name, classes)}")
+        if self.reweight.table is not None:
+            lacking = [name for name in classes if name not in self.reweight.table]
+            refuse(lacking, f"reweight.table has no weights for these classes: {', '.join(lacking)}")
         refuse(
             self.resamples and self.weighted and self.reweight.classes,
             "group weights would undo the resampling of classes: use reweight.class_weights instead",
         )
+        return self
+
+    @model_validator(mode="after")
+    def _check_upsampling(self) -> Self:
+        if not (self.reweight and self.upsamples):
+            return self
+        mode, splits = "reweight.mode: upsample", [split for split in self.all_splits.values() if not split.natural]
+        refuse(not splits, f"{mode} has no effect when every split is natural")
+        refuse(self.update == "append", f"{mode} counts all rows at once, so it cannot append: use another mode")
+        refuse(self.measure, f"{mode} counts rows, and not the measure: remove one of them")
+        refuse(self.cuts != "rows", f"{mode} needs cuts: rows, not {self.cuts}")
+        is_in_order = any(self.shuffle_of(split) == "none" for split in splits)
+        refuse(is_in_order, f"{mode} cannot keep rows in order: use another shuffle, or make that split natural")
+        has_epochs = any(group.max_epochs for group in self.groups.values())
+        refuse(has_epochs, f"{mode} is limited by reweight.max_repeats: remove max_epochs")
+        twice = self.weighted and self.reweight.class_weights
+        refuse(twice, f"under {mode}, the groups' weights and class_weights both set the sizes: remove one of them")
+        return self
+
+    @model_validator(mode="after")
+    def _check_histograms(self) -> Self:
+        refuse(len(self.histograms) > MAX_HISTOGRAMS, f"histograms takes at most {MAX_HISTOGRAMS} columns")
+        for name, edges in self.histograms.items():
+            too_many = len(edges or ()) - 1 > MAX_HISTOGRAM_BINS
+            refuse(too_many, f"histograms.{name} has too many bins: the limit is {MAX_HISTOGRAM_BINS}")
         return self

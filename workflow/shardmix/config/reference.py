@@ -5,17 +5,22 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from shardmix.config import model, sections
+from shardmix.config import bins, export, model, reweighting, sections
+from shardmix.config.base import ConfigSection
 
 MARKER = "<!-- Generated from the model by `make docs`. -->"
-_SECTIONS: dict[str, type[sections.ConfigSection]] = {
+_SECTIONS: dict[str, type[ConfigSection]] = {
     "Top level": model.Config,
     "`groups.NAME`": sections.Group,
     "`groups.NAME.read`": sections.Read,
     "`transform`": sections.Transform,
     "`shards`": sections.Shards,
     "`splits.NAME`": sections.Split,
-    "`reweight`": sections.Reweight,
+    "`reweight`": reweighting.Reweight,
+    "A range of bins": bins.BinRange,
+    "`export`": export.Export,
+    "`export.hdf5`": export.Hdf5Export,
+    "`export.hdf5.datasets.NAME`": export.Hdf5Dataset,
     "`parquet`": sections.Parquet,
     "`execution`": sections.Execution,
 }

@@ -7,11 +7,11 @@ import json
 import re
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from shardmix.config.base import ConfigSection, refuse
 from shardmix.config.formats import FORMATS
 from shardmix.config.values import (
     CastType,
@@ -27,7 +27,6 @@ from shardmix.config.values import (
     Texts,
     Whole,
 )
-from shardmix.errors import did_you_mean
 from shardmix.plan.quotas import MAX_SHARDS
 from shardmix.storage.files import REMOTE, is_remote
 
@@ -47,12 +46,6 @@ def _one_of(names: list[str]) -> str:
     return f"{', '.join(others)} or {last}."
 
 
-def refuse(condition: object, message: str) -> None:
-    """Fail a validator with this message if the condition holds."""
-    if condition:
-        raise ValueError(message)
-
-
 def _tab(value: object) -> object:
     """Let a tab be spelt `tab` or `\\t`."""
     return "\t" if value in ("tab", "\\t") else value
@@ -61,21 +54,6 @@ def _tab(value: object) -> object:
 def _at_least_one(epochs: Fraction) -> Fraction:
     refuse(epochs < 1, "should be 1 or more. To use a part of a group, lower its weight or give it a load_range")
     return epochs
-
-
-class ConfigSection(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, validate_default=True, use_attribute_docstrings=True, defer_build=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            keys = [field.alias or name for name, field in cls.model_fields.items()]
-            unknown = [f"unknown key '{key}'. {did_you_mean(str(key), keys)}" for key in data if key not in keys]
-            refuse(unknown, " ".join(unknown))
-        return data
 
 
 class Read(ConfigSection):
@@ -124,7 +102,7 @@ class Read(ConfigSection):
 class Transform(ConfigSection):
     function: Text
     """`FILE.py:NAME` or `MODULE:NAME`, a function or a class that takes a batch of rows and returns one."""
-    args: dict[str, JsonValue] = {}
+    args: dict[str, JsonValue] = Field({})
     """Keyword arguments for the function, or for making the class."""
     columns: Texts | None = None
     """Names or patterns of the columns that it is given. All by default."""
@@ -168,16 +146,16 @@ class Group(ConfigSection):
     """The group is written at most this many times over, and the others fill the total in its place."""
     where: Text | None = None
     """A selection on top of the global one."""
-    derive: dict[Text, Text] = {}
+    derive: dict[Text, Text] = Field({})
     """New columns for this group. They override global ones, and every group must end up with the same names."""
     load_range: Interval | None = None
     """Replaces the global `load_range`."""
     format: FormatName | None = Field(None, description=_one_of(list(FORMATS)))
     read: Read = Read.model_construct()
     """The format's options."""
-    rename: dict[Text, Text] = {}
+    rename: dict[Text, Text] = Field({})
     """New names for this group's columns. They are added to the global ones, and override them."""
-    cast: dict[Text, CastType] = {}
+    cast: dict[Text, CastType] = Field({})
     """Types for this group's columns. They are added to the global ones, and override them."""
     transform: TransformSetting | None = None
     """Replaces the global `transform`."""
@@ -231,29 +209,6 @@ class Split(ConfigSection):
     def _one_rule(self) -> Self:
         rules = [self.fraction, self.where, self.files, self.load_range]
         refuse(rules.count(None) != 3, "give exactly one of fraction, where, files and load_range")
-        return self
-
-
-class Reweight(ConfigSection):
-    classes: dict[Text, Text] | None = None
-    """Class names and their SQL conditions. By default each group is a class."""
-    bins: dict[Text, list[Exact]]
-    """One to three columns with their bin edges. A bin holds its lower edge, and the last its upper one too."""
-    target: Text = "flat"
-    """`flat`, or the class whose shape the others take."""
-    mode: Literal["column", "resample"] = "column"
-    """`column` adds `_weight`, from 0 to 1. `resample` keeps each row with that probability instead."""
-    class_weights: dict[Text, Share] = {}
-    """The relative total weight of classes. A class that is not named has 1."""
-    max_weight: Share | None = None
-    """Caps a row's weight at this multiple of the mean weight of its class."""
-
-    @model_validator(mode="after")
-    def _edges(self) -> Self:
-        refuse(not 1 <= len(self.bins) <= 3, "bins takes one to three columns")
-        for column, edges in self.bins.items():
-            rising = len(edges) > 1 and all(low < high for low, high in pairwise(edges))
-            refuse(not rising, f"the bins of '{column}' need two or more rising edges")
         return self
 
 
