@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: demo test test-cluster test-compat test-install test-workflow faults lint docs bench pins
+.PHONY: demo test test-cluster test-compat test-install test-trainers test-workflow faults lint docs bench pins
 
 demo: .venv/.run
 	$(BIN)/snakemake --cores all --quiet all
@@ -15,8 +15,11 @@ test: .venv/.dev
 test-cluster: .venv/.dev
 	$(BIN)/pytest -q -m cluster
 
-test-compat: .venv/.dev
+test-compat: .venv/.trainers
 	$(BIN)/pytest -n 2 -q -m compat
+
+test-trainers: .venv/.trainers
+	$(BIN)/pytest -n 2 -q -m trainers
 
 test-workflow: .venv/.dev
 	$(BIN)/pytest -n 2 -q -m workflow
@@ -39,7 +42,7 @@ docs: .venv/.run
 	$(BIN)/python -m shardmix.config.reference
 
 # CASES=all runs every case of bench/run.py. Daft needs an older pyarrow, so it gets an environment of its own.
-bench: .venv/.dev
+bench: .venv/.trainers
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/daft
 	$(BIN)/uv pip install --quiet --python .venv/daft/bin/python --compile-bytecode --group bench
 	$(BIN)/python -m compileall -q workflow
@@ -57,10 +60,13 @@ pins: .venv/.run
 	$(BIN)/python -m compileall -q workflow
 	touch $@
 
-# torch goes in through pip, which takes a CPU build where one is configured.
-# weaver goes in without its dependencies, which include gigabytes of CUDA. Only its file loader is tested.
 .venv/.dev: .venv/.run envs/requirements-dev.txt
 	$(INSTALL) --requirement envs/requirements-dev.txt
+	touch $@
+
+# torch goes in through pip, which takes a CPU build where one is configured.
+# weaver and salt go in without their dependencies, which include gigabytes of CUDA. Their files list what they import.
+.venv/.trainers: .venv/.dev envs/weaver.txt envs/salt.txt
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(INSTALL) --no-deps weaver-core==0.5.3
+	$(INSTALL) --no-deps --requirement envs/weaver.txt --requirement envs/salt.txt
 	touch $@
