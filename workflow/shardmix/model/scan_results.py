@@ -17,12 +17,17 @@ RUN = np.dtype([("entity", "<u8"), ("row", "<i8"), ("rows", "<i8"), ("split", "<
 KEY = np.dtype([("key", "<u8"), ("row", "<i8"), ("split", "<i2")])
 # The array "histogram" has the filled cells of `reweight`, with the fields of `Cell`.
 CELL = np.dtype([("split", "<i4"), ("class_number", "<i4"), ("bin", "<i8"), ("rows", "<i8")])
+# Under `method: weaver`, the array "weaver_sums" has the histograms of `train`. A cell is a place in the flat table.
+CELL_SUM = np.dtype([("cell", "<i8"), ("sum", "<f8")])
+# With a `base_weight`, the array "base_weights" has how many rows of `train` have each value of it in each cell.
+BASE_WEIGHT = np.dtype([("cell", "<i4"), ("base", "<f8"), ("rows", "<u4")])
 
 # The numbers that stand in where a row has no split, no class or no bin.
 NO_SPLIT = -1
 NO_CLASS = -1
 NO_VALUE = -1  # a binned column is null or NaN
 OUTSIDE_BINS = -2
+NO_CELL = -1  # no class or no bin
 
 
 class LabelCount(NamedTuple):
@@ -31,6 +36,7 @@ class LabelCount(NamedTuple):
     split: int
     stratum: str
     rows: int
+    copies: int = 1  # Under `upsample`, each of these rows is written this many times.
 
 
 class Cell(NamedTuple):
