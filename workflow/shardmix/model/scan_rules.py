@@ -1,5 +1,6 @@
 """What the config asks of each source's rows, in a form that a job can carry."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from shardmix.storage.packs import StoredArray
 
 HASH_RANGE = 1 << 53  # Splits by fraction divide the numbers below this among themselves.
 MAX_STRATA = 10_000
+DRAW = np.dtype([("code", "<i8"), ("rows", "<i8"), ("copies", "<i8")])
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,18 @@ class KeptRows:
         return bits[start % 8 :][:count].astype(bool)
 
 
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Under `upsample`, how many copies the rows of a unit make in each of its cells."""
+
+    seed: int
+    cells: np.ndarray  # of the type DRAW, sorted by code
+
+    @property
+    def digest(self) -> str:
+        return f"{self.seed} {hashlib.sha256(self.cells.tobytes()).hexdigest()}"
+
+
 @dataclass(frozen=True)
 class ScanUnit:
     """Rows that are scanned together. Their bounds never depend on `execution`."""
@@ -99,6 +113,7 @@ class ScanUnit:
     rules: ScanRules
     columns: list[str]
     kept: KeptRows | None = None  # Under `dedupe` it takes the place of the conditions.
+    draws: Draws | None = None  # set for the second scan of `upsample`
 
 
 def in_two_splits(source: Source, row: int, first: str, second: str) -> InputError:

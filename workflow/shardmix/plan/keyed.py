@@ -102,3 +102,20 @@ def _feistel(positions: Ints, size: int, salt: int) -> Ints:
         left, right = right, left
     result: Ints = left.astype(np.int64) * side + right
     return result
+
+
+def permuted_each(positions: Ints, sizes: Ints, salts: Hashes) -> Ints:
+    """Like `permuted`, where each position has a size and a salt of its own. It gives other permutations."""
+    result = positions.astype(np.uint64)
+    sides = np.ceil(np.sqrt(sizes)).astype(np.uint64)
+    pending = np.arange(len(result))
+    while len(pending):
+        side, salt = sides[pending], salts[pending]
+        left, right = np.divmod(result[pending], side)
+        for turn in range(_ROUNDS):
+            left, right = right, (left + hashed(right ^ salt, turn) % side) % side
+        result[pending] = left * side + right
+        pending = pending[result[pending] >= sizes[pending]]
+    # Walking out of a small square favours some places. A turn by a keyed amount makes all equally likely.
+    turned: Ints = (result + salts % sizes.astype(np.uint64)).astype(np.int64) % sizes
+    return turned
