@@ -26,6 +26,7 @@ Result = TypeVar("Result")
 
 # The names of the caches, each a folder of packs in the workspace.
 DIGESTS, CONVERTED, TRANSFORMED, DEDUPE, SCANS = "digests", "converted", "transformed", "dedupe", "scans"
+TALLIES = "tallies"
 
 _FILES = "#files"  # the key under which a pack lists its binary files
 _ARRAYS = "arrays"  # the key under which a record lists its arrays

@@ -1,0 +1,120 @@
+"""The tallies that a plan needs, and the jobs for those that are not cached."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+from numpy.lib.recfunctions import repack_fields
+
+from shardmix.model import cache_keys
+from shardmix.model.jobs import Job, Work
+from shardmix.model.layout import Layout
+from shardmix.model.scan_rules import ScanRules
+from shardmix.model.tallies import Bundle, TallyResult, TallyRules, TallyWork, WrittenRows
+from shardmix.plan import streams
+from shardmix.stages.scan.units import narrowed
+from shardmix.stages.schedule import per_file
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
+from shardmix.stages.schedule.site import JobSizing
+from shardmix.stages.schedule.sizes import FILE_COST, ColumnShare
+from shardmix.stages.tally import axes
+from shardmix.storage import disk, packs
+from shardmix.storage.workspace import Workspace
+from shardmix.units import MB
+
+_BUNDLE_ROWS, _BUNDLE_SPANS = 4_000_000, 500
+_COUNTED_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "shard"]
+_COST_PER_COUNT = 40  # Counting a row along one axis takes about as long as decoding this many bytes.
+_HELD_BYTES = 150 * MB  # beside the rows that a job has decoded
+
+
+@dataclass(frozen=True)
+class Tallies:
+    workspace: Workspace
+    layout: Layout
+    rules: TallyRules
+    bundles: list[Bundle]
+
+    @classmethod
+    def of(cls, plan: DatasetPlan, workspace: Workspace) -> "Tallies":
+        """There are no bundles unless the config has `reweight` or `histograms`."""
+        rules = axes.rules_of(plan.config)
+        rules = replace(rules, weights=plan.layout.weights or rules.weights)
+        parts = _written_rows(plan, rules) if rules.weights or rules.histograms else []
+        return cls(workspace, plan.layout, rules, [_bundle(some, rules, plan.layout) for some in _in_bundles(parts)])
+
+    @property
+    def keys(self) -> list[str]:
+        return [bundle.key for bundle in self.bundles]
+
+    def jobs(self, sizing: JobSizing) -> list[Job[Work]]:
+        cached = packs.read(self.workspace.cache(packs.TALLIES), TallyResult) if self.bundles else {}
+        if not (missing := [bundle for bundle in self.bundles if bundle.key not in cached]):
+            return []
+        shares = {part.span.source.group: ColumnShare(part.columns) for bundle in missing for part in bundle.parts}
+        counting = _COST_PER_COUNT * len(axes.axes_of(self.rules))
+        costs, largest_chunk = [], 0
+        for bundle in missing:
+            costs.append(float(counting * bundle.rows + FILE_COST * len(bundle.parts)))
+            for span in (part.span for part in bundle.parts):
+                chunks = shares[span.source.group].chunks(span.source)
+                costs[-1] += sum(chunks) * (span.stop - span.start) / span.source.footer.rows
+                largest_chunk = max(largest_chunk, *chunks)
+        work = partial(TallyWork, self.layout, self.rules)
+        return per_file.pack(missing, costs, work, 2 * largest_chunk + _HELD_BYTES, sizing)
+
+
+def _written_rows(plan: DatasetPlan, rules: TallyRules) -> list[WrittenRows]:
+    """The pieces of all shards, by span."""
+    splits, sections = list(plan.splits), []
+    for planned in plan.sections:
+        sections.append(planned.section.pieces.copy())
+        sections[-1]["shard"] = splits.index(planned.split)
+    pieces = streams.joined(sections)
+    pieces["lap"] = pieces["position"] = 0  # Where in its split a row lands changes no count.
+    pieces = pieces[pieces["span"].argsort(kind="stable")]
+    numbers, starts = np.unique(pieces["span"], return_index=True)
+    needs = {group: _needs(rules, plan.layout, group) for group in plan.config.groups}
+    return [
+        WrittenRows(plan.spans[number], own, *needs[plan.spans[number].source.group])
+        for number, own in zip(numbers.tolist(), np.split(pieces, starts)[1:], strict=True)
+    ]
+
+
+def _needs(rules: TallyRules, layout: Layout, group: str) -> tuple[dict[str, str], list[str]]:
+    """The derived columns and the source columns that the tally of a group's rows looks at."""
+    as_scan = ScanRules((0, 0), {}, layout.derive[group], [], weights=rules.weights)
+    needed, columns = narrowed(as_scan, layout, further=list(rules.histograms))
+    return needed.derive, columns
+
+
+def _in_bundles(parts: list[WrittenRows]) -> Iterator[list[WrittenRows]]:
+    """No bundle has two generations, so an append leaves most of the old ones as they are."""
+    for _, generation in groupby(parts, lambda part: part.span.source.generation):
+        bundle, rows = [], 0
+        for part in generation:
+            bundle.append(part)
+            rows += part.span.stop - part.span.start
+            if rows >= _BUNDLE_ROWS or len(bundle) == _BUNDLE_SPANS:
+                yield bundle
+                bundle, rows = [], 0
+        if bundle:
+            yield bundle
+
+
+def _bundle(parts: list[WrittenRows], rules: TallyRules, layout: Layout) -> Bundle:
+    contents = [
+        (
+            cache_keys.span(part.span),
+            hashlib.sha256(repack_fields(part.pieces[_COUNTED_FIELDS]).tobytes()).hexdigest(),
+            list(part.derive.items()),
+            [(name, str(layout.inputs.field(name).type)) for name in part.columns],
+        )
+        for part in parts
+    ]
+    weights = rules.weights and (rules.weights.digest, bool(rules.weights.column))
+    settings = rules.seed, rules.classes, weights, list(rules.histograms.items()), sorted(layout.revised)
+    return Bundle(disk.digest("tally", settings, contents), parts)
