@@ -48,6 +48,7 @@ def keys_of(settings):
     kit.write("data/c/p=1/f.parquet", {"id": range(100, 110), "g": ["c"] * 10, "x": [30.0] * 10, "kind": kinds})
     result = kit.run(groups | {"c": "data/c"}, **{"shards": {"count": 2}, "schema": "union"} | settings)
     stored = disk.read_json(Path("out/.work/state.json"))["keys"]
+    stored = [key for key in stored if key not in result.jobs[-1].work.tallies]
     return result.manifest["splits"]["train"]["shards"][0]["key"], disk.digest(stored)
 
 

@@ -142,6 +142,39 @@ rule gather:
         WORKER
 
 
+TALLY = shardmix.jobs("tally")
+
+
+rule tally:
+    """Count the written rows by split, class and bin, for the histograms of the report.
+
+    Reads those columns of the sources, and the scans' labels. Writes to OUTPUT/.work/cache/tallies.
+    """
+    input:
+        spec=TALLY.spec,
+        plan=shardmix.plan_file,
+    output:
+        receipt=f"{RUN}/tally/{{job}}.json",
+    log:
+        f"{LOGS}/tally/{{job}}.log",
+    benchmark:
+        f"{LOGS}/tally/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: TALLY.threads
+    resources:
+        mem_mb=TALLY.megabytes,
+        runtime=TALLY.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=TALLY.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
+
+
 PUBLISH = shardmix.jobs("publish")
 
 
@@ -155,6 +188,7 @@ rule publish:
         plan=shardmix.plan_file,
         shards=shardmix.planned("mix", "gather"),
         checksums=shardmix.planned("digest"),
+        histograms=shardmix.planned("tally"),
     output:
         receipt=f"{RUN}/publish/0.json",
     log:

@@ -9,7 +9,7 @@ from shardmix.stages.schedule.dataset_plan import DatasetPlan
 
 _HEADERS = (
     *("Split", "Group", "Rows", "Share", "Share of bytes", "Measure", "Share of measure", "Epochs"),
-    *("Rows in a shard", "Measure in a shard", "Repeats (+), unused (-)"),
+    *("Rows in a shard", "Measure in a shard", "Repeats (+), unused (-)", "Largest repeat"),
 )
 # A group's shares of the rows and of the bytes differ widely if they do so both by this factor and by this much.
 _WIDE_FACTOR, _WIDE_DIFFERENCE = 2, 0.1
@@ -27,8 +27,9 @@ def _rows(plan: DatasetPlan, name: str, split: SplitEntry) -> Iterator[dict[str,
     byte_shares = {} if split.measure else _byte_shares(plan, name)
     for group, counts in split.groups.items():
         row = {"Split": name, "Group": group, "Share": f"{counts.rows / split.rows:.1%}", "Epochs": epochs_text(counts)}
-        if counts.repeats or counts.unused:
-            row["Repeats (+), unused (-)"] = f"{counts.repeats - counts.unused:+,}"
+        row["Repeats (+), unused (-)"] = ", ".join(f"{rows:+,}" for rows in (counts.repeats, -counts.unused) if rows)
+        if counts.largest_repeat:
+            row["Largest repeat"] = f"{counts.largest_repeat:,}"
         if split.measure:
             row["Share of measure"] = f"{counts.amount / split.measure:.1%}"
         if byte_shares:

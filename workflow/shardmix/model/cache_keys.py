@@ -102,6 +102,7 @@ def scan(unit: "ScanUnit", layout: Layout) -> str:
         revised=sorted(layout.revised.intersection(rules.expressions)),
         measure=rules.measure,
         kept=unit.kept and unit.kept.digest,
+        draws=unit.draws and unit.draws.digest,
         **_reading(source),
     )
 

@@ -1,5 +1,6 @@
 """How a source's columns become a shard's. The catalog builds the layout, and every job that reads rows follows it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,12 +9,20 @@ from shardmix.model.manifest import ColumnEntry
 from shardmix.storage import disk
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
 
     from shardmix.columns.convert import Dictionaries
 
 PROVENANCE = ("_group", "_file", "_row")
-WEIGHT = "_weight"
+
+
+@dataclass(frozen=True)
+class WeaverRules:
+    """What `method: weaver` changes about a row's weight, beyond the table."""
+
+    keeps_outside: bool  # A row beyond the edges has the nearest bin.
+    base_weight: str | None  # SQL
 
 
 @dataclass(frozen=True)
@@ -23,15 +32,30 @@ class Weights:
     classes: dict[str, str | None]  # a condition, or None for the group of that name
     bins: dict[str, list[float]]
     table: list[list[float]] | None = None  # None until the histograms are known
+    column: str | None = None  # in which the weights are written
+    weaver: WeaverRules | None = None
 
     @cached_property
     def digest(self) -> str:
-        """Part of the keys of scans and shards."""
-        return disk.digest(list(self.classes.items()), list(self.bins.items()), self.table)
+        """Part of the keys of scans and shards. The name of the column reaches the latter through the schema."""
+        method = [("weaver", self.weaver.keeps_outside, self.weaver.base_weight)] if self.weaver else []
+        return disk.digest(list(self.classes.items()), list(self.bins.items()), self.table, *method)
+
+    @cached_property
+    def as_array(self) -> "np.ndarray":
+        import numpy as np
+
+        return np.array(self.table, np.float32)
+
+    @property
+    def bin_count(self) -> int:
+        """The bins of all columns are numbered as one flat array of this length, with the last column fastest."""
+        return math.prod(len(edges) - 1 for edges in self.bins.values())
 
     def looks_at(self) -> tuple[list[str], list[str]]:
-        """The conditions and the columns that decide a row's class and bin."""
-        return [text for text in self.classes.values() if text], list(self.bins)
+        """The expressions and the columns that decide a row's class, bin and weight."""
+        texts = [*self.classes.values(), self.weaver.base_weight if self.weaver else None]
+        return [text for text in texts if text], list(self.bins)
 
 
 @dataclass(frozen=True)
@@ -45,7 +69,7 @@ class Layout:
     reads: list[str]  # the source columns that the output needs
     dictionaries: "Dictionaries"
     provenance: bool = False
-    weights: Weights | None = None  # set when `_weight` is added
+    weights: Weights | None = None  # set when the column of weights is added
     # The expressions that may give other values, under these types, than they did in an earlier release.
     revised: frozenset[str] = frozenset()
 

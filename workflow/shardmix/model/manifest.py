@@ -115,6 +115,7 @@ class GroupCounts:
     available_measure: float | None = field(default=None, metadata=OPTIONAL)
     measure: float | None = field(default=None, metadata=OPTIONAL)
     capped: bool = field(default=False, metadata=OPTIONAL)  # whether it would give more without `max_epochs`
+    largest_repeat: int | None = field(default=None, metadata=OPTIONAL)  # Under `upsample`, the most copies of a row.
 
     @property
     def amount(self) -> float:
@@ -177,10 +178,24 @@ class ClassWeights:
 
 
 @dataclass(frozen=True)
+class UpsampledRows:
+    """What `upsample` takes of one class in one split. The lists have an entry for each bin, as in `ClassWeights`."""
+
+    split: str
+    name: str  # of the class
+    group: str | None  # Where groups have weights, each group's part of a class has a record of its own.
+    available: list[int]
+    rows: list[int]  # written, with repeats
+    unique: int  # the rows that are written at least once
+    largest_repeat: int  # the most copies of a row
+
+
+@dataclass(frozen=True)
 class ReweightEntry:
     bins: dict[str, list[float]]  # the edges of each column
     classes: dict[str, ClassWeights]
     zero_weight: dict[str, int]  # the rows whose weight is 0, by the reason for that
+    upsampled: list[UpsampledRows] = field(default_factory=list, metadata=OPTIONAL)
 
 
 @dataclass(kw_only=True)

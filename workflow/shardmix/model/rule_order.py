@@ -15,7 +15,8 @@ RULES = {
     "mix": 7,
     "deal": 7,
     "gather": 8,
-    "publish": 9,
+    "tally": 9,
+    "publish": 10,
 }
 _BEYOND = max(RULES.values()) + 1
 

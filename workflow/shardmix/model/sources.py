@@ -113,6 +113,7 @@ class Source:
     cast: dict[str, str] = field(default_factory=dict)  # likewise
     view: View | None = None  # set by the catalog, if those two change a column of this file
     transformed: Transformed | None = None
+    inode: object = None  # the same for all sources that are one file, in whichever group and under whichever path
 
     def as_transformed(self, transformed: Transformed, footer: Footer) -> "Source":
         """The source with a result in the place of its rows. All that came before the transform has been applied."""

@@ -216,6 +216,7 @@ class PublishWork(Work):
     source_map: SourceMap
     settings: dict[str, Any]  # those of the config that enter the version's id
     kept: set[str]  # the paths of the shards that are taken from the previous version as they are
+    tallies: list[str]  # the keys of the counts that add up to the version's distributions
 
     def describe(self) -> str:
         return f"publish {count(len(self.manifest.shards), 'shard')}"

@@ -12,7 +12,7 @@ from shardmix.run.progress import Progress, progress
 
 # Other rules count files.
 _NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks"} | dict.fromkeys(
-    ["transform", "dedupe", "compare"], "parts"
+    ["transform", "dedupe", "tally", "compare"], "parts"
 )
 _HIDDEN_RULES = ("plan", "publish", "keys")
 _LINE_SECONDS = 60  # the longest pause between lines

@@ -113,4 +113,5 @@ def _rules_of(config: Config) -> list[str]:
     unused |= set() if config.dedupe else {"dedupe"}
     unused |= set() if "global" in shuffles else {"deal", "gather"}
     unused |= set() if shuffles - {"global"} else {"mix"}
+    unused |= set() if config.reweight or config.histograms else {"tally"}
     return [rule for rule in RULES if rule not in unused]

@@ -21,6 +21,7 @@ from shardmix.stages.schedule.dataset_plan import DatasetPlan, plan_dataset
 from shardmix.stages.schedule.dedupe_jobs import scan_stages
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.measures import KnownAnswers
+from shardmix.stages.tally.planning import Tallies
 from shardmix.storage import locks
 
 
@@ -62,13 +63,16 @@ class Planning:
         """Run the scans and checks that are not cached. Gives the layouts with the weights that they have led to."""
         sizing = self._run.sizing
         yield from scan_stages([scans], sizing)
-        if jobs := per_file.key_jobs(scans, sizing):
+        if jobs := [*per_file.overlap_jobs(scans, sizing), *per_file.key_jobs(scans, sizing)]:
             yield Stage(jobs)
-        if self._run.config.resamples:  # Drawing rows by their weights takes a second scan.
+        if self._run.config.resamples:
             scans.resample()
-            yield from per_file.scan_stage([scans], sizing)
-            return layouts
-        return [replace(layout, weights=scans.weights) for layout in layouts]
+        elif self._run.config.upsamples:
+            self._run.warnings.extend(scans.upsample().warnings)
+        else:
+            return [replace(layout, weights=scans.weights) for layout in layouts]
+        yield from per_file.scan_stage([scans], sizing)  # Drawing rows by the histograms takes a second scan.
+        return layouts
 
     def _check_stability(self, scans: ScanIndex, sources: list[Source], published: Manifest) -> Iterator[Stage]:
         """Refuse types under which published rows would be selected or split otherwise, and warn of other moves."""
@@ -115,9 +119,10 @@ class Planning:
         run, scans = self._run, plan.scans
         if not run.live:
             return
-        cached = {unit.key for unit in (*scans.units, *scans.measured)}
+        cached = {unit.key for unit in (*scans.units, *scans.measured)} | {shared.key for shared in scans.shared}
         cached |= {per_file.keys_checked(scans), *self._intake.converted}
         cached |= scans.dedupe.keys if scans.dedupe else set()
+        cached |= set(Tallies.of(plan, run.workspace).keys)
         waiting: Counter[str] = Counter()
         for split in plan.splits.values():
             waiting.update(split.waiting)

@@ -15,12 +15,12 @@ from shardmix.run.run import Run
 from shardmix.stages.catalog.discovery import identity
 from shardmix.stages.catalog.ledger import ContentLedger
 from shardmix.stages.publish import assembly, cleanup, store
-from shardmix.stages.scan import reweight
 from shardmix.stages.schedule import documents
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.mix_jobs import MixJobs, plan_mix_jobs
 from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.source_map import source_map
+from shardmix.stages.tally.planning import Tallies
 from shardmix.storage import disk, locks
 
 
@@ -120,6 +120,7 @@ def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJ
     unhashed = [source for source in plan.sources if not (source.remote or ledger.checksum(source))]
     jobs = mix_jobs(run, plan, missing, unhashed)
     check_space(run, jobs, _copied_bytes(run, plan, jobs, kept))
+    tallies = Tallies.of(plan, run.workspace)
     work = PublishWork(
         manifest=_draft_manifest(run, plan, ledger),
         plan_file=documents.plan_file(plan),
@@ -127,14 +128,15 @@ def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJ
         source_map=source_map(plan),
         settings=without_paths(shaping(run.config)),
         kept=kept,
+        tallies=tallies.keys,
     )
-    return jobs, [*jobs.mix, *jobs.deal, *jobs.gather, *jobs.digest, Job(work, 0, run.sizing.limit)]
+    beside = [*jobs.digest, *tallies.jobs(run.sizing)]
+    return jobs, [*jobs.mix, *jobs.deal, *jobs.gather, *beside, Job(work, 0, run.sizing.limit)]
 
 
 def _draft_manifest(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> Manifest:
     """All of the manifest that is known before the shards are. The publish job fills in what is left empty."""
     scans = plan.scans
-    weights = reweight.describe(run.config, scans.weights, scans.cells(0), scans.cells()) if scans.weights else None
     return Manifest(
         version="",
         created="",
@@ -143,7 +145,7 @@ def _draft_manifest(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> Manif
         schema=column_entries(plan.layout.output),
         cut_flow=scans.flow(plan.sources),
         splits=documents.split_entries(plan),
-        reweight=weights,
+        reweight=scans.reweight_entry(),
         sources=[ledger.entry(source) for source in plan.sources],
         skipped=run.found.bad,
         warnings=list(dict.fromkeys(run.warnings)),

@@ -244,7 +244,8 @@ class _Scan:
 
     def planned_from(self) -> tuple[object, ...]:
         """Give all else that a plan uses of the scan, to be compared: strata, histograms and entities."""
-        return self._record.result.labels, self._scans.histogram(self.unit), self._array("runs", RUN).tobytes()
+        cells = self._scans.histogram(self.unit)
+        return self._record.result.labels, cells.tobytes(), self._array("runs", RUN).tobytes()
 
 
 def _described(changed: dict[str, pa.DataType], inputs: pa.Schema) -> str:

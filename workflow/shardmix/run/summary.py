@@ -1,15 +1,16 @@
 """The summary that the head prints at the end of a run: what was written, and where it is."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from shardmix import units
-from shardmix.model.manifest import SplitEntry
+from shardmix.model.manifest import ReweightEntry, SplitEntry
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
 from shardmix.report.epochs import cap_note, epochs_text
 
 
-def _split_lines(name: str, split: SplitEntry) -> Iterator[str]:
+def _split_lines(name: str, split: SplitEntry, reweight: ReweightEntry | None) -> Iterator[str]:
     size = units.size(sum(shard.bytes for shard in split.shards))
     line = f"  {name}: {units.count(split.rows, 'row')} in {units.count(len(split.shards), 'shard')}, {size}"
     if split.measure is not None:
@@ -24,6 +25,14 @@ def _split_lines(name: str, split: SplitEntry) -> Iterator[str]:
         yield "    epochs: 1 of each group"
     else:
         yield "    epochs: " + ", ".join(f"{group} {text}" for group, text in epochs.items())
+    upsampled = defaultdict(list)
+    for pool in reweight.upsampled if reweight else ():
+        if pool.split == name:
+            upsampled[pool.name].append(pool)
+    for name_of_class, pools in upsampled.items():
+        rows, unique = sum(sum(pool.rows) for pool in pools), sum(pool.unique for pool in pools)
+        largest = max(pool.largest_repeat for pool in pools)
+        yield f"    {name_of_class}: {units.count(rows, 'row')}, {unique:,} unique, largest repeat {largest:,}"
     if note := cap_note(name, split):
         yield f"    {note}"
 
@@ -55,7 +64,7 @@ def lines(
         reused = len(version.shards) - written
         text = [f"Done in {units.duration(seconds)}: wrote {units.count(written, 'shard')}, reused {reused:,}."]
     text += _dedupe_lines(manifest.cut_flow)
-    text += [line for name, split in manifest.splits.items() for line in _split_lines(name, split)]
+    text += [line for name, split in manifest.splits.items() for line in _split_lines(name, split, manifest.reweight)]
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
     text += [f"Warning: {warning}" for warning in dict.fromkeys([*manifest.warnings, *warnings])]

@@ -19,10 +19,10 @@ from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.config.values import flow
 from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.memory.handover import Handover
-from shardmix.model.layout import PROVENANCE, WEIGHT, Layout, Weights
-from shardmix.model.scan_results import NO_CLASS, NO_VALUE, OUTSIDE_BINS
+from shardmix.model.layout import PROVENANCE, Layout
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Ints
+from shardmix.stages import weighting
 from shardmix.storage import file_names, retries
 from shardmix.units import MB
 
@@ -176,39 +176,6 @@ def meets(frame: pl.DataFrame, text: str, source: Source, relevant: np.ndarray |
     return sql.evaluate(text, frame, source.path, relevant).fill_null(False).to_numpy()
 
 
-def cells(
-    frame: pl.DataFrame, weights: Weights, source: Source, relevant: np.ndarray | None = None
-) -> tuple[Ints, Ints]:
-    """Place each row in the table of weights. Gives the numbers of the rows' classes, and those of their bins.
-
-    A row has the first class that it meets, or `NO_CLASS`. The bins of several columns are numbered as one flat array.
-    A NaN or a null gives `NO_VALUE`, and a value beyond the edges `OUTSIDE_BINS`.
-    """
-    classes = np.full(len(frame), NO_CLASS)
-    for index, (name, text) in enumerate(weights.classes.items()):
-        unassigned = classes < 0
-        if text:
-            classes[
-                unassigned & meets(frame, text, source, unassigned if relevant is None else unassigned & relevant)
-            ] = index
-        elif name == source.group:
-            classes[unassigned] = index
-    bins = np.zeros(len(frame), np.int64)
-    outside, unknown = np.zeros(len(frame), bool), np.zeros(len(frame), bool)
-    for name, edges in weights.bins.items():
-        values = frame[name].cast(pl.Float64).to_numpy()
-        bins = bins * (len(edges) - 1) + np.searchsorted(edges[1:-1], values, "right")
-        outside |= (values < edges[0]) | (values > edges[-1])
-        unknown |= np.isnan(values)
-    return classes, np.where(unknown, NO_VALUE, np.where(outside, OUTSIDE_BINS, bins))
-
-
-def row_weights(classes: Ints, bins: Ints, weights: Weights) -> np.ndarray:
-    """Look up each row's weight by what `cells` gave. A row without a class or a bin weighs 0."""
-    table = np.array(weights.table, np.float32)
-    return np.where((classes >= 0) & (bins >= 0), table[classes, bins.clip(0)], np.float32(0))
-
-
 def with_added(table: pa.Table, layout: Layout, source: Source, numbers: Ints) -> pa.Table:
     """Append the derived columns, the weight and the provenance. `numbers` are the rows' places in the source."""
     derive = layout.derive[source.group]
@@ -216,10 +183,10 @@ def with_added(table: pa.Table, layout: Layout, source: Source, numbers: Ints) -
         frame = frame_of(table, source, derive, *(layout.weights.looks_at() if layout.weights else ([], [])))
         for name in derive:
             table = table.append_column(name, frame[name].to_arrow(compat_level=pl.CompatLevel.oldest()))
-        if layout.weights:
-            weights = row_weights(*cells(frame, layout.weights, source), layout.weights)
-            table = table.select([name for name in table.column_names if name != WEIGHT])
-            table = table.append_column(WEIGHT, pa.array(weights))
+        if weights := layout.weights:
+            values = weighting.row_weights(frame, *weighting.cells(frame, weights, source), weights, source)
+            table = table.select([name for name in table.column_names if name != weights.column])
+            table = table.append_column(weights.column, pa.array(values))
     if layout.provenance:
         identity = map(file_names.as_text, source.identity)
         texts = [pa.repeat(pa.scalar(text, pa.large_string()), len(table)) for text in identity]

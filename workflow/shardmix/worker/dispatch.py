@@ -18,6 +18,7 @@ _FUNCTIONS = {
     "mix": "mix.one_pass:mix",
     "deal": "mix.two_passes:deal",
     "gather": "mix.two_passes:gather",
+    "tally": "tally.job:tally",
     "publish": "publish.job:publish",
     "hash": "verify.hashing:hash_rows",
     "compare": "verify.comparing:compare",

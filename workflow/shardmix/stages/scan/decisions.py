@@ -18,7 +18,7 @@ from shardmix.model.scan_results import NO_SPLIT
 from shardmix.model.scan_rules import HASH_RANGE, ScanRules, ScanUnit, in_two_splits
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Hashes, Ints
-from shardmix.stages import rows
+from shardmix.stages import rows, weighting
 from shardmix.stages.scan import keys
 
 _MAX_MEASURE = 1e30  # No sum of these overflows.
@@ -54,11 +54,13 @@ def decide(table: pa.Table, source: Source, start: int, rules: ScanRules, kept: 
     _assign_splits(decisions, source, start, len(table), rules, inside)
     decisions.flow["splits"] = _rows_in_splits(decisions)
     if rules.weights:
-        classes, bins = rows.cells(decisions.frame, rules.weights, source, decisions.splits != NO_SPLIT)
+        in_splits = decisions.splits != NO_SPLIT
+        classes, bins = weighting.cells(decisions.frame, rules.weights, source, in_splits)
         decisions.cells = RowCells(decisions.splits.copy(), classes, bins)
         if rules.seed is not None:
             hashes = keys.hash_rows(source.identity, start, start + len(table), rules.seed, "resample")
-            _resample(decisions, rules, hashes[decisions.selected], rows.row_weights(classes, bins, rules.weights))
+            weights = weighting.row_weights(decisions.frame, classes, bins, rules.weights, source, in_splits)
+            _resample(decisions, rules, hashes[decisions.selected], weights)
             decisions.flow["resample"] = _rows_in_splits(decisions)
     if rules.measure:
         decisions.measures = _measures(decisions, rules.measure, source, start)

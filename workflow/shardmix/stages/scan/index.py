@@ -3,18 +3,25 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+
+import numpy as np
 
 from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.layout import Layout, Weights
-from shardmix.model.scan_results import CELL, Cell, ScanResult
+from shardmix.model.manifest import ReweightEntry
+from shardmix.model.overlaps import SharedRows
+from shardmix.model.scan_results import CELL, LabelCount, ScanResult
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.sources import Source
 from shardmix.stages.catalog.discovery.file_rule import FileRule
 from shardmix.stages.scan import reweight
 from shardmix.stages.scan.dedupe.index import DedupeIndex
+from shardmix.stages.scan.histograms import GroupCells, merged
 from shardmix.stages.scan.units import GroupRules, with_key
+from shardmix.stages.scan.upsampling import Upsampling
 from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
 
@@ -27,9 +34,10 @@ class ScanIndex:
     groups: dict[str, GroupRules]
     file_rules: dict[str, FileRule]  # of the splits that name their files
     units: list[ScanUnit]
-    measured: list[ScanUnit]  # the units that the histograms come from. They differ only after `resample`.
+    measured: list[ScanUnit]  # the units that the histograms come from. They differ after `resample` or `upsample`.
     records: dict[str, packs.Cached[ScanResult]] = field(default_factory=dict)  # by key, as of the last `load`
     dedupe: DedupeIndex | None = None
+    upsampling: Upsampling | None = None  # set by `upsample`
 
     @classmethod
     def of(cls, config: Config, layout: Layout, sources: list[Source], workspace: Workspace) -> "ScanIndex":
@@ -49,6 +57,16 @@ class ScanIndex:
     def columns(self) -> list[str]:
         """The source columns that scans read."""
         return list(dict.fromkeys(name for group in self.groups.values() for name in group.columns))
+
+    @cached_property
+    def shared(self) -> list[SharedRows]:
+        """The rows of files that are in several groups."""
+        sources = list({unit.source.identity: unit.source for unit in self.measured}.values())
+        if len({source.inode for source in sources}) == len(sources):
+            return []
+        from shardmix.stages.scan import overlaps  # It brings in polars, which the head can mostly do without.
+
+        return list(overlaps.shared_rows(sources, self.groups, self.layout))
 
     @property
     def is_revised(self) -> bool:
@@ -73,24 +91,44 @@ class ScanIndex:
         """The units that need a scan, and had no result at the last `load`."""
         return [unit for unit in self.units if unit.key and unit.key not in self.records]
 
-    def histogram(self, unit: ScanUnit) -> list[Cell]:
-        """The filled cells of `reweight` among a scanned unit's rows."""
+    def histogram(self, unit: ScanUnit) -> np.ndarray:
+        """The filled cells of `reweight` among a scanned unit's rows, as a sorted array of CELL."""
         cached = self.records[unit.key]
         stored = cached.array("histogram", CELL)
-        return list(map(Cell._make, stored.load().tolist())) if stored else cached.result.cells
+        return stored.load() if stored else np.array([*map(tuple, cached.result.cells)], CELL)
 
-    def cells(self, generation: int | None = None) -> reweight.Cells:
-        """The histogram of each group, over one generation or all."""
-        counts: reweight.Cells = {group: Counter() for group in self.config.groups}
+    def _measured_by_group(self, first_generation: bool) -> dict[str, list[ScanUnit]]:
+        units: dict[str, list[ScanUnit]] = {group: [] for group in self.config.groups}
         for unit in self.measured:
-            if generation in (None, unit.source.generation):
-                counts[unit.source.group].update({cell[:3]: cell.rows for cell in self.histogram(unit)})
-        return counts
+            if (unit.source.generation == 0) == first_generation:
+                units[unit.source.group].append(unit)
+        return units
+
+    @cached_property
+    def first_cells(self) -> GroupCells:
+        """The histogram of each group in the first generation, once the scans are done."""
+        return {group: merged(map(self.histogram, own)) for group, own in self._measured_by_group(True).items()}
 
     @cached_property
     def weights(self) -> Weights | None:
         """The weights of `reweight`, once the scans are done. Only the first generation counts, so none changes."""
-        return reweight.fit(self.config, self.cells(0)) if self.config.reweight else None
+        if not self.config.reweight:
+            return None
+        if self.upsampling:
+            return replace(self.upsampling.weights, table=self.upsampling.mean_copies())
+        results = {group: [self.records[u.key] for u in own] for group, own in self._measured_by_group(True).items()}
+        return reweight.fit(self.config, self.first_cells, results)
+
+    def reweight_entry(self) -> ReweightEntry | None:
+        """What the manifest says of `reweight`."""
+        if self.weights is None:
+            return None
+        every = {
+            group: merged(chain([self.first_cells[group]], map(self.histogram, later)))
+            for group, later in self._measured_by_group(False).items()
+        }
+        entry = reweight.describe(self.config, self.weights, self.first_cells, every)
+        return replace(entry, upsampled=self.upsampling.entries) if self.upsampling else entry
 
     def resample(self) -> None:
         """Replace the units with ones that also draw rows by their weights."""
@@ -98,6 +136,23 @@ class ScanIndex:
             with_key(replace(unit, rules=replace(unit.rules, weights=self.weights, seed=self.config.seed)), self.layout)
             for unit in self.measured
         ]
+
+    def upsample(self) -> Upsampling:
+        """Replace the units with ones that also give each row its number of copies."""
+        outline = reweight.outline(self.config)
+        assert outline
+        self.upsampling = upsampling = Upsampling.planned(self.config, outline, self.first_cells)
+        self.units = [
+            with_key(replace(unit, draws=upsampling.draws(unit.source.group, self.histogram(unit))), self.layout)
+            for unit in self.measured
+        ]
+        return upsampling
+
+    def labels_of(self, split: str, group: str) -> list[LabelCount]:
+        """The labels that the scanned units of a group have in a split."""
+        number = list(self.config.all_splits).index(split)
+        results = [self.records[unit.key].result for unit in self.units if unit.source.group == group]
+        return [label for result in results for label in result.labels if label.split == number]
 
     def flow(self, sources: list[Source]) -> dict[str, dict[str, int]]:
         """For each group, the rows that are left after each step."""

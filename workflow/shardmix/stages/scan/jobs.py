@@ -10,19 +10,31 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
+from shardmix.errors import InputError
 from shardmix.model.jobs import JobContext
+from shardmix.model.overlaps import OverlapWork
 from shardmix.model.scan_results import CELL, KEY, LABEL, MEASURE, NO_SPLIT, RUN, LabelCount, ScanResult
 from shardmix.model.scan_rules import MAX_STRATA, ScanRules, ScanUnit, too_many_strata
 from shardmix.model.work import ScanWork
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.stages import rows
+from shardmix.stages.scan import histograms, overlaps
+from shardmix.stages.scan.copies import CopyCounter
 from shardmix.stages.scan.decisions import Decisions, RowCells, decide, key_hashes
+from shardmix.stages.scan.weaver_sums import WeaverSums
 from shardmix.storage.packs import SCANS, PackWriter
 
 _DECISION_BYTES = 120 * rows.MOST_BATCH_ROWS  # the arrays that are computed for a window of rows
 
 
-def scan(work: ScanWork, context: JobContext) -> None:
+def scan(work: ScanWork | OverlapWork, context: JobContext) -> None:
+    if isinstance(work, OverlapWork):
+        overlaps.check(work, context)
+    else:
+        _scan_units(work, context)
+
+
+def _scan_units(work: ScanWork, context: JobContext) -> None:
     """Scan each unit of the job, and store its result under the unit's key."""
 
     def has_room(size: int) -> bool:
@@ -46,10 +58,13 @@ class _Tally:
 
     def __init__(self, unit: ScanUnit, writer: PackWriter) -> None:
         self._unit, self._writer = unit, writer
-        self._labels: dict[tuple[int, str], int] = {}  # by (split, stratum), numbered from 1 as they first occur
+        self._labels: dict[tuple[int, str, int], int] = {}  # by (split, stratum, copies), from 1 as they first occur
         self._counts: Counter[int] = Counter()  # rows by label
         self._flow: Counter[str] = Counter()
-        self._cells: Counter[tuple[int, ...]] = Counter()  # rows by (split, class, bin)
+        self._cells = np.zeros(0, CELL)
+        self._copies = CopyCounter(unit, unit.draws) if unit.draws else None
+        weights = unit.rules.weights
+        self._weaver = WeaverSums(unit, weights, writer) if weights and weights.weaver and not weights.table else None
         self._measures = np.zeros(np.iinfo(LABEL).max + 1 if unit.rules.measure else 0)  # by label
 
     def add(self, decisions: Decisions, start: int, count: int) -> None:
@@ -66,33 +81,40 @@ class _Tally:
             np.add.at(self._measures, labels, measures)  # This adds in order, so batch edges cannot change a sum.
         if decisions.cells:
             self._count_cells(decisions.cells)
+        if self._weaver:
+            self._weaver.add(decisions)
         if rules.entity_key and len(decisions.selected):
             self._writer.extend("runs", self._runs(decisions, rules.entity_key, start))
         if rules.check_keys and decisions.split_keys is not None:
             self._writer.extend("keys", _distinct_keys(decisions, decisions.split_keys, start))
 
     def _count_cells(self, cells: RowCells) -> None:
-        in_splits = pl.DataFrame(cells._asdict()).filter(pl.col("splits") != NO_SPLIT)
-        for split, class_number, bin_number, count in in_splits.group_by(*RowCells._fields).len().rows():
-            self._cells[split, class_number, bin_number] += count
+        in_splits = cells.splits != NO_SPLIT
+        self._cells = histograms.merged([self._cells, histograms.counted(*(each[in_splits] for each in cells))])
 
     def _label(self, decisions: Decisions) -> Ints:
-        """Give each selected row the label of its split and stratum, or 0 if it has no split, and count the labels."""
+        """Give each selected row the label of its split, stratum and copies, or 0 if it has none. Count the labels."""
         strata, names = _strata(decisions, self._unit.rules)
-        codes = (decisions.splits + 1) * len(names) + strata  # one number for each pair of a split and a stratum
-        counts = np.bincount(codes, minlength=len(names))
-        labels = np.zeros(len(counts), LABEL)
-        for code in pl.Series(codes).unique(maintain_order=True):
-            split, stratum = code // len(names) - 1, code % len(names)
-            if split != NO_SPLIT:
-                label = self._label_of(split, names[stratum])
-                labels[code] = label
-                self._counts[label] += int(counts[code])
-        return np.asarray(labels[codes])
+        splits = decisions.splits
+        copies: Ints = np.ones(len(splits), np.int64)
+        if self._copies and decisions.cells:
+            copies = self._copies.copies(decisions.cells)
+            splits = np.where(copies, splits, NO_SPLIT)
+            self._flow["upsample"] += int(copies.sum())
+        shape = (len(self._unit.rules.splits) + 1, len(names), int(copies.max(initial=0)) + 1)
+        codes = pl.Series(np.ravel_multi_index((splits + 1, strata, copies), shape))  # one number for each combination
+        distinct, labels = codes.unique(maintain_order=True), []
+        for code, rows_with_code in zip(distinct, codes.unique_counts(), strict=True):
+            number, stratum, times = map(int, np.unravel_index(code, shape))
+            labels.append(self._label_of(number - 1, names[stratum], times) if number else 0)
+            self._counts[labels[-1]] += rows_with_code
+        return codes.replace_strict(distinct, labels, return_dtype=pl.UInt16).to_numpy()
 
-    def _label_of(self, split: int, stratum: str) -> int:
-        """Look up the label of a split and a stratum. A new pair gets the next number."""
-        label = self._labels.setdefault((split, stratum), len(self._labels) + 1)
+    def _label_of(self, split: int, stratum: str, copies: int) -> int:
+        """Look up the label of this combination. A new one gets the next number."""
+        label = self._labels.setdefault((split, stratum, copies), len(self._labels) + 1)
+        if label > np.iinfo(LABEL).max and self._copies:
+            raise InputError(f"{self._unit.source.path} has too many strata and repeats. Lower reweight.max_repeats.")
         if label > np.iinfo(LABEL).max:
             raise too_many_strata(str(self._unit.rules.stratify))
         return label
@@ -108,10 +130,14 @@ class _Tally:
 
     def finish(self) -> ScanResult:
         """Write the histogram, and give the unit's record."""
-        if self._cells:
-            cells = [(*cell, count) for cell, count in sorted(self._cells.items())]
-            self._writer.extend("histogram", np.array(cells, CELL))
-        labels = [LabelCount(*meaning, self._counts[label]) for meaning, label in self._labels.items()]
+        if len(self._cells):
+            self._writer.extend("histogram", self._cells)
+        if self._weaver:
+            self._weaver.finish()
+        labels = [
+            LabelCount(split, stratum, self._counts[label], copies)
+            for (split, stratum, copies), label in self._labels.items()
+        ]
         return ScanResult(labels, dict(self._flow), measures=self._measures[1 : len(labels) + 1].tolist())
 
 

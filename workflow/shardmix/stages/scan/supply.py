@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmix.config.model import Config
-from shardmix.model.scan_results import LABEL, MEASURE, ScanResult
+from shardmix.errors import InputError
+from shardmix.model.scan_results import LABEL, MEASURE, LabelCount, ScanResult
 from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, too_many_strata
 from shardmix.model.sources import Source, Span
 from shardmix.plan import keyed
+from shardmix.plan.limits import MAX_REPEATED_PIECES
 from shardmix.plan.section import Supply
 from shardmix.plan.streams import Pieces, whole_pieces
 from shardmix.stages.scan.entity_runs import EntityRuns
@@ -49,6 +51,8 @@ class RowSupply:
         """Collect the rows of an index whose scans are all done."""
         entities = EntityRuns.for_scans(scans) if scans.config.keep_together else None
         supply = cls(scans.config, entities)
+        if scans.upsampling:
+            _refuse_many_copies(scans)
         for unit in scans.units:
             if unit.key:
                 supply._add_scanned(unit, scans.records[unit.key])
@@ -77,7 +81,8 @@ class RowSupply:
         offers = {}
         for label, count in enumerate(cached.result.labels, 1):
             offers[count.split] = _Offer(len(self.spans), 0 if is_uniform else label, count.rows)
-            self._offer(unit.source, count.split, count.stratum, offers[count.split])
+            for _ in range(count.copies):
+                self._offer(unit.source, count.split, self._stratum_of(count), offers[count.split])
         if self._entities:
             self._entities.add(unit, {split: _as_pieces([offer]) for split, offer in offers.items()})
         if stored := cached.array("measures", MEASURE):
@@ -86,6 +91,12 @@ class RowSupply:
             self.spans.append(Span(unit.source, unit.start, unit.stop))
         else:
             self.spans.append(Span(unit.source, unit.start, unit.stop, unit.key, cached.array("labels", LABEL)))
+
+    def _stratum_of(self, count: LabelCount) -> str:
+        """Under `ranges`, rows with equally many copies form a stream, or a shard could get only the repeated rows."""
+        split = list(self._splits.values())[count.split]
+        is_apart = self._config.upsamples and not split.natural and self._config.shuffle_of(split) == "ranges"
+        return f"x{count.copies}" if is_apart else count.stratum
 
     def of_split(self, generation: int, name: str) -> Supply:
         """What the sources of one generation bring to a split, in the order in which the files are to be used."""
@@ -115,6 +126,16 @@ class RowSupply:
         """The value and the place of a piece's entity, for a message."""
         assert self._entities
         return self._entities.name_of(self.spans[int(piece["span"])].source.group, int(piece["entity"]))
+
+
+def _refuse_many_copies(scans: ScanIndex) -> None:
+    """Each copy of a label's rows is a piece of the plan."""
+    pieces = sum(count.copies - 1 for unit in scans.units for count in scans.records[unit.key].result.labels)
+    if pieces > MAX_REPEATED_PIECES:
+        raise InputError(
+            f"upsample would bring the plan to {pieces:,} repeats of parts of files, and the limit is "
+            f"{MAX_REPEATED_PIECES:,}. Lower reweight.max_repeats."
+        )
 
 
 def _as_pieces(offers: list[_Offer]) -> Pieces:

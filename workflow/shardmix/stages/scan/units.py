@@ -1,5 +1,6 @@
 """From the config to the rules for each source's rows, and to the units in which those are scanned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
@@ -83,10 +84,13 @@ class GroupRules:
         return replace(self.rules, rows=rows_in(rows, self.load_range), splits=splits)
 
 
-def narrowed(rules: ScanRules, layout: Layout) -> tuple[ScanRules, list[str]]:
-    """The rules without the derived columns that they do not need, and the source columns that they read."""
+def narrowed(rules: ScanRules, layout: Layout, further: Sequence[str] = ()) -> tuple[ScanRules, list[str]]:
+    """The rules without the derived columns that they do not need, and the source columns that they read.
+
+    The columns in `further` count as needed too.
+    """
     texts, names = rules.looks_at()
-    names += rules.dedupe
+    names += [*rules.dedupe, *further]
     used = rules.columns_for(texts, names)
     return replace(rules, derive=rules.derived_for(texts, names)), [
         name for name in layout.inputs.names if name in used

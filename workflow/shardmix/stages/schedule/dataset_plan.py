@@ -112,7 +112,7 @@ def _with_totals(planner: SplitPlanner) -> dict[str, Request]:
     """The request of each split. Those that are not natural share the config's total, by what they have to offer."""
     config = planner.scans.config
     requests = {name: _request(config, name) for name in config.all_splits}
-    if not config.has_total:
+    if not config.has_total or config.upsamples:  # Upsampling has settled the sizes in the scan.
         return requests
     names = [name for name, split in config.all_splits.items() if not split.natural]
     offered = [sum(planner.offered(name, [0]).values()) for name in names]
@@ -134,7 +134,7 @@ def _request(config: Config, name: str) -> Request:
         shuffle=config.shuffle_of(split),
         cuts=config.cuts,
         shards=ShardRule(**(split.shards or config.shards).model_dump()),
-        weights=None if split.natural else weights or None,
+        weights=None if split.natural or config.upsamples else weights or None,
         entities=bool(config.keep_together),
         max_epochs={group: settings.max_epochs for group, settings in config.groups.items() if settings.max_epochs},
     )

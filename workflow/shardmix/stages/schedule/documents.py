@@ -11,6 +11,7 @@ from shardmix.model.manifest import FORMAT_VERSION, GroupCounts, ShardEntry, Spl
 from shardmix.model.plan_file import FileRange, Iteration, JobEntry, PlanFile, StreamPart
 from shardmix.plan import entities, streams
 from shardmix.plan.section import Section
+from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.mix_jobs import MixJobs
 from shardmix.stages.schedule.split_plan import PlannedSection
@@ -71,6 +72,9 @@ def _split_entry(plan: DatasetPlan, name: str) -> SplitEntry:
     groups = {}
     for group, unused in split.unused.items():
         rows, available = sum(shard.groups[group] for shard in shards), split.available[group]
+        if plan.scans.upsampling and not plan.config.all_splits[name].natural:
+            groups[group] = _upsampled_counts(plan.scans, name, group, rows)
+            continue
         groups[group] = GroupCounts(
             available,
             rows,
@@ -82,6 +86,14 @@ def _split_entry(plan: DatasetPlan, name: str) -> SplitEntry:
         )
     entity_rows = _mean_entity_rows(split.sections[-1].section) if split.request.entities and split.sections else None
     return SplitEntry(sum(shard.rows for shard in shards), split.request.shuffle, groups, shards, entity_rows)
+
+
+def _upsampled_counts(scans: ScanIndex, split: str, group: str, rows: int) -> GroupCounts:
+    """To the planner every copy is a row, so the scans must tell how many distinct ones there are."""
+    assert scans.upsampling
+    available, labels = scans.upsampling.available(split, group), scans.labels_of(split, group)
+    unique, largest = sum(label.rows for label in labels), max((label.copies for label in labels), default=0)
+    return GroupCounts(available, rows, repeats=rows - unique, unused=available - unique, largest_repeat=largest)
 
 
 def _shard_entries(plan: DatasetPlan, split: str) -> list[ShardEntry]:

@@ -9,6 +9,7 @@ from shardmix.config.formats import FORMATS
 from shardmix.errors import DamagedWorkError
 from shardmix.memory import budget
 from shardmix.model.jobs import Job, Stage, Work
+from shardmix.model.overlaps import OverlapWork
 from shardmix.model.scan_results import KEY
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.sources import Source
@@ -88,13 +89,26 @@ def unit_jobs(
     """Jobs that read the columns of these units. Each holds `extra` bytes more than a scan does."""
     if not units:
         return []
+    costs, held = _unit_costs(units)
+    return pack(units, costs, work, held + extra, sizing)
+
+
+def _unit_costs(units: Sequence[ScanUnit]) -> tuple[list[float], int]:
+    """The cost of reading each unit's columns, and the bytes that a job holds for any of them."""
     shares = {group: ColumnShare(columns) for group, columns in {u.source.group: u.columns for u in units}.items()}
     chunks = [shares[unit.source.group].chunks(unit.source) for unit in units]
     costs = [
         (sum(sizes) / u.source.footer.rows + 16) * (u.stop - u.start) for u, sizes in zip(units, chunks, strict=True)
     ]
-    held = 2 * max(map(max, chunks)) + 150 * MB + extra
-    return pack(units, costs, work, held, sizing)
+    return costs, 2 * max(map(max, chunks)) + 150 * MB
+
+
+def overlap_jobs(scans: ScanIndex, sizing: JobSizing) -> list[Job[Work]]:
+    """Jobs that look for a row that two groups select, in the shared files that have not passed that check."""
+    if not (missing := [shared for shared in scans.shared if shared.key not in scans.records]):
+        return []
+    costs, held = zip(*(_unit_costs(shared.units) for shared in missing), strict=True)
+    return pack(missing, list(map(sum, costs)), partial(OverlapWork, scans.layout), max(held), sizing)
 
 
 def keys_checked(scans: ScanIndex) -> str:

@@ -50,11 +50,20 @@ class _Comparison:
         self._untraced_in_group: Counter[int] = Counter()  # the same for the strata within the groups
         self._measures = ShardMeasures()
         self._labelled = Writer(work.folder)
+        self._written_in_bins = np.zeros(len(work.bins.rows) if work.bins else 0, np.int64)
+        # The limits of each allowance. The last entry is for EXACTLY_ONCE, which is -1.
+        least, most = (work.bins.least.tolist(), work.bins.most.tolist()) if work.bins else ([], [])
+        self._least = np.array([*(allowance.least for allowance in work.allowances), *least, 1])
+        self._most = np.array([*(allowance.most for allowance in work.allowances), *most, 1])
 
     def add(self, matches: Matches) -> None:
         self._count_copies(matches)
         groups = np.array(self._work.groups, np.int32)[matches.records["origin"].clip(0)]
         self._composition.update(_composition(matches, groups))
+        if self._work.bins:
+            allowances = matches.records["allowance"]
+            known = matches.match[matches.stored & matches.traced(allowances)]
+            self._written_in_bins += self._work.bins.count(allowances[matches.source[known]])
         if self._work.measured:
             self._measures.add(matches, groups)
         if self._work.labels is None:
@@ -71,10 +80,7 @@ class _Comparison:
 
     def _count_copies(self, matches: Matches) -> None:
         """Count the rows that the shards have less often, or more often, than the sources' allowances say."""
-        records, stored = matches.records, matches.stored
-        # The last entry is for EXACTLY_ONCE, which is -1.
-        least = np.array([*(allowance.least for allowance in self._work.allowances), 1])
-        most = np.array([*(allowance.most for allowance in self._work.allowances), 1])
+        records, stored, least, most = matches.records, matches.stored, self._least, self._most
         copies = matches.total(stored)
 
         lost = (matches.total(least[records["allowance"]] * ~stored) - copies).clip(0)
@@ -96,6 +102,7 @@ class _Comparison:
             untraced=[ShardCount(shard, rows) for shard, rows in self._untraced.items()],
             untraced_in_group=[ShardCount(shard, rows) for shard, rows in self._untraced_in_group.items()],
             label_files=self._labelled.close(),
+            written_in_bins=self._written_in_bins.tolist(),
         )
 
 

@@ -17,7 +17,7 @@ from shardmix.model.versions import PublishedVersion
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.site import JobSizing, Site
-from shardmix.stages.verify import checksums, measures, messages, originals, transforms
+from shardmix.stages.verify import checksums, measures, messages, originals, transforms, upsampled
 from shardmix.stages.verify.findings import CopyFindings, Findings, HashFindings
 from shardmix.stages.verify.hash_jobs import HashJobs, allowances_of
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
@@ -137,6 +137,7 @@ class DeepCheck:
             *messages.wrong_cut_flow(findings, sources, manifest),
             *messages.wrong_supplies(findings, allowances, manifest),
             *messages.wrong_shares(findings, list(config.groups), shards),
+            *upsampled.wrong_bins(findings, manifest),
             *measures.wrong_supplies(findings, allowances, manifest),
             *(measures.wrong_shards(findings, list(config.groups), manifest) if config.measure else ()),
             *measures.passed_caps(config, allowances),

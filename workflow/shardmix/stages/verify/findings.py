@@ -5,7 +5,7 @@ Sources, shards, groups, splits and allowances are given by their numbers. `mess
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, SupportsInt, TypeVar
 
@@ -65,6 +65,7 @@ class HashFindings:
     key_files: list[str]
     entity_files: list[str]
     value_files: list[str]
+    available_in_bins: list[int] = field(default_factory=list)  # under `upsample`
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,9 @@ class RowFindings:
     untraced: list[ShardCount]  # rows whose values tell no one entity or stratum
     untraced_in_group: list[ShardCount]  # rows whose values tell no one stratum, or no one group
     label_files: list[str]  # the names of the sorted files of entities or strata that the job wrote
+    written_in_bins: list[int] = field(
+        default_factory=list
+    )  # Under `upsample`, of the rows whose values tell their bin.
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from shardmix.errors import ShardmixError
 from shardmix.model.jobs import Job, Work
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
+from shardmix.model.overlaps import SharedRows
 from shardmix.model.plan_file import PLAN_FILE, PlanFile
 from shardmix.model.versions import PublishedVersion
 from shardmix.stages.catalog.schema.layout import build_layout
@@ -22,7 +23,8 @@ from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.verify.findings import Findings, HashFindings
 from shardmix.stages.verify.originals import Original
 from shardmix.stages.verify.share_jobs import labels_of
-from shardmix.stages.verify.work import Allowance, HashWork, PlannedRange, ShardRows, SourceRows
+from shardmix.stages.verify.upsampled import BinAllowances
+from shardmix.stages.verify.work import Allowance, HashWork, Item, PlannedRange, ShardRows, SourceRows
 from shardmix.storage.workspace import Workspace
 from shardmix.units import MB
 
@@ -37,7 +39,9 @@ def allowances_of(config: Config, manifest: Manifest) -> list[Allowance]:
     for name, split in manifest.splits.items():
         resized = (config.weighted or config.has_total) and not config.all_splits[name].natural
         for group, counts in split.groups.items():
-            if resized or config.update == "append":
+            if counts.largest_repeat is not None:  # A row that has a bin is under the allowance of that bin instead.
+                allowances.append(Allowance(name, group, least=0, most=0))
+            elif resized or config.update == "append":
                 least, rest = divmod(counts.rows, max(1, counts.available))
                 allowances.append(Allowance(name, group, least, most=least + 1 if rest else least))
             else:
@@ -49,7 +53,7 @@ def allowances_of(config: Config, manifest: Manifest) -> list[Allowance]:
 class _Ranges:
     """The ranges of source rows that the plan puts in each shard, for the splits in which every shard has them."""
 
-    by_split: dict[str, dict[str, list[PlannedRange]]]  # and then by the source's path in the plan
+    by_split: dict[str, dict[tuple[str, str], list[PlannedRange]]]  # and then by a source's group and planned path
 
     @classmethod
     def of(cls, version: PublishedVersion) -> "_Ranges":
@@ -57,15 +61,19 @@ class _Ranges:
         if plan is None or len(plan.iterations) != len(version.shards):
             raise ShardmixError(f"{version.path / PLAN_FILE} is missing or damaged. Run again to restore it.")
         without = {iteration.split for iteration in plan.iterations if iteration.ranges is None}
+        reweight = version.manifest.reweight
+        without |= {entry.split for entry in reweight.upsampled} if reweight else set()  # Those are checked by bin.
         ranges = cls({split: defaultdict(list) for split in version.manifest.splits if split not in without})
         for shard, iteration in enumerate(plan.iterations):
             if iteration.split in ranges.by_split:
                 for part in iteration.ranges or ():
-                    ranges.by_split[iteration.split][part.path].append(PlannedRange(shard, part.start, part.stop))
+                    own = ranges.by_split[iteration.split][part.group, part.path]
+                    own.append(PlannedRange(shard, part.start, part.stop))
         return ranges
 
     def of_source(self, original: Original) -> dict[str, list[PlannedRange]]:
-        return {split: by_path[original.planned_path] for split, by_path in self.by_split.items()}
+        name = original.source.group, original.planned_path
+        return {split: by_source[name] for split, by_source in self.by_split.items()}
 
 
 @dataclass(frozen=True)
@@ -84,21 +92,22 @@ class HashJobs:
         scans = ScanIndex.of(self.config, layout, sources, self.workspace)
         layout = self._apply_published_weights(scans, layout)
         ranges = _Ranges.of(self.version)
-        items: list[SourceRows | ShardRows] = [*self._source_rows(scans, ranges)]
-        items += self._shard_rows(ranges) if copies is not None else ()
+        items: list[Item] = [*self._source_rows(scans, ranges)]
+        items += [*self._shard_rows(ranges), *scans.shared] if copies is not None else ()
         allowances, labels = allowances_of(self.config, self.version.manifest), labels_of(self.config)
+        bins = BinAllowances.of(self.config, self.version.manifest, first=len(allowances))
 
-        def work(some: list[SourceRows | ShardRows]) -> HashWork:
+        def work(some: list[Item]) -> HashWork:
             findings = self.findings.expect(HashFindings)
-            folder, measured = self.findings.folder, bool(self.config.measure)
-            return HashWork(self.version.path, layout, allowances, some, folder, labels, measured, findings, copies)
+            path, folder, measured = self.version.path, self.findings.folder, bool(self.config.measure)
+            return HashWork(path, layout, allowances, some, folder, labels, measured, findings, copies, bins)
 
         return per_file.pack(items, [_cost(item) for item in items], work, _HELD_BYTES, self.sizing)
 
     def _apply_published_weights(self, scans: ScanIndex, layout: Layout) -> Layout:
         """Give `scans` the manifest's weights. Gives the layout, which has them too if they are written as a column."""
         outline, published = reweight.outline(self.config), self.version.manifest.reweight
-        if not outline or not published:
+        if not outline or not published or self.config.upsamples:
             return layout
         scans.weights = replace(outline, table=[own.weights for own in published.classes.values()])
         if self.config.resamples:
@@ -132,7 +141,9 @@ class HashJobs:
             yield ShardRows(number, entry, splits.index(name), by_range=name in ranges.by_split)
 
 
-def _cost(item: SourceRows | ShardRows) -> float:
+def _cost(item: Item) -> float:
     if isinstance(item, ShardRows):
         return _COST_PER_BYTE * item.entry.bytes
+    if isinstance(item, SharedRows):
+        return sum(16 * (unit.stop - unit.start) for unit in item.units)
     return _COST_PER_BYTE * item.source.size * (item.stop - item.start) / item.source.footer.rows

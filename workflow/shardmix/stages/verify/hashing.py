@@ -7,6 +7,7 @@ row matches a shard's only if that is in the right place.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import BadFileError, first_line
 from shardmix.model.jobs import JobContext
 from shardmix.model.layout import PROVENANCE
+from shardmix.model.overlaps import SharedRows
 from shardmix.model.sources import Source
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
@@ -27,7 +29,7 @@ from shardmix.stages.verify.findings import HashFindings
 from shardmix.stages.verify.rowhash import row_hashes
 from shardmix.stages.verify.sorted_files import EXACTLY_ONCE, Mask, Writer, shard_origin
 from shardmix.stages.verify.views import as_configured
-from shardmix.stages.verify.work import Allowance, HashWork, PlannedRange, ShardRows, SourceRows
+from shardmix.stages.verify.work import Allowance, HashWork, Item, PlannedRange, ShardRows, SourceRows
 from shardmix.storage import file_names, retries
 from shardmix.storage.records import save
 from shardmix.units import MB
@@ -53,6 +55,16 @@ class _HashedRows:
         )
 
 
+class _Decided(NamedTuple):
+    """Each array has an entry for each row."""
+
+    splits: Ints  # or _NO_SPLIT
+    labels: Hashes  # of its entity or stratum
+    measures: Floats
+    classes: Ints  # These two are negative for a row without a class or a bin of `reweight`.
+    bins: Ints
+
+
 class _Output:
     """The sorted files and the findings of one job."""
 
@@ -67,8 +79,9 @@ class _Output:
         self.damaged_shards: list[int] = []
         self.available = [0] * len(work.allowances)
         self.available_measure = [0.0] * len(work.allowances)
+        self.available_in_bins = np.zeros(len(work.bins.rows) if work.bins else 0, np.int64)
 
-    def add(self, rows: _HashedRows, salt: int, allowance: int = EXACTLY_ONCE) -> None:
+    def add(self, rows: _HashedRows, salt: int, allowance: int | Ints = EXACTLY_ONCE) -> None:
         hashes = keyed.hashed(rows.hashes, salt)
         added = sorted_files.make(
             self._dtype, len(hashes), hash=hashes, row=rows.numbers, origin=rows.origin, allowance=allowance
@@ -89,6 +102,7 @@ class _Output:
             key_files=self.keys.close(),
             entity_files=self.entities.close(),
             value_files=self.values.close(),
+            available_in_bins=self.available_in_bins.tolist(),
         )
 
 
@@ -112,6 +126,8 @@ def hash_rows(work: HashWork, context: JobContext) -> None:
         try:
             if isinstance(item, ShardRows):
                 _hash_shard(item, work, output)
+            elif isinstance(item, SharedRows):
+                _check_shared(item, work, output)
             elif work.copies is None:
                 _hash_values(item, work, output)
             else:
@@ -119,10 +135,22 @@ def hash_rows(work: HashWork, context: JobContext) -> None:
         except (pa.ArrowException, OSError, BadFileError) as error:
             if getattr(error, "errno", None):
                 raise
-            name = item.entry.path if isinstance(item, ShardRows) else item.source.path
-            output.problems.append(f"{name} cannot be read: {first_line(error)}")
+            output.problems.append(f"{_path_of(item)} cannot be read: {first_line(error)}")
         context.advance()
     save(work.findings, output.finish())
+
+
+def _path_of(item: Item) -> str:
+    if isinstance(item, SharedRows):
+        return item.units[0].source.path
+    return item.entry.path if isinstance(item, ShardRows) else item.source.path
+
+
+def _check_shared(item: SharedRows, work: HashWork, output: _Output) -> None:
+    from shardmix.stages.scan.overlaps import first_overlap
+
+    if overlap := first_overlap(item, work.layout, formats.no_room):
+        output.problems.append(overlap)
 
 
 def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
@@ -169,7 +197,7 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
     allowance_of = {each.split: number for number, each in enumerate(work.allowances) if each.group == source.group}
     for numbers, table in _source_tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
         kept = ~copies.among(int(numbers[0]), len(table)) if item.rules.dedupe else None
-        splits, labels, measures = _decided(item, work, table, numbers, kept, output)
+        splits, labels, measures, classes, bins = _decided(item, work, table, numbers, kept, output)
         hashes = np.zeros(len(table), np.uint64)
         if len(chosen := np.flatnonzero(splits >= 0)):
             hashes[chosen] = _hashes(table, chosen, source, numbers, work)
@@ -184,6 +212,10 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
                 problem = _misuse(source, numbers, times, in_split, work.allowances[allowance])
                 if problem and len(output.problems) < _EXAMPLES:
                     output.problems.append(problem)
+            elif work.bins:
+                by_bin = work.bins.numbers(rule.name, source.group, classes[in_split], bins[in_split], allowance)
+                output.available_in_bins += work.bins.count(by_bin)
+                output.add(rows.only(in_split), keyed.salt_for("split", split), by_bin)
             else:
                 output.add(rows.only(in_split), keyed.salt_for("split", split), allowance)
 
@@ -226,9 +258,9 @@ def _misuse(source: Source, numbers: Ints, times: Ints, in_split: Mask, allowanc
 
 def _decided(
     item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, kept: Mask | None, output: _Output
-) -> tuple[Ints, Hashes, Floats]:
-    """Work out afresh each row's split or _NO_SPLIT, the hash of its entity or stratum, and its measure."""
-    measures = np.zeros(len(table))
+) -> _Decided:
+    """Work out afresh what becomes of each row."""
+    measures, (classes, bins) = np.zeros(len(table)), np.full((2, len(table)), -1)
     splits, labels = np.full(len(table), _NO_SPLIT), np.zeros(len(table), np.uint64)
     if item.rules.needs_scan:
         from shardmix.stages.scan.decisions import decide
@@ -238,6 +270,8 @@ def _decided(
         splits[decisions.selected] = decisions.splits
         if decisions.measures is not None:
             measures[decisions.selected] = decisions.measures
+        if decisions.cells:
+            classes[decisions.selected], bins[decisions.selected] = decisions.cells.classes, decisions.cells.bins
         labeller = Labeller(item, work.layout, decisions, numbers[decisions.selected])
         labels[decisions.selected] = labeller.labels
         output.entities.add(labeller.left_out())
@@ -246,7 +280,7 @@ def _decided(
         for index, rule in enumerate(item.rules.splits):
             start, stop = rule.rows or (0, 0)
             splits[(numbers >= start) & (numbers < stop)] = index
-    return splits, labels, measures
+    return _Decided(splits, labels, measures, classes, bins)
 
 
 def _for_sql(table: pa.Table, work: HashWork, names: list[str]) -> pa.Table:

@@ -25,6 +25,7 @@ from shardmix.stages.verify.findings import (
     StrataFindings,
 )
 from shardmix.stages.verify.sorted_files import Mask, Shares
+from shardmix.stages.verify.upsampled import BinAllowances
 from shardmix.stages.verify.work import Allowance, CompareWork, CopyWork, EntityWork, KeyWork, Labels, StrataWork
 
 _COPIES = 8  # a job needs up to this many times the bytes of the records that it has read
@@ -80,9 +81,11 @@ class ShareJobs:
         """The jobs that compare the rows, and those that look for a key in two splits."""
         groups = [list(self.config.groups).index(source.group) for source in sources]
         folder, labels, measured = self.findings.folder, labels_of(self.config), bool(self.config.measure)
+        bins = BinAllowances.of(self.config, self.version.manifest, first=len(allowances))
 
         def compare(shares: Shares) -> CompareWork:
-            return CompareWork(shares, self.findings.expect(RowFindings), allowances, folder, groups, labels, measured)
+            findings = self.findings.expect(RowFindings)
+            return CompareWork(shares, findings, allowances, folder, groups, labels, measured, bins)
 
         hashed = self.findings.load(HashFindings)
         jobs = self._jobs([name for found in hashed for name in found.row_files], compare)

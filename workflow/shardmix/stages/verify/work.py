@@ -7,10 +7,12 @@ from typing import Literal
 from shardmix.model.jobs import Work
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import ShardEntry
+from shardmix.model.overlaps import SharedRows
 from shardmix.model.scan_rules import ScanRules
 from shardmix.model.sources import Source
 from shardmix.plan.keyed import Ints
 from shardmix.stages.verify.sorted_files import Mask, Shares
+from shardmix.stages.verify.upsampled import BinAllowances
 
 Labels = Literal["entities", "strata"]  # what the sources' rows are labelled with: a config cannot ask for both
 
@@ -58,18 +60,22 @@ class ShardRows:
     by_range: bool  # whether the plan says which rows belong in this very shard
 
 
+Item = SourceRows | ShardRows | SharedRows  # The last are looked through for a row that two groups select.
+
+
 @dataclass
 class HashWork(Work):
     rule = "hash"
     version: Path
     layout: Layout
     allowances: list[Allowance]
-    items: list[SourceRows | ShardRows]
+    items: list[Item]
     folder: Path  # for the sorted files
     labels: Labels | None
     measured: bool  # whether the config has a `measure`
     findings: Path
     copies: list[Path] | None  # the sorted files of the rows that `dedupe` drops, or None while those are unknown
+    bins: BinAllowances | None
 
 
 @dataclass
@@ -91,6 +97,7 @@ class CompareWork(Work):
     groups: list[int]  # of each source
     labels: Labels | None
     measured: bool
+    bins: BinAllowances | None
 
 
 @dataclass

@@ -67,7 +67,7 @@ def _sources_of(
 ) -> list[Source]:
     """Return one group's sources under their plain names. `published` has the names of known files by their paths.
 
-    `owners` has the source of each inode that was seen, in any group, so that no file is used twice through a link.
+    `owners` has the first source of each inode, in any group, so that a link cannot hide that groups share a file.
     """
     settings = config.groups[group]
     sources: dict[object, Source] = {}
@@ -80,12 +80,12 @@ def _sources_of(
                     SkippedFile(group, published.get(path, name), path, f"cannot be opened: {status.strerror}")
                 )
                 continue
-            if owner := owners.get(status.inode):
-                _refuse_across_groups(owner, group, path)
-                # Of two paths to one file the first is kept, unless only the second has been published.
-                if owner.path in published or path not in published:
-                    continue
-            each = owners[status.inode] = sources[status.inode] = source(config, group, name, path, status)
+            # Of two paths to one file the first is kept, unless only the second has been published.
+            if (earlier := sources.get(status.inode)) and (earlier.path in published or path not in published):
+                continue
+            each = sources[status.inode] = source(config, group, name, path, status)
+            if (owner := owners.setdefault(status.inode, each)).group != group:
+                _check_sharing(config, owner, each)
             if settings.read.hive == "path":
                 each.partitions = hive_values(path)
         if len(owners) > MAX_FILES:
@@ -106,6 +106,7 @@ def source(config: Config, group: str, name: str, path: str, status: FileStatus)
     found = Source(
         group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name)
     )
+    found.inode = status.inode
     found.rename, found.cast = config.rename_and_cast(group)
     return links.with_linked_files(found)
 
@@ -163,10 +164,17 @@ def _refuse_overlap(group: str, pattern: Pattern, written: list[str]) -> None:
             )
 
 
-def _refuse_across_groups(owner: Source, group: str, path: str) -> None:
-    if owner.group != group:
-        alias = "" if path == owner.path else f" (as {path})"
+def _check_sharing(config: Config, first: Source, second: Source) -> None:
+    """Groups may share a file if each selects some of the same rows. A scan then makes sure that none is in both."""
+    alias = "" if second.path == first.path else f" (as {second.path})"
+    shared = f"{first.path} is in group '{first.group}' and in group '{second.group}'{alias}"
+    if not (config.groups[first.group].where and config.groups[second.group].where):
         raise InputError(
-            f"{owner.path} is in group '{owner.group}' and in group '{group}'{alias}, so its rows would be used "
-            "twice. Narrow one of the patterns."
+            f"{shared}, so its rows would be used twice. Narrow one of the patterns, or give both groups a where."
+        )
+    readings = [(each.format, each.options, config.transform_of(each.group)) for each in (first, second)]
+    if readings[0] != readings[1]:
+        raise InputError(
+            f"{shared}, which read it differently, so a row that both use could not be told. Give both the same "
+            "format, read and transform."
         )

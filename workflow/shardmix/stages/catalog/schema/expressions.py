@@ -57,8 +57,8 @@ class Expressions:
         """The columns from which the derived columns and the weights are computed."""
         texts = [text for expressions in self.derive.values() for text in expressions.values()]
         used: set[str] = set()
-        if not self.config.resamples:
-            texts += _classes(self.config).values()
+        if self.config.weight_column:
+            texts += [*_classes(self.config).values(), *_base_weight(self.config).values()]
             used.update(_bins(self.config))
         return used.union(*map(sql.columns, texts))
 
@@ -73,8 +73,8 @@ class Expressions:
             by_group[group] = {name: scope.derive(name, text) for name, text in derive.items()}
             for setting, text in _conditions(self.config, group).items():
                 scope.check_condition(text, setting)
-            if self.config.measure:
-                scope.check_number(self.config.measure, "measure")
+            for setting, text in _numbers(self.config).items():
+                scope.check_number(text, setting)
             revised |= scope.revised
         derived = _unify_derived(by_group)
         self._check_keys(pa.schema([*types.in_transit(used), *derived]))
@@ -103,6 +103,12 @@ class Expressions:
         for name in _bins(self.config):
             if not types.is_number(kind := schema.field(name).type):
                 raise InputError(f"reweight.bins: '{name}' is {kind}, and should hold one number for each row.")
+        for name in self.config.histograms:
+            if not (types.is_number(kind := schema.field(name).type) or is_.is_boolean(kind)):
+                raise InputError(
+                    f"histograms: '{name}' is {kind}, and should hold one number for each row. Derive a column that "
+                    "does, such as the length or the sum of a list, and name that."
+                )
 
     def _check_compared(self, schema: pa.Schema) -> None:
         """Refuse what `dedupe` cannot compare: values that have no hash, and files that have none of its columns."""
@@ -129,6 +135,16 @@ def _has_no_hash(kind: pa.DataType) -> bool:
 def _classes(config: Config) -> dict[str, str]:
     """Return the condition of each class of `reweight`."""
     return (config.reweight.classes if config.reweight else None) or {}
+
+
+def _base_weight(config: Config) -> dict[str, str]:
+    text = config.reweight.base_weight if config.reweight else None
+    return {"reweight.base_weight": text} if text else {}
+
+
+def _numbers(config: Config) -> dict[str, str]:
+    """Return the expressions that must give a number, by the setting that holds each."""
+    return ({"measure": config.measure} if config.measure else {}) | _base_weight(config)
 
 
 def _bins(config: Config) -> list[str]:
@@ -159,9 +175,10 @@ def _used_by(config: Config, group: str, derive: dict[str, str], columns: Source
         known.append(name)
     for setting, text in _conditions(config, group).items():
         used.update(_columns_in(text, setting, known, columns.sources))
-    if config.measure:
-        used.update(_columns_in(config.measure, "measure", known, columns.sources))
+    for setting, text in _numbers(config).items():
+        used.update(_columns_in(text, setting, known, columns.sources))
     named = [*_keys(config).items(), *(("reweight.bins", name) for name in _bins(config))]
+    named += [("histograms", name) for name in config.histograms]
     for setting, name in [*named, *(("dedupe", name) for name in config.dedupe or ())]:
         if name not in known:
             raise InputError(f"{setting}: there is no column '{name}'. {_advice(name, known, columns.sources)}")

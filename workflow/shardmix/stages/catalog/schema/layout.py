@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardmix.columns import types
 from shardmix.config.model import Config
 from shardmix.errors import InputError, did_you_mean
-from shardmix.model.layout import PROVENANCE, WEIGHT, Layout
+from shardmix.model.layout import PROVENANCE, Layout
 from shardmix.model.sources import Source
 from shardmix.stages.catalog.schema.categories import Categories, fit_categories, merged_categories
 from shardmix.stages.catalog.schema.metadata import output_metadata
@@ -78,8 +78,8 @@ def _with_categories(columns: SourceColumns, fields: list[pa.Field]) -> tuple[pa
 def _own_fields(config: Config) -> list[pa.Field]:
     """Return the columns that shardmix itself adds: the weight, and where each row came from."""
     fields = []
-    if config.reweight and not config.resamples:
-        fields.append(pa.field(WEIGHT, pa.float32(), nullable=False))
+    if config.weight_column:
+        fields.append(pa.field(config.weight_column, pa.float32(), nullable=False))
     if config.provenance:
         kinds = pa.string(), pa.string(), pa.int64()
         fields += [pa.field(name, kind, nullable=False) for name, kind in zip(PROVENANCE, kinds, strict=True)]
@@ -90,7 +90,8 @@ def _looks_at_rows(config: Config) -> bool:
     own = any(group.where or group.derive for group in config.groups.values())
     keys = config.keep_together or config.stratify or config.split_key or config.dedupe
     splits = any(split.where for split in config.all_splits.values())
-    return bool(own or keys or splits or config.where or config.derive or config.reweight or config.measure)
+    counts = config.reweight or config.measure or config.histograms
+    return bool(own or keys or splits or counts or config.where or config.derive)
 
 
 def _matching(patterns: list[str], names: list[str], setting: str) -> set[str]:
@@ -127,11 +128,16 @@ def _refuse_clashes(config: Config, added: list[str], known: list[str], kept: se
     for name in added:
         if name in known:
             raise InputError(f"derive: the sources already have a column '{name}'. Choose another name.")
-    ours = [*(PROVENANCE if config.provenance else ()), *([WEIGHT] if config.reweight and not config.resamples else ())]
-    for name in ours:
+    for name in PROVENANCE if config.provenance else ():
         if name in kept:
-            setting = "reweight" if name == WEIGHT else "provenance"
-            raise InputError(f"{setting} adds the column '{name}', which exists. Drop that one with exclude_columns.")
+            raise InputError(f"provenance adds the column '{name}', which exists. Drop that one with exclude_columns.")
+        if name == config.weight_column:
+            raise InputError(f"reweight.column: provenance adds a column '{name}' too. Choose another name.")
+    if config.weight_column in kept:
+        raise InputError(
+            f"reweight adds the column '{config.weight_column}', which exists. Drop that one with exclude_columns, or "
+            "choose another name with reweight.column."
+        )
 
 
 def _refuse_unwritable(schema: pa.Schema) -> None:

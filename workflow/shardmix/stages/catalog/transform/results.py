@@ -67,8 +67,13 @@ class Transforms:
     def missing(self) -> list[tuple[Code, list[Part]]]:
         """Read the cache, and give each transform with those of its parts that have no result there."""
         self._cached = packs.read(self.folder, PartResult) if self._parts else {}
-        lacking = ((code, [part for part in own if part.key not in self._cached]) for code, own in self._parts)
-        return [(code, own) for code, own in lacking if own]
+        lacking, known = [], set(self._cached)
+        for code, own in self._parts:
+            # Groups that share a file also share its parts.
+            if new := {part.key: part for part in own if part.key not in known}:
+                lacking.append((code, list(new.values())))
+                known.update(new)
+        return lacking
 
     def results(self, rule: str, catalog: Catalog) -> list[Source]:
         """The sources as later stages see them, once the jobs are done. `rule` is the config's `schema`."""
