@@ -142,6 +142,49 @@ rule gather:
         WORKER
 
 
+rule mixed:
+    """Wait for all shards, so that each export job has one input instead of hundreds."""
+    input:
+        receipts=shardmix.planned("mix", "gather"),
+    output:
+        done=touch(f"{RUN}/mixed"),
+    localrule: True
+
+
+EXPORT = shardmix.jobs("export")
+
+
+rule export:
+    """Write some finished shards as HDF5 files for salt, and count their values for its dicts.
+
+    Reads those shards. Writes OUTPUT/.work/store/KEY.h5.
+    """
+    input:
+        spec=EXPORT.spec,
+        plan=shardmix.plan_file,
+        shards=shardmix.all_mixed,
+    output:
+        receipt=f"{RUN}/export/{{job}}.json",
+    log:
+        f"{LOGS}/export/{{job}}.log",
+    benchmark:
+        f"{LOGS}/export/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: EXPORT.threads
+    resources:
+        mem_mb=EXPORT.megabytes,
+        runtime=EXPORT.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=EXPORT.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER
+
+
 TALLY = shardmix.jobs("tally")
 
 
@@ -187,6 +230,7 @@ rule publish:
         spec=PUBLISH.spec,
         plan=shardmix.plan_file,
         shards=shardmix.planned("mix", "gather"),
+        exports=shardmix.planned("export"),
         checksums=shardmix.planned("digest"),
         histograms=shardmix.planned("tally"),
     output:

@@ -57,3 +57,32 @@ rule compare:
         MESSAGE
     shell:
         WORKER
+
+
+COMPARE_EXPORT = shardmix.jobs("compare_export")
+
+
+rule compare_export:
+    """Compare the values of some exported HDF5 files with those of their shards."""
+    input:
+        spec=COMPARE_EXPORT.spec,
+    output:
+        receipt=f"{RUN}/compare_export/{{job}}.json",
+    log:
+        f"{LOGS}/compare_export/{{job}}.log",
+    benchmark:
+        f"{LOGS}/compare_export/{{job}}.tsv"
+    conda:
+        shardmix.environment
+    threads: COMPARE_EXPORT.threads
+    resources:
+        mem_mb=COMPARE_EXPORT.megabytes,
+        runtime=COMPARE_EXPORT.minutes,
+    params:
+        allocator=shardmix.allocator,
+        worker=shardmix.worker,
+        work=COMPARE_EXPORT.description,
+    message:
+        MESSAGE
+    shell:
+        WORKER

@@ -18,6 +18,7 @@ from shardmix.stages.catalog.discovery.identity import known_files
 from shardmix.stages.publish import cleanup, store
 from shardmix.storage import locks
 from shardmix.storage.fingerprints import without_inodes
+from shardmix.storage.records import OPTIONAL
 from shardmix.storage.workspace import Workspace
 
 
@@ -30,7 +31,8 @@ class VersionStatus:
     shards: int
     rows: int
     bytes: int
-    damaged: list[str]  # the paths of the shards that `verify` has marked
+    damaged: list[str]  # the paths of the shards and exported files that `verify` has marked
+    export_bytes: int = field(default=0, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def _version_status(workspace: Workspace, version: versions.PublishedVersion) ->
         shards=len(shards),
         rows=sum(shard.rows for shard in shards),
         bytes=sum(shard.bytes for shard in shards),
-        damaged=[shard.path for shard in shards if store.is_damaged(workspace, shard)],
+        damaged=[file.path for file in version.manifest.stored_files if store.is_damaged(workspace, file)],
+        export_bytes=sum(file.bytes for file in version.manifest.export_files),
     )
 
 
@@ -143,7 +146,9 @@ def _version_line(version: VersionStatus, is_current: bool) -> str:
     if version.pinned:
         marks.append("pinned")
     if version.damaged:
-        marks.append(f"{units.count(len(version.damaged), 'shard')} damaged")
+        noun = "shard" if all(path.endswith(".parquet") for path in version.damaged) else "file"
+        marks.append(f"{units.count(len(version.damaged), noun)} damaged")
     counts = f"{units.count(version.rows, 'row')} in {units.count(version.shards, 'shard')}"
-    cells = [version.id, version.created, f"{counts}, {units.size(version.bytes)}", ", ".join(marks)]
+    export = f" and {units.size(version.export_bytes)} of HDF5" if version.export_bytes else ""
+    cells = [version.id, version.created, f"{counts}, {units.size(version.bytes)}{export}", ", ".join(marks)]
     return "  " + "  ".join(cells).rstrip()

@@ -3,7 +3,7 @@
 import re
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from shardmix.config.base import ConfigSection, refuse
 from shardmix.config.values import Count, Text, Texts
@@ -20,7 +20,7 @@ class Hdf5Dataset(ConfigSection):
 class Hdf5Export(ConfigSection):
     datasets: dict[Text, Hdf5Dataset]
     """The compound datasets of each file."""
-    labels: dict[Text, Texts] = {}
+    labels: dict[Text, Texts] = Field({})
     """Label columns or fields, each with its class names in label order."""
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from shardmix.model.exports import ExportDataset, ExportField
 from shardmix.model.layout import Layout
 from shardmix.model.sources import Source, Span, hive_values
 from shardmix.storage import disk
@@ -167,3 +168,16 @@ def permuted_section(common: str, content: bytes, laps: Iterable["Lap"]) -> str:
 def shard(common: str, salt: int | None, content: bytes) -> str:
     """`common` is the key of the shard's section, and `content` its own pieces."""
     return hashlib.sha256(f"{common} {salt} ".encode() + content).hexdigest()[:32]
+
+
+def export_settings(datasets: Sequence[ExportDataset]) -> str:
+    """What all exported files have in common. The number rises with any change to their bytes or their counts."""
+
+    def spelled(field: ExportField) -> list[object]:
+        return [field.name, field.type, field.column, field.members, field.classes]
+
+    return _with(1, [(each.name, each.length, list(map(spelled, each.stored_fields))) for each in datasets])
+
+
+def export(shard_key: str, settings: str) -> str:
+    return disk.digest("hdf5", shard_key, settings)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardmix.model.exports import ExportFile, Hdf5Entry
 from shardmix.storage.records import OPTIONAL, stored_as
 
 FORMAT_VERSION = 1
@@ -101,6 +102,10 @@ class ShardEntry:
     def amounts(self) -> Mapping[str, float]:
         """What weights count, for each group: the measure if there is one, and else the rows."""
         return self.measure or self.groups
+
+
+# A file of a version that has a checksum, and that the store holds under a key.
+StoredFile = ShardEntry | ExportFile
 
 
 @dataclass(frozen=True)
@@ -212,7 +217,7 @@ class Manifest:
     skipped: list[SkippedFile]
     warnings: list[str]
     libraries: dict[str, str]
-    files: list[str]  # those of the version that are no shards
+    files: list[str]  # those of the version that have no checksum
 
     # The first manifests of format version 1 lack the fields below.
     generations: list[Generation] = field(default_factory=list)
@@ -220,6 +225,7 @@ class Manifest:
     departed: list[KnownFile] = field(default_factory=list)  # files that have left, and whose names stay reserved
     scanned_types: str | None = None  # the Arrow schema under which rows were selected and split, in base64
     transforms: dict[str, TransformEntry] = field(default_factory=dict, metadata=OPTIONAL)  # by group
+    hdf5: Hdf5Entry | None = field(default=None, metadata=OPTIONAL)
 
     @property
     def shards(self) -> list[ShardEntry]:
@@ -227,6 +233,15 @@ class Manifest:
         return [shard for split in self.splits.values() for shard in split.shards]
 
     @property
+    def export_files(self) -> list[ExportFile]:
+        return [*self.hdf5.files, *self.hdf5.dicts] if self.hdf5 else []
+
+    @property
+    def stored_files(self) -> list[StoredFile]:
+        return [*self.shards, *self.export_files]
+
+    @property
     def folders(self) -> list[str]:
-        """The folders within the version: one for each split, and that of the plots."""
-        return [*self.splits, *{path.rpartition("/")[0] for path in self.files if "/" in path}]
+        """The folders within the version: those of the splits, the plots and the export. Inner ones come first."""
+        paths = [*self.files, *(file.path for file in self.export_files)]
+        return [*self.splits, *sorted({path.rpartition("/")[0] for path in paths if "/" in path}, reverse=True)]

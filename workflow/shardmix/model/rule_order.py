@@ -15,8 +15,9 @@ RULES = {
     "mix": 7,
     "deal": 7,
     "gather": 8,
-    "tally": 9,
-    "publish": 10,
+    "export": 9,
+    "tally": 10,
+    "publish": 11,
 }
 _BEYOND = max(RULES.values()) + 1
 

@@ -34,7 +34,7 @@ class PublishedVersion:
 
     @cached_property
     def checksums(self) -> frozenset[str]:
-        return frozenset(shard.sha256 for shard in self.shards)
+        return frozenset(file.sha256 for file in self.manifest.stored_files)
 
     @property
     def workspace(self) -> Workspace | None:
@@ -43,11 +43,11 @@ class PublishedVersion:
         return Workspace(output) if self.path.parent.name == "versions" and Workspace(output).work.is_dir() else None
 
     def is_whole(self) -> bool:
-        """Whether every file is there, and every shard has its size."""
+        """Whether every file is there, and every shard and exported file has its size."""
         return (
             all((self.path / name).exists() for name in self.manifest.files)
             and disk.read_json(self.path / MANIFEST, {}).get("version") == self.manifest.version
-            and all(disk.has_size(self.path / shard.path, shard.bytes) for shard in self.shards)
+            and all(disk.has_size(self.path / file.path, file.bytes) for file in self.manifest.stored_files)
         )
 
 

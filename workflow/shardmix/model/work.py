@@ -5,6 +5,7 @@ from pathlib import Path
 from posixpath import dirname
 from typing import Any, NamedTuple
 
+from shardmix.model.exports import ExportDataset
 from shardmix.model.jobs import Shared, Work
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
@@ -203,6 +204,30 @@ class GatherWork(WritesShards):
     options: ParquetOptions
     # Whether to free the parts of piles that are used up. On a shared file system all nodes would fight for the locks.
     frees_piles: bool
+
+
+@dataclass(frozen=True)
+class ShardExport:
+    """A shard that a job is to export."""
+
+    path: str  # within the version
+    rows: int
+    shard_key: str
+    source: Path  # where its file is, or will be
+    sha256: str | None  # None if this run has yet to write it, and then its receipt has that
+    key: str  # of the export in the store
+
+
+@dataclass
+class ExportWork(Work):
+    """Write some finished shards as HDF5 files."""
+
+    rule = "export"
+    datasets: list[ExportDataset]
+    exports: list[ShardExport]
+
+    def describe(self) -> str:
+        return f"write {count(len(self.exports), 'shard')} as HDF5"
 
 
 @dataclass

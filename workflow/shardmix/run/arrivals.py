@@ -22,6 +22,8 @@ from shardmix.storage import fingerprints
 
 REBUILD = "mix everything again by running once with --config update=rebuild."
 _MOST_BAD_FILES = 200  # that a message names
+# The first only concerns files that are not published, and the others change no shard.
+_FREE_UNDER_APPEND = ("on_bad_file", "export", "histograms")
 
 
 def ready_files(run: Run) -> list[Source] | None:
@@ -83,7 +85,7 @@ def refuse_other_settings(config: Config, previous: Manifest) -> None:
     `rename` and `cast` are left to `refuse_other_views`, and a transform is compared by its content.
     """
     now, then = (without_group_paths(shaping(_without_views(each))) for each in (config, validate(previous.config)))
-    keys = [key for key in now | then if key != "on_bad_file"]  # that only concerns files which are not published
+    keys = [key for key in now | then if key not in _FREE_UNDER_APPEND]
     if changed := [key for key in keys if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
         raise InputError(
             f"update: append needs the settings of the published shards, but these changed: {', '.join(changed)}. "

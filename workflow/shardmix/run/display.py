@@ -11,7 +11,7 @@ from pathlib import Path
 from shardmix.run.progress import Progress, progress
 
 # Other rules count files.
-_NOUNS = {"mix": "shards", "gather": "shards", "deal": "chunks"} | dict.fromkeys(
+_NOUNS = {"mix": "shards", "gather": "shards", "export": "shards", "deal": "chunks"} | dict.fromkeys(
     ["transform", "dedupe", "tally", "compare"], "parts"
 )
 _HIDDEN_RULES = ("plan", "publish", "keys")

@@ -15,11 +15,12 @@ from shardmix.model import versions
 from shardmix.model.jobs import Stage
 from shardmix.model.rule_order import RULES, Scope
 from shardmix.model.state import State
-from shardmix.run import appending, arrivals, publishing, summary, takeover
+from shardmix.run import appending, arrivals, exporting, publishing, summary, takeover
 from shardmix.run.intake import Intake
 from shardmix.run.planning import Planning
 from shardmix.run.run import Run, workspace_of
 from shardmix.stages.catalog.ledger import ContentLedger
+from shardmix.stages.export import planning as export_planning
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.mix_jobs import MixJobs
 from shardmix.stages.schedule.site import JobSizing, Site
@@ -43,6 +44,7 @@ class Pipeline:
     def discovered(self) -> Run:
         """What this run knows. The first call looks for the files, and refuses a pattern that matches none."""
         if self._run is None:
+            export_planning.check_config(self.config)
             self._run = Run.discover(self.config, self.workspace, self.sizing)
         return self._run
 
@@ -69,11 +71,14 @@ class Pipeline:
         ledger = ContentLedger(run.workspace, run.previous_manifest.sources if run.previous_manifest else [])
         intake = Intake(run, ledger)
         sources = yield from intake.sources(files)
+        if run.config.export and (filled := [source for source in sources if source.footer.rows]):
+            export_planning.check_schema(run.config, intake.layouts(filled)[-1], filled, run.sizing)
         planning = Planning(run, intake)
         if (plan := (yield from planning.plan(sources))) is None:
             return
         if self.plan_only:
             run.warnings.extend(appending.outdated_warning(plan))
+            run.notes += exporting.outlook(export_planning.ExportPlan.of(plan))
             self.mix_jobs = publishing.mix_jobs(run, plan, missing=set(range(len(plan.keys))))
             return
         planning.record_in_state(plan)
@@ -87,8 +92,9 @@ class Pipeline:
         if was_sound and not self.scope.redoes("publish") and publishing.is_published(run, plan):
             publishing.clean_up(run)
             return
-        self.mix_jobs, jobs = publishing.last_stage(run, plan, ledger)
+        self.mix_jobs, exports, jobs = publishing.last_stage(run, plan, ledger)
         yield Stage(jobs, last=True)
+        run.notes += exports.notes()
         # The jobs may have made the very version that was there, and then there is no news.
         if not (was_sound and run.previous and self.workspace.current_version() == run.previous.path.name):
             self._written = len(self.mix_jobs.missing)
@@ -114,4 +120,5 @@ def _rules_of(config: Config) -> list[str]:
     unused |= set() if "global" in shuffles else {"deal", "gather"}
     unused |= set() if shuffles - {"global"} else {"mix"}
     unused |= set() if config.reweight or config.histograms else {"tally"}
+    unused |= set() if config.export else {"export"}
     return [rule for rule in RULES if rule not in unused]

@@ -1,6 +1,7 @@
 """The end of a run, as the head sees it: which shards are missing, and the jobs that make and publish them."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from shardmix import units
 from shardmix.config.shaping import shaping, without_paths
@@ -11,9 +12,11 @@ from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.model.work import PublishWork
 from shardmix.run import appending, stability
+from shardmix.run.exporting import Exports
 from shardmix.run.run import Run
 from shardmix.stages.catalog.discovery import identity
 from shardmix.stages.catalog.ledger import ContentLedger
+from shardmix.stages.export.planning import ExportPlan
 from shardmix.stages.publish import assembly, cleanup, store
 from shardmix.stages.schedule import documents
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
@@ -30,7 +33,7 @@ def is_current_and_whole(run: Run) -> bool:
     if version is None or workspace.current_version() != version.path.name:
         return False
     damaged = {mark.name for mark in workspace.corrupt.glob("*")}
-    return version.is_whole() and damaged.isdisjoint(shard.sha256 for shard in version.shards)
+    return version.is_whole() and damaged.isdisjoint(version.checksums)
 
 
 def is_published(run: Run, plan: DatasetPlan) -> bool:
@@ -49,7 +52,7 @@ def _plan_hash(run: Run, plan: DatasetPlan) -> str:
     sources = [(source.identity, source.content_id, source.generation) for source in plan.sources]
     skipped = [file.identity for file in run.found.bad]
     # A rebuild has the same keys as an append that keeps outdated shards, and must still replace those.
-    return disk.digest(plan.keys, sources, skipped, shaping(run.config), *plan.outdated)
+    return disk.digest(plan.keys, sources, skipped, shaping(run.config), *plan.outdated, *ExportPlan.of(plan).keys)
 
 
 def clean_up(run: Run) -> None:
@@ -79,15 +82,16 @@ def mix_jobs(run: Run, plan: DatasetPlan, missing: Collection[int], unhashed: Se
     return plan_mix_jobs(plan, run.sizing, missing, run.workspace.piles, unhashed)
 
 
-def check_space(run: Run, jobs: MixJobs, copied: int = 0) -> None:
-    """Refuse jobs whose files would not fit, together with the bytes that are `copied` to publish them."""
-    output = jobs.costs.disk[list(jobs.missing)].sum() + copied
-    remark = f"The output has no hard links, so {units.size(copied)} of that are copies of shards." if copied else ""
-    refuse_without_space({run.workspace.output: output, run.workspace.scratch: jobs.scratch}, remark)
+def check_space(run: Run, jobs: MixJobs, copied: int = 0, exported: int = 0) -> None:
+    """Refuse jobs whose files would not fit, with the bytes that are `exported`, and `copied` to publish them all."""
+    output = jobs.costs.disk[list(jobs.missing)].sum() + exported + copied
+    remarks = [f"export.hdf5 takes {units.size(exported)} of that."] if exported else []
+    remarks += [f"The output has no hard links, so {units.size(copied)} of that are copies."] if copied else []
+    refuse_without_space({run.workspace.output: output, run.workspace.scratch: jobs.scratch}, " ".join(remarks))
 
 
-def _copied_bytes(run: Run, plan: DatasetPlan, jobs: MixJobs, kept: Collection[str]) -> int:
-    """What publishing copies where it cannot link: shards into the version, and `kept` ones back into the store.
+def _copied_bytes(run: Run, plan: DatasetPlan, jobs: MixJobs, exports: ExportPlan, kept: Collection[str]) -> int:
+    """What publishing copies where it cannot link: all files into the version, and `kept` shards back into the store.
 
     Only writing tells whether there are links, so a dry run counts nothing.
     """
@@ -97,9 +101,9 @@ def _copied_bytes(run: Run, plan: DatasetPlan, jobs: MixJobs, kept: Collection[s
     published = {shard.path: shard for shard in run.previous.shards} if run.previous else {}
     in_place: set[str] = set()
     if run.previous and State.load(workspace).plan_hash == _plan_hash(run, plan):  # That version is only completed.
-        folder = run.previous.path
-        in_place = {path for path, shard in published.items() if not assembly.needs_link(workspace, folder, shard)}
-    copied = 0
+        folder, files = run.previous.path, run.previous.manifest.stored_files
+        in_place = {file.path for file in files if not assembly.needs_link(workspace, folder, file)}
+    copied = sum(file.bytes for file in exports.files if file.path not in in_place)
     for index, (key, path) in enumerate(zip(plan.keys, plan.paths, strict=True)):
         receipt, earlier = store.receipt_of(workspace, key), published.get(path)
         size = receipt.bytes if receipt else int(jobs.costs.disk[index])
@@ -111,18 +115,25 @@ def _copied_bytes(run: Run, plan: DatasetPlan, jobs: MixJobs, kept: Collection[s
     return copied
 
 
-def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJobs, list[Job[Work]]]:
-    """The jobs that make the missing shards, and the list of those with all others up to the publish job."""
+class LastStage(NamedTuple):
+    mixing: MixJobs
+    exports: Exports
+    jobs: list[Job[Work]]  # those of both, with all others up to the publish job
+
+
+def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> LastStage:
+    """The jobs that make the missing shards and exports, and publish them."""
     kept = appending.intact(run.workspace, run.appending_to, plan.outdated) if run.appending_to else set()
     missing = {
         index for index, key in enumerate(plan.keys) if plan.paths[index] not in kept and not is_stored(run, key)
     }
     unhashed = [source for source in plan.sources if not (source.remote or ledger.checksum(source))]
     jobs = mix_jobs(run, plan, missing, unhashed)
-    check_space(run, jobs, _copied_bytes(run, plan, jobs, kept))
+    exports = Exports.of(run, ExportPlan.of(plan), kept, remade={plan.paths[index] for index in missing})
+    check_space(run, jobs, _copied_bytes(run, plan, jobs, exports.plan, kept), exports.new_bytes)
     tallies = Tallies.of(plan, run.workspace)
     work = PublishWork(
-        manifest=_draft_manifest(run, plan, ledger),
+        manifest=_draft_manifest(run, plan, exports.plan, ledger),
         plan_file=documents.plan_file(plan),
         plan_hash=_plan_hash(run, plan),
         source_map=source_map(plan),
@@ -130,11 +141,11 @@ def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> tuple[MixJ
         kept=kept,
         tallies=tallies.keys,
     )
-    beside = [*jobs.digest, *tallies.jobs(run.sizing)]
-    return jobs, [*jobs.mix, *jobs.deal, *jobs.gather, *beside, Job(work, 0, run.sizing.limit)]
+    later = [*exports.plan.jobs(exports.missing, run.sizing), *jobs.digest, *tallies.jobs(run.sizing)]
+    return LastStage(jobs, exports, [*jobs.mix, *jobs.deal, *jobs.gather, *later, Job(work, 0, run.sizing.limit)])
 
 
-def _draft_manifest(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> Manifest:
+def _draft_manifest(run: Run, plan: DatasetPlan, exports: ExportPlan, ledger: ContentLedger) -> Manifest:
     """All of the manifest that is known before the shards are. The publish job fills in what is left empty."""
     scans = plan.scans
     return Manifest(
@@ -156,4 +167,5 @@ def _draft_manifest(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> Manif
         departed=identity.departed(run.found.reserved, plan.sources),
         scanned_types=stability.scanned_types(scans),
         transforms=run.transforms,
+        hdf5=exports.entry(),
     )

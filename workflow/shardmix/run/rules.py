@@ -168,9 +168,15 @@ class Rules:
         return records.load(RunPlan, Path(path)) or planned  # If the file is damaged, the head still knows its content.
 
     def all_dealt(self, _: Wildcards) -> list[str]:
-        """The output of the rule `dealt`, if deal jobs are among those in hand."""
+        return self._barrier("dealt", "deal")
+
+    def all_mixed(self, _: Wildcards) -> list[str]:
+        return self._barrier("mixed", "mix", "gather")
+
+    def _barrier(self, name: str, *rules: str) -> list[str]:
+        """The output of the rule that waits for all jobs of these `rules`, if any are among the jobs in hand."""
         jobs = self._head.session().stages[-1].jobs if self._head else []
-        return [str(self._files.link / "dealt")] if any(job.rule == "deal" for job in jobs) else []
+        return [str(self._files.link / name)] if any(job.rule in rules for job in jobs) else []
 
     def _receipts(self, jobs: "Iterable[JobId]") -> list[str]:
         return [str(self._files.of_job(job.rule, job.number, ".json")) for job in jobs]

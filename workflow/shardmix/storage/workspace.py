@@ -27,7 +27,7 @@ class Workspace:
 
     @property
     def store(self) -> Path:
-        """Shards and their receipts, named by the hash of all that determines them."""
+        """Shards, their exports and the receipts of both, named by the hash of all that determines them."""
         return self.work / "store"
 
     @property
@@ -36,7 +36,7 @@ class Workspace:
 
     @property
     def corrupt(self) -> Path:
-        """One empty file for each shard that `verify` found damaged."""
+        """One empty file for each shard or exported file that was found damaged, named by its checksum."""
         return self.work / "corrupt"
 
     @property
@@ -64,8 +64,16 @@ class Workspace:
     def shard(self, key: str) -> Path:
         return self.store / f"{key}.parquet"
 
+    def export(self, key: str) -> Path:
+        return self.store / f"{key}.h5"
+
     def receipt(self, key: str) -> Path:
         return self.store / f"{key}.json"
+
+    def mark_damaged(self, checksum: str) -> None:
+        """Have the next run make the file with this checksum again."""
+        self.corrupt.mkdir(exist_ok=True)
+        (self.corrupt / checksum).touch()
 
     def refresh(self) -> None:
         """Make this host see the files that other hosts have written, also those that it has looked for in vain."""

@@ -18,10 +18,12 @@ _FUNCTIONS = {
     "mix": "mix.one_pass:mix",
     "deal": "mix.two_passes:deal",
     "gather": "mix.two_passes:gather",
+    "export": "export.job:export",
     "tally": "tally.job:tally",
     "publish": "publish.job:publish",
     "hash": "verify.hashing:hash_rows",
     "compare": "verify.comparing:compare",
+    "compare_export": "verify.exports:compare",
 }
 
 

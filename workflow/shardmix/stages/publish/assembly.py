@@ -6,7 +6,7 @@ A version appears by one rename and becomes current by another, so that a crash 
 from pathlib import Path
 
 from shardmix.model import versions
-from shardmix.model.manifest import MANIFEST, Manifest, ShardEntry
+from shardmix.model.manifest import MANIFEST, Manifest, StoredFile
 from shardmix.model.versions import PublishedVersion
 from shardmix.report import files
 from shardmix.stages.publish import store
@@ -43,14 +43,14 @@ def as_first_published(
 def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) -> None:
     """Build the version under a hidden name, or complete it if it was published before.
 
-    `texts` are the contents of its files other than the shards, by name.
+    `texts` are the contents of its files that are not in the store, by name.
     """
     final = workspace.versions / manifest.version
     folder = final if final.exists() else disk.partial_name(final)
     folder.mkdir(parents=True, exist_ok=True)
-    for shard in manifest.shards:
-        if needs_link(workspace, folder, shard):
-            store.link(workspace.shard(shard.key), folder / shard.path)
+    for file in manifest.stored_files:
+        if needs_link(workspace, folder, file):
+            store.link(store.path_of(workspace, file), folder / file.path)
     for name, text in texts.items():
         if _needs_writing(folder / name):
             (folder / name).parent.mkdir(exist_ok=True)
@@ -62,8 +62,8 @@ def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) ->
     disk.sync(workspace.versions)
 
 
-def needs_link(workspace: Workspace, folder: Path, shard: ShardEntry) -> bool:
-    return store.is_damaged(workspace, shard) or not disk.has_size(folder / shard.path, shard.bytes)
+def needs_link(workspace: Workspace, folder: Path, file: StoredFile) -> bool:
+    return store.is_damaged(workspace, file) or not disk.has_size(folder / file.path, file.bytes)
 
 
 def _needs_writing(path: Path) -> bool:
@@ -71,16 +71,16 @@ def _needs_writing(path: Path) -> bool:
 
 
 def repair_older_versions(workspace: Workspace, manifest: Manifest) -> None:
-    """Older versions share their shards with this one, and so their damage. Give them the sound files too."""
-    keys = {shard.sha256: shard.key for shard in manifest.shards}
+    """Older versions share their files with this one, and so their damage. Give them the sound files too."""
+    sound = {file.sha256: file for file in manifest.stored_files}
     for version in versions.published(workspace):
         if version.path.name == manifest.version:
             continue
-        for shard in version.shards:
-            if shard.sha256 in keys and needs_link(workspace, version.path, shard):
-                store.link(workspace.shard(keys[shard.sha256]), version.path / shard.path)
+        for file in version.manifest.stored_files:
+            if file.sha256 in sound and needs_link(workspace, version.path, file):
+                store.link(store.path_of(workspace, sound[file.sha256]), version.path / file.path)
     for mark in workspace.corrupt.glob("*"):
-        if mark.name in keys:
+        if mark.name in sound:
             mark.unlink()
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shardmix.model import versions
+from shardmix.model.exports import FOLDER
 from shardmix.model.manifest import MANIFEST
 from shardmix.model.state import State
 from shardmix.storage import disk, packs
@@ -60,9 +61,11 @@ def old_versions(workspace: Workspace, keep: int, removed: Removed) -> None:
         return
     for version in versions.published(workspace)[:-keep]:
         if not is_pinned(workspace, version.path.name):
+            if version.manifest.hdf5:
+                _virtual_datasets(version.path, removed)
             # The manifest goes last, so that a later call finishes what a crash interrupts.
             names = [
-                *(shard.path for shard in version.shards),
+                *(file.path for file in version.manifest.stored_files),
                 *set(version.manifest.files) - {MANIFEST},
                 MANIFEST,
             ]
@@ -73,10 +76,19 @@ def old_versions(workspace: Workspace, keep: int, removed: Removed) -> None:
             removed.versions.append(version.path.name)
 
 
+def _virtual_datasets(version: Path, removed: Removed) -> None:
+    """Delete what salt writes beside the files of a wildcard: a folder with `vds.h5`, its lock and its marker."""
+    for folder in version.glob(f"{FOLDER}/*/*/"):
+        if not folder.is_symlink() and (files := list(folder.glob("vds.h5*"))):
+            removed.files(files)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
 def work_files(workspace: Workspace, removed: Removed) -> None:
     """Delete what neither a version nor the last plan needs. No job may be running."""
     state = State.load(workspace)
-    keys = {*state.keys, *(shard.key for version in versions.published(workspace) for shard in version.shards)}
+    keys = {*state.keys, *(file.key for each in versions.published(workspace) for file in each.manifest.stored_files)}
     removed.files(path for path in workspace.store.glob("*") if path.name.partition(".")[0] not in keys)
     for cache in workspace.work.glob("cache/*"):
         removed.files(packs.unused(cache, keys))

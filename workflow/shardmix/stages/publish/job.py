@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from shardmix import __version__
-from shardmix.columns.statistics import Moments
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
@@ -18,9 +17,10 @@ from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
 from shardmix.model.work import PublishWork
 from shardmix.report import drift, files, findings
-from shardmix.report.stats import ShardMoments
+from shardmix.report.collected import Collected
 from shardmix.stages.catalog import digests, ledger
-from shardmix.stages.publish import assembly, cleanup, kept, store
+from shardmix.stages.publish import assembly, cleanup, exports, kept, store
+from shardmix.stages.tally import totals
 from shardmix.storage import disk, fingerprints, locks, records
 from shardmix.storage.workspace import Workspace
 
@@ -32,6 +32,7 @@ def publish(work: PublishWork, context: JobContext) -> None:
     if previous:
         kept.reuse(workspace, previous, manifest, work.kept)
     statistics = _take_in_receipts(manifest, workspace, previous)
+    exports.take_in(manifest, workspace, previous)
     manifest.sources = _checked_sources(manifest.sources, workspace)
     manifest.version, manifest.created = _version_id(work), locks.now()
 
@@ -56,19 +57,18 @@ def publish(work: PublishWork, context: JobContext) -> None:
     context.advance()
 
 
-def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: PublishedVersion | None) -> ShardMoments:
+def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: PublishedVersion | None) -> Collected:
     """Fill in the sizes, checksums and libraries of the shards from their receipts, and collect their statistics."""
     published = previous.checksums if previous else frozenset()
     columns = [column.name for column in manifest.schema]
     manifest.libraries = {"shardmix": __version__, "python": platform.python_version()}
-    statistics: ShardMoments = {name: {} for name in manifest.splits}
+    statistics = Collected(manifest)
     for name, split in manifest.splits.items():
         for shard in split.shards:
             receipt = _checked_receipt(workspace, shard, columns, published)
             shard.bytes, shard.sha256 = receipt.bytes, receipt.sha256
             manifest.libraries.update(receipt.libraries)
-            for column, summary in receipt.statistics.items():
-                statistics[name].setdefault(column, []).append(Moments.of(summary))
+            statistics.add(name, kept.with_details(workspace, shard, receipt, statistics))
     return statistics
 
 
@@ -105,10 +105,10 @@ def _checked_sources(sources: list[SourceEntry], workspace: Workspace) -> list[S
 
 
 def _version_id(work: PublishWork) -> str:
-    """A hash of the shards and of what made them, but of no path, time or `execution` setting."""
+    """A hash of the shards, their exports and what made them, but of no path, time or `execution` setting."""
     manifest = work.manifest
     return disk.digest(
-        [(shard.path, shard.sha256) for shard in manifest.shards],
+        [(file.path, file.sha256) for file in manifest.stored_files],
         [(source.group, source.name, source.rows, source.generation) for source in manifest.sources],
         [file.identity for file in manifest.skipped],
         work.settings,
@@ -116,13 +116,15 @@ def _version_id(work: PublishWork) -> str:
     )[:12]
 
 
-def _report(work: PublishWork, statistics: ShardMoments, context: JobContext) -> dict[str, str]:
+def _report(work: PublishWork, statistics: Collected, context: JobContext) -> dict[str, str]:
     """Add the report's warnings to the manifest, and give the texts of its files by their names."""
     manifest = work.manifest
-    drifts = drift.measure(manifest.schema, statistics)
+    drifts = drift.measure(manifest.schema, statistics.moments)
     manifest.warnings += findings.warnings(manifest, drifts)
     folder = context.workspace.versions / manifest.version
-    return files.render(manifest, folder, work.source_map, statistics, drifts, _job_receipts(context.run_folder))
+    distributions = totals.add_up(work.tallies, manifest, context.workspace)
+    jobs = _job_receipts(context.run_folder)
+    return files.render(manifest, folder, work.source_map, statistics, distributions, drifts, jobs)
 
 
 def _job_receipts(run: Path) -> list[JobReceipt]:

@@ -17,7 +17,7 @@ from shardmix.model.versions import PublishedVersion
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.site import JobSizing, Site
-from shardmix.stages.verify import checksums, measures, messages, originals, transforms, upsampled
+from shardmix.stages.verify import checksums, exports, measures, messages, originals, transforms, upsampled
 from shardmix.stages.verify.findings import CopyFindings, Findings, HashFindings
 from shardmix.stages.verify.hash_jobs import HashJobs, allowances_of
 from shardmix.stages.verify.share_jobs import ShareJobs, labelled_shards, labels_of
@@ -48,6 +48,7 @@ class DeepCheck:
         self.sizing = JobSizing.of(self._config.execution, site)
         self._codes = transforms.codes_of(self._config, version, run_transform)
         self.scope, self.rules = Scope(), ["ingest", *(["transform"] if self._codes else []), "hash", "compare"]
+        self.rules += ["compare_export"] if manifest.hdf5 else []
         self.requires: list[str] = []
         self._strays = checksums.strays(version)
         self._scratch: Path | None = None  # from `begin` on
@@ -101,7 +102,7 @@ class DeepCheck:
             [findings.folder / name for each in findings.load(CopyFindings) for name in each.copy_files]
         )
         self._evidence = _Evidence(sources, findings)
-        yield Stage(jobs)
+        yield Stage([*jobs, *exports.jobs(version, findings, self.sizing)])
         if any(hashed.problems for hashed in findings.load(HashFindings)):
             return
 
@@ -118,12 +119,16 @@ class DeepCheck:
         hashed = findings.load(HashFindings)
         damaged = [shards[number] for found in hashed for number in found.damaged_shards]
         problems = self._strays + [problem for found in hashed for problem in found.problems]
-        checksums.conclude(self._version, damaged, problems or self._problems_of_rows(self._evidence))
+        damaged_exports, export_problems = exports.verdict(self._version, findings)
+        problems = problems or self._problems_of_rows(self._evidence)
+        checksums.conclude(self._version, [*damaged, *damaged_exports], problems + export_problems)
 
         rows = units.count(sum(shard.rows for shard in shards), "row")
         lines = [
             f"OK: all {rows} of {units.count(len(shards), 'shard')} match the sources ({units.duration(seconds)})."
         ]
+        if export := self._version.manifest.hdf5:
+            lines.append(f"The values of {units.count(len(export.files), 'HDF5 file')} match the shards.")
         if labels := labels_of(self._config):
             lines += messages.unchecked(findings, labels, labelled_shards(self._config, self._version))
         return lines
