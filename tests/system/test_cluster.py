@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import atlas_kit
 import kit
 
 pytestmark = pytest.mark.cluster
@@ -117,7 +118,8 @@ def test_a_dead_run_then_a_transform_dedupe_scans_a_global_shuffle_and_a_deep_ch
     splits = {"splits": {"train": {"fraction": 1}}, "split_key": "id"}  # Reading this column takes scan jobs.
     Path("steps.py").write_text("def sized(batch):\n    return batch.with_columns(size=batch['id'] % 7 + 1)\n")
     steps = {"transform": "steps.py:sized", "where": "x > 5", "dedupe": "x", "measure": "size"}
-    settings = SPREAD | splits | steps | {"shuffle": "global"}
+    export = {"hdf5": {"datasets": {"rows": {"columns": ["id", "x"]}, "hits": {"columns": "hits", "length": 2}}}}
+    settings = SPREAD | splits | steps | {"shuffle": "global", "export": export, "histograms": ["x"]}
     config = kit.config_file(groups, **settings)
     dead = start("run", config)
     jobs = [job[0] for job in running(3)]
@@ -127,11 +129,13 @@ def test_a_dead_run_then_a_transform_dedupe_scans_a_global_shuffle_and_a_deep_ch
     assert "Cancelled 3 Slurm job(s)" in inside(kit.BIN / "shardmix", "run", config, *PROFILES).stdout
     assert len({job["host"] for job in kit.receipts()} - {os.uname().nodename}) > 1
     on_nodes = {job["rule"] for job in kit.receipts() if job["host"] != os.uname().nodename}
-    assert {"transform", "dedupe", "scan"} <= on_nodes
+    assert {"transform", "dedupe", "scan", "export", "tally"} <= on_nodes
     # The values of x repeat after 1,000 rows.
     assert sorted(kit.published().column()) == [row for row in range(1000) if row * 7919 % 1000 > 50]
-    assert kit.published().contents() == kit.run(groups, output="local", **settings).contents()
-    assert "OK: all" in inside(kit.BIN / "shardmix", "verify", "out", "--deep", *PROFILES).stdout
+    local = kit.run(groups, output="local", **settings)
+    assert kit.published().contents() == local.contents()
+    assert atlas_kit.export_bytes(kit.published()) == atlas_kit.export_bytes(local)
+    assert "6 HDF5 files match" in inside(kit.BIN / "shardmix", "verify", "out", "--deep", *PROFILES).stdout
     assert "rule_compare" in inside("squeue", "-h", "-t", "all", "-o", "%k").stdout
 
 

@@ -109,18 +109,18 @@ def check_ending(scenario: Scenario, drawn: Round, code: int) -> None:
 
 
 def current_shards() -> dict[str, bytes] | None:
-    """The shards of `current`, which must be whole, or None if there is no such link."""
+    """The shards and the export of `current`, which must be whole, or None if there is no such link."""
     if not os.path.lexists("out/current"):
         return None
     assert versions.resolve("out").is_whole()
     checksums.check(versions.resolve("out"))
-    return kit.published().contents()
+    return scenarios.contents(kit.published())
 
 
 def finished_shards() -> dict[str, int]:
-    """When each shard that has a receipt was written."""
-    shards = {path.stem: path.with_suffix(".parquet") for path in Path("out/.work/store").glob("*.json")}
-    return {key: path.stat().st_mtime_ns for key, path in shards.items() if path.exists()}
+    """When each shard or export that has a receipt was written."""
+    stored = [path for path in Path("out/.work/store").glob("[!.]*") if path.suffix in (".parquet", ".h5")]
+    return {path.stem: path.stat().st_mtime_ns for path in stored if path.with_suffix(".json").exists()}
 
 
 def tallies(drawn: Round) -> list[str]:

@@ -12,6 +12,7 @@ PATTERNS = {
     "checksum cache": "cache/digests/*",
     "pile": "scratch/piles/*/[!.]*",
     "stored shard": "store/[!.]*.parquet",
+    "stored export": "store/[!.]*.h5",
     "receipt": "store/[!.]*.json",
     "state": "[!.]*.json",
     "run file": "runs/**/*",
@@ -36,8 +37,9 @@ class Damage:
         return None
 
     def _candidates(self, output: Path) -> list[Path]:
-        """A published shard is the same file as its name in the store. It is no work file, so it is left out."""
-        published = {path.stat().st_ino for path in output.glob("versions/[!.]*/*/*.parquet")}
+        """A published shard or export is the same file as its name in the store, and no work file. It is left out."""
+        patterns = "versions/[!.]*/*/*.parquet", "versions/[!.]*/hdf5/*/*.h5"
+        published = {path.stat().st_ino for pattern in patterns for path in output.glob(pattern)}
         files = [path for path in sorted((output / ".work").glob(PATTERNS[self.kind])) if path.is_file()]
         return [path for path in files if path.stat().st_size and path.stat().st_ino not in published]
 

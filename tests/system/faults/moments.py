@@ -15,7 +15,7 @@ from system.faults.damage import Damage
 
 HEAD = "head"  # what the head does itself: footers, planning, and the jobs' specs
 BEFORE, BETWEEN, AFTER = (f"publish, {when} its renames" for when in ("before", "between", "after"))
-PHASES = (HEAD, "ingest", "scan", "keys", "plan", "mix", "deal", "gather", BEFORE, BETWEEN, AFTER)
+PHASES = (HEAD, "ingest", "scan", "keys", "plan", "mix", "deal", "gather", "export", BEFORE, BETWEEN, AFTER)
 VICTIMS = ("run", "head", "job")
 
 _FILE_EVENTS = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link", "os.symlink"}

@@ -27,7 +27,15 @@ from pathlib import Path
 from system.faults.moments import HEAD, Fault, Watch
 
 _ROOT = Path(__file__).resolve().parents[3]
-_LIBRARIES = ("polars", "pyarrow.parquet", "pyarrow.csv", "pyarrow.compute", "snakemake.cli", "snakemake.workflow")
+_LIBRARIES = (
+    "h5py",
+    "polars",
+    "pyarrow.parquet",
+    "pyarrow.csv",
+    "pyarrow.compute",
+    "snakemake.cli",
+    "snakemake.workflow",
+)
 _PR_SET_CHILD_SUBREAPER = 36
 _STAND_IN = """#!/bin/bash
 mkfifo said.$$

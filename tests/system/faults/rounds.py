@@ -15,10 +15,11 @@ _PHASES_WITH = {
     "scan result": ("keys", "plan", "mix", "deal"),
     "checksum cache": ("gather", BEFORE),
     "pile": ("gather",),
-    "stored shard": (BEFORE,),
-    "receipt": (BEFORE, BETWEEN),
+    "stored shard": ("export", BEFORE),
+    "stored export": (BEFORE,),
+    "receipt": ("export", BEFORE, BETWEEN),
     "state": ("plan", BEFORE, BETWEEN, AFTER),
-    "run file": ("scan", "plan", "mix", "gather", BEFORE),
+    "run file": ("scan", "plan", "mix", "gather", "export", BEFORE),
 }
 _SHUFFLES_WITH = {"mix": ["ranges"], "deal": ["global"], "gather": ["global"]}
 
@@ -53,7 +54,7 @@ def draw(number: int) -> Round:
         phase, victim = rng.choice(_PHASES_WITH[subject]), "run" if form == DAMAGE_AFTER_KILL else None
         damage = Damage(subject, rng.choice(WAYS), seed=number)
     # Once the publish job has checked a shard, damage to it is damage to the version, which only `verify` finds.
-    is_before_check = form == DAMAGE_IN_RUN and subject == "stored shard"
+    is_before_check = form == DAMAGE_IN_RUN and subject in ("stored shard", "stored export")
     return Round(
         form=form,
         start=rng.choice(STARTS),

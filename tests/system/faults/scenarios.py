@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import yaml
 
+import atlas_kit
 import kit
 from system.faults import moments
 from system.faults.processes import ForkServer, Request
@@ -23,6 +24,7 @@ _SETTINGS = {
     "splits": {"train": {"where": "event % 3 > 0"}, "test": {"where": "event % 3 = 0"}},
     "split_key": "event",
     "shards": {"rows": 30},  # This divides the rows of both splits, so under `append` none waits.
+    "export": {"hdf5": {"datasets": {"rows": {"columns": ["id", "x"]}}}},
     "keep_versions": 1,  # so that publishing also deletes a version
     "execution": {"nodes": 2},
 }
@@ -32,7 +34,7 @@ _SETTINGS = {
 class Scenario:
     template: Path  # a folder with my.yaml and, unless this is a first run, an older version in `out`
     events: dict[str, int]  # of the undisturbed run, by phase
-    expected: dict[str, bytes]  # its shards, by path
+    expected: dict[str, bytes]  # its shards and its export, by path
     older: dict[str, bytes] | None  # those of the older version
 
     def copy_to(self, folder: Path) -> None:
@@ -41,6 +43,10 @@ class Scenario:
 
 def _copy(template: Path, folder: Path) -> None:
     subprocess.run(["cp", "-a", f"{template}/.", folder], check=True)  # This keeps hard links.
+
+
+def contents(version: kit.Result) -> dict[str, bytes]:
+    return version.contents() | atlas_kit.export_bytes(version)
 
 
 def run_in_process() -> kit.Result:
@@ -56,7 +62,7 @@ def build(server: ForkServer, folder: Path, start: str, shuffle: str) -> Scenari
     template.mkdir()
     with contextlib.chdir(template):
         rows = _write_sources(data, range(2))
-        older = None if start == "first run" else kit.run(groups, **settings).contents()
+        older = None if start == "first run" else contents(kit.run(groups, **settings))
         rows += _write_sources(data, range(2, 4))
         kit.config_file(groups, **settings)
     _copy(template, calm)
@@ -65,8 +71,8 @@ def build(server: ForkServer, folder: Path, start: str, shuffle: str) -> Scenari
     version = kit.published(calm / "out")
     _check_rows(version.path, rows)
     if start == "append":
-        assert older.items() < version.contents().items()
-    return Scenario(template, moments.events(calm), version.contents(), older)
+        assert {item for item in older.items() if not item[0].endswith(".yaml")} < contents(version).items()
+    return Scenario(template, moments.events(calm), contents(version), older)
 
 
 def _write_sources(data: Path, numbers: range) -> list[dict]:
