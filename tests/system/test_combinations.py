@@ -193,3 +193,47 @@ def test_all_steps_under_append(shuffle):
         earlier, selected, written = result.contents(), select(rows, settings), sorted(result.column())
         assert written == [row["id"] for row in selected[: len(written)]]
         assert amount(selected[len(written) :], settings) < amount(result.shards()[0].to_pylist(), settings) + LONGEST
+
+
+@given(
+    st.lists(st.integers(30, 60), min_size=1, max_size=3),
+    st.sets(st.sampled_from([*STEPS, "where", "dedupe", "gauge", "stratify", "load_range", "histograms", "weights"])),
+    st.sampled_from(["ranges", "global"]),
+    st.sampled_from(["none", "where"]),
+    st.integers(10, 300),
+)
+def test_upsampling_groups_that_share_their_files(lengths, chosen, shuffle, split_rule, total):
+    options = STEPS | {"where": "s <> 1", "dedupe": ["twin"], "gauge": kit.Cramped(), "load_range": [0.25, 0.9]}
+    options |= {"histograms": "n", "stratify": "s"}
+    settings = {name: value for name, value in options.items() if name in chosen}
+    settings |= {"shuffle": "global" if "stratify" in chosen else shuffle, "shards": {"count": 3}, "provenance": True}
+    weights = {"low": 1, "high": 3} if "weights" in chosen else {}
+    members = {"low": ("n <= 3", lambda row: row["n"] <= 3), "high": ("n > 3", lambda row: row["n"] > 3)}
+    groups = {name: {"files": "a", "where": where, "weight": weights.get(name)} for name, (where, _) in members.items()}
+    reweight = {"mode": "upsample", "bins": {"s": [0, 2, 5]}, "target": "low", "max_repeats": 1000}
+    splits, split_of = SPLITS[split_rule]
+    with contextlib.chdir(tempfile.mkdtemp(dir=".")):
+        rows = make_sources({"a": lengths}, settings)
+        try:
+            result = kit.checked(groups, splits=splits, reweight=reweight, total_rows=total, **settings)
+        except InputError as error:
+            assume(not any(words in str(error) for words in (*TOO_SMALL, "has no rows of")))
+            raise
+        # Under dedupe the first group's copy of a value wins.
+        in_order = [row for _, is_member in members.values() for row in rows if is_member(row)]
+        selected = select(in_order, settings)
+        shards = [shard.to_pylist() for shard in result.shards()]
+        times = Counter(row["id"] for shard in shards for row in shard)
+        offered = [row for row in selected if split_of(row) == "train"]
+        assert times.keys() <= {row["id"] for row in offered}
+        shape = Counter(row["s"] >= 2 for row in offered if members["low"][1](row))
+        for name, (_, is_member) in members.items():
+            bins = {key: [row for row in offered if is_member(row) and (row["s"] >= 2) == key] for key in shape}
+            size = sum(times[row["id"]] for row in offered if is_member(row))
+            assert abs(size - total * (weights[name] / 4 if weights else 0.5)) < 1
+            for key, own in bins.items():
+                copies = [times[row["id"]] for row in own] or [0]
+                assert max(copies) - min(copies) <= 1
+                assert not all(bins.values()) or abs(sum(copies) - size * shape[key] / shape.total()) < 1
+        check_values(shards, rows, selected, settings)
+        check_balance([[row | {"g": row["_group"]} for row in shard] for shard in shards], settings)

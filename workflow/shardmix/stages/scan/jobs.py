@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from shardmix.errors import InputError
 from shardmix.model.jobs import JobContext
@@ -25,6 +26,7 @@ from shardmix.stages.scan.weaver_sums import WeaverSums
 from shardmix.storage.packs import SCANS, PackWriter
 
 _DECISION_BYTES = 120 * rows.MOST_BATCH_ROWS  # the arrays that are computed for a window of rows
+_WEIGHED_ROWS = 1 << 17  # Classes, bins and copies take several times as many arrays, so their window is smaller.
 
 
 def scan(work: ScanWork | OverlapWork, context: JobContext) -> None:
@@ -42,18 +44,24 @@ def _scan_units(work: ScanWork, context: JobContext) -> None:
 
     writer = PackWriter(context.workspace.cache(SCANS))
     for unit in work.units:
-        tally = _Tally(unit, writer)
+        recorder = _Recorder(unit, writer)
         schema = rows.schema_of(work.layout, unit.columns)
         for batch in rows.read(unit.source, schema, unit.start, unit.stop, has_room):
-            kept = unit.kept.among(batch.start - unit.start, len(batch.table)) if unit.kept else None
-            tally.add(decide(batch.table, unit.source, batch.start, unit.rules, kept), batch.start, len(batch.table))
+            step = _WEIGHED_ROWS if unit.rules.weights else rows.MOST_BATCH_ROWS
+            for offset in range(0, len(batch.table), step):
+                _decide_and_add(batch.table.slice(offset, step), batch.start + offset, unit, recorder)
             del batch  # This frees its rows before the next batch is read.
-        writer.add(unit.key, tally.finish())
+        writer.add(unit.key, recorder.finish())
         context.advance()
     writer.seal()
 
 
-class _Tally:
+def _decide_and_add(table: pa.Table, start: int, unit: ScanUnit, recorder: "_Recorder") -> None:
+    kept = unit.kept.among(start - unit.start, len(table)) if unit.kept else None
+    recorder.add(decide(table, unit.source, start, unit.rules, kept), start, len(table))
+
+
+class _Recorder:
     """Gathers the decisions about one unit, batch by batch. Arrays go to the writer at once, and counts at the end."""
 
     def __init__(self, unit: ScanUnit, writer: PackWriter) -> None:
