@@ -8,6 +8,7 @@ import contextlib
 import io
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -112,14 +113,31 @@ def init(
     groups: Annotated[list[str], typer.Argument(metavar="NAME:GLOB", help="Such as QCD:'data/QCD_*.parquet'.")],
     file: Annotated[Path, typer.Option("--file", "-f", help="The config to write.")] = Path("shardmix.yaml"),
     output: Annotated[str, typer.Option("--output", "-o", help="The folder for the shards.")] = "results/shards",
+    weaver: Annotated[
+        Path | None,
+        typer.Option(
+            "--weaver", metavar="DATA.yaml", help="Start from weaver's data config, and write weaver.yaml too."
+        ),
+    ] = None,
 ) -> None:
     """Write a commented config. Groups are given as in weaver."""
-    from shardmix.cli.starter import config_text
+    from shardmix.cli import starter
 
-    if file.exists():
+    patterns = starter.patterns_by_group(groups)
+    if os.path.lexists(file):
         raise InputError(f"{file} exists. Remove it, or name another with --file.")
-    file.write_text(config_text(groups, output, str(file)), encoding="utf-8")
-    print(f"Wrote {file}. Next: shardmix plan {file}")
+    if weaver is None:
+        texts = {file: starter.config_text(patterns, output, str(file))}
+    else:
+        from shardmix.cli.weaver.conversion import convert
+
+        texts, notes = convert(weaver, patterns, output, file)
+        for note in notes:
+            print(f"Note: {note}")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    for path, text in texts.items():
+        path.write_text(text, encoding="utf-8")
+    print(f"Wrote {' and '.join(map(str, texts))}. Next: shardmix plan {shlex.quote(str(file))}")
 
 
 def _planned(settings: dict[str, Any], arguments: list[str]) -> "Pipeline":

@@ -30,7 +30,7 @@ def _quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def config_text(arguments: Sequence[str], output: str, file: str) -> str:
+def patterns_by_group(arguments: Sequence[str]) -> dict[str, list[str]]:
     """Each argument is `name:glob`, as in weaver. Globs with no name form the group `data`."""
     groups: dict[str, list[str]] = {}
     for argument in arguments:
@@ -39,5 +39,9 @@ def config_text(arguments: Sequence[str], output: str, file: str) -> str:
         if not pattern:
             raise InputError(f"'{argument}' names no files. Write it as {name}:'folder/*.parquet', with no space.")
         groups.setdefault(name, []).append(pattern)
+    return groups
+
+
+def config_text(groups: dict[str, list[str]], output: str, file: str) -> str:
     lines = [f"  {_quoted(name)}: {_quoted(files[0] if len(files) == 1 else files)}" for name, files in groups.items()]
     return _TEMPLATE.format(groups="\n".join(lines), output=_quoted(output), file=" ".join(file.split()))
