@@ -28,8 +28,10 @@ splits:
       - QCD_{0350..0419}.parquet
     natural: true
 
-# Flat in pT and mass within each process. Sophon itself uses 30 classes and finer bins.
+# weaver's flat weights in pT and mass for each process. Sophon itself uses 30 classes and finer bins.
 reweight:
+  method: weaver
+  column: weight  # weaver cannot read the default, _weight
   classes:
     Res2P: jet_label < 15
     Res34P: jet_label >= 15 AND jet_label < 161
@@ -37,7 +39,6 @@ reweight:
   bins:
     jet_pt: [200, 280, 400, 560, 800, 1100, 1600, 2500]
     jet_sdmass: [20, 50, 80, 120, 160, 220, 300, 400, 500]
-  max_weight: 20
 
 execution:
   memory: 2GB

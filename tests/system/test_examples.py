@@ -33,7 +33,7 @@ def test_jetclass2():
     result = run_example("jetclass2")
     assert {split: len(result.table(split)) for split in expected} == expected
     assert len(result.files()) == 8
-    assert {name.partition("_")[0] for name in result.table().column_names} == {"part", "jet", ""}
+    assert {name.partition("_")[0] for name in result.table().column_names} == {"part", "jet", "weight"}
 
 
 def test_text_mixture():
