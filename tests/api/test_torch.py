@@ -12,8 +12,7 @@ import pytest
 import kit
 import shardmix
 
-torch = pytest.importorskip("torch", reason="the torch extra is not installed")
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
+pytestmark = [pytest.mark.trainers, pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")]
 
 
 @pytest.fixture(autouse=True)
@@ -25,14 +24,20 @@ def dataset(**options):
     return shardmix.torch.ShardDataset("out", batch_size=8, **options)
 
 
+def loader(data, **options):
+    from torch.utils.data import DataLoader
+
+    return DataLoader(data, None, **options)
+
+
 def ids(data, workers=0, most=None):
-    return [
-        batch["id"].tolist() for batch in islice(torch.utils.data.DataLoader(data, None, num_workers=workers), most)
-    ]
+    return [batch["id"].tolist() for batch in islice(loader(data, num_workers=workers), most)]
 
 
 @pytest.mark.parametrize(("pad_to", "width"), [(None, 3), (2, 2), ({"hits": 5}, 5)])
 def test_padding(pad_to, width):
+    import torch
+
     batch = next(iter(dataset(pad_to=pad_to)))
     assert (batch["hits"].shape, batch["hits"].dtype, batch["g"]) == ((8, width), torch.float32, ["a"] * 8)
     for row, hits, mask in zip(*(batch[name].tolist() for name in ("id", "hits", "hits_mask")), strict=True):
@@ -50,11 +55,11 @@ def test_ranks_and_workers_share_an_epoch(workers):
 
 def test_epochs_reach_persistent_workers():
     data = dataset()
-    loader = torch.utils.data.DataLoader(data, None, num_workers=2, persistent_workers=True)
+    batches = loader(data, num_workers=2, persistent_workers=True)
     orders = []
     for epoch in (0, 1, 0):
         data.set_epoch(epoch)
-        orders.append([batch["id"].tolist() for batch in loader])
+        orders.append([batch["id"].tolist() for batch in batches])
     assert orders[0] == orders[2] != orders[1]
 
 

@@ -33,9 +33,9 @@ def test_configs(page):
         assert kit.checked(**BASE | loading.read_yaml(Path("c.yaml")) | {"output": f"out{number}"}).files()
 
 
+@pytest.mark.trainers
 @with_blocks("python")
 def test_python(page):
-    pytest.importorskip("torch", reason="the torch extra is not installed")
     demo.write_missing(Path("data"), 100, {"QCD": 2, "Res2P": 1})
     kit.run(**BASE, shards={"count": 2})
     Path("example.py").write_text("\n".join(blocks(page, "python")))

@@ -1,6 +1,5 @@
 """Real files: JetClass-II jets through the real weaver, and Parquet files that trip readers up."""
 
-import importlib.util
 from pathlib import Path
 
 import awkward as ak
@@ -34,9 +33,8 @@ def test_int96_from_spark():
     assert column.cast(pa.int64()).to_pylist() == expected
 
 
-@pytest.fixture
-def real_jets():
-    """The jets cut into uneven files of three groups, and mixed by the real command."""
+def cut_real_jets():
+    """Cut the jets into uneven files of three groups. Gives their own file, and the config's `groups`."""
     path = kit.outside_file("jetclass2/JetClassII_example.parquet")
     table = pq.ParquetFile(path).read()
     labels = table["jet_label"].to_numpy()
@@ -44,21 +42,27 @@ def real_jets():
     for number, group in enumerate("abc"):
         for index, rows in enumerate(np.split(np.flatnonzero(which == number), [1, 8])):
             kit.write(f"{group}/{index}.parquet", table.take(rows))
-    kit.snakemake("--configfile", kit.config_file({group: group for group in "abc"}, shards={"count": 4}))
-    return path, kit.published()
+    return path, {group: group for group in "abc"}
 
 
-def test_real_jets(real_jets):
-    path, result = real_jets
+def test_real_jets():
+    path, groups = cut_real_jets()
+    kit.snakemake("--configfile", kit.config_file(groups, shards={"count": 4}))
+    result = kit.published()
     assert "OK: all 100 rows" in kit.command("shardmix", "verify", "out", "--deep").stdout
     source = pq.ParquetFile(path).read()
     assert result.table().sort_by("jet_pt").equals(source.sort_by("jet_pt"))
-    if importlib.util.find_spec("weaver") is None:
-        pytest.skip("weaver-core is not installed; `make test` installs it")
+
+
+@pytest.mark.trainers
+def test_real_jets_in_weaver():
     from weaver.utils.data.fileio import _read_files
 
+    path, groups = cut_real_jets()
+    result = kit.run(groups, shards={"count": 4})
+
     def load(paths):
-        jets = _read_files([str(each) for each in paths], source.column_names)
+        jets = _read_files([str(each) for each in paths], pq.read_schema(path).names)
         return jets[np.argsort(jets["jet_pt"])]
 
     ours, theirs = load(result.files()), load([Path(path)])
