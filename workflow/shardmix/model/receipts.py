@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shardmix.columns.summary import ColumnSummary
+from shardmix.columns.summary import ColumnSummary, Details
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,9 @@ class ShardReceipt:
     rows: int
     bytes: int
     sha256: str
-    statistics: dict[str, ColumnSummary]  # of the numeric columns
+    statistics: dict[str, ColumnSummary]  # of the numeric columns, with any padding
     libraries: dict[str, str]  # the versions that wrote the shard
+    details: Details | None = None  # Earlier releases took none.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import numpy as np
 from shardmix.columns.statistics import Moments
 from shardmix.model.layout import PROVENANCE
 from shardmix.model.manifest import ColumnEntry
-from shardmix.report.stats import ShardMoments, merged
+from shardmix.report.collected import ShardMoments
+from shardmix.report.stats import merged
 
 # Far beyond chance: many sigmas, and so large an effect that heavy tails cannot explain it.
 _SIGMAS, _RATIO = 6, 4

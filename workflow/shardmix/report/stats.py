@@ -1,13 +1,17 @@
-"""`stats.json`: the statistics of each split's numeric columns, merged from those that the jobs took of each shard."""
+"""`stats.json`: the statistics of each split's columns, and the totals and histograms of its classes."""
 
+import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, is_dataclass
 
 from shardmix.columns.statistics import Moments
+from shardmix.columns.summary import Counts
+from shardmix.model.distributions import BinCounts, Distributions, Total
 from shardmix.model.manifest import FORMAT_VERSION
-
-ShardMoments = dict[str, dict[str, list[Moments]]]  # by split and column, with one entry for each shard
+from shardmix.report.collected import Collected
+from shardmix.storage import records
+from shardmix.storage.records import OPTIONAL
 
 
 @dataclass(frozen=True)
@@ -25,19 +29,65 @@ class ColumnStats:
 
 
 @dataclass(frozen=True)
+class ClassHistogram:
+    """The fields of `BinCounts`. Without a column of weights, the sums would only repeat `rows`."""
+
+    rows: list[int]
+    below: int
+    above: int
+    missing: int
+    weight: list[float] | None = field(default=None, metadata=OPTIONAL)
+    squares: list[float] | None = field(default=None, metadata=OPTIONAL)
+
+
+@dataclass(frozen=True)
+class ColumnHistogram:
+    edges: list[float]
+    classes: dict[str, ClassHistogram]
+
+
+@dataclass(frozen=True)
 class Stats:
-    """The stored format, whose fields are public."""
+    """The stored format, whose fields are public. All but `padding` go by split first."""
 
     format_version: int
-    splits: dict[str, dict[str, ColumnStats]]  # by split and column
+    splits: dict[str, dict[str, ColumnStats]]
+    padding: dict[str, str] = field(default_factory=dict, metadata=OPTIONAL)  # the `valid` column of each column
+    counts: dict[str, dict[str, Counts]] = field(default_factory=dict, metadata=OPTIONAL)
+    classes: dict[str, dict[str, Total]] = field(default_factory=dict, metadata=OPTIONAL)
+    histograms: dict[str, dict[str, ColumnHistogram]] = field(default_factory=dict, metadata=OPTIONAL)
 
 
-def summarise(moments: ShardMoments) -> Stats:
+def render(statistics: Collected, distributions: Distributions) -> str:
     splits = {
         split: {name: _column_stats(merged(shards)) for name, shards in columns.items()}
-        for split, columns in moments.items()
+        for split, columns in statistics.moments.items()
     }
-    return Stats(FORMAT_VERSION, splits)
+    histograms: dict[str, dict[str, ColumnHistogram]] = {}
+    for split, own in distributions.items():
+        for column, histogram in own.histograms.items():
+            classes = {name: _class_histogram(bins, bool(own.weights)) for name, bins in histogram.classes.items()}
+            histograms.setdefault(split, {})[column] = ColumnHistogram(histogram.edges, classes)
+    totals = {split: own.classes for split, own in distributions.items()}
+    stats = Stats(FORMAT_VERSION, splits, statistics.masks, statistics.counts, totals, histograms)
+    return "".join([*_as_json(stats), "\n"])
+
+
+def _as_json(value: object, indent: str = "") -> Iterator[str]:
+    """JSON with a line for each key. A list stays on one line, since histograms would else be mostly blanks."""
+    value = records.members(value) if is_dataclass(value) else value
+    if not (isinstance(value, dict) and value):
+        yield json.dumps(value, allow_nan=False, separators=(",", ":"))
+        return
+    for number, (key, item) in enumerate(value.items()):
+        yield f"{',' if number else '{'}\n{indent} {json.dumps(key)}: "
+        yield from _as_json(item, indent + " ")
+    yield f"\n{indent}}}"
+
+
+def _class_histogram(bins: BinCounts, is_weighted: bool) -> ClassHistogram:
+    sums = (bins.weight, bins.squares) if is_weighted else (None, None)
+    return ClassHistogram(bins.rows, bins.below, bins.above, bins.missing, *sums)
 
 
 def merged(shards: Sequence[Moments]) -> Moments:

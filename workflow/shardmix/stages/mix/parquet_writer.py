@@ -5,6 +5,7 @@ polars writes it if it handles all the columns exactly, since it is faster. Othe
 
 import base64
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,19 @@ from polars.io.plugins import register_io_source
 from shardmix.columns import types
 from shardmix.columns.convert import conform
 from shardmix.columns.statistics import Statistics
-from shardmix.columns.summary import ColumnSummary
 from shardmix.model.layout import Layout
 from shardmix.model.work import ParquetOptions
 from shardmix.stages.mix.ordering import OrderedShard
 
 
-def encode(path: Path, shard: OrderedShard, layout: Layout, options: ParquetOptions) -> dict[str, ColumnSummary]:
-    """Write the file, and give the statistics of its numeric columns."""
+def encode(path: Path, shard: OrderedShard, layout: Layout, options: ParquetOptions) -> Statistics:
+    """Write the file, and give the statistics of its columns."""
     statistics = Statistics(layout.output, options.list_stats)
     if all(map(types.is_plain, layout.output)):
         _with_polars(path, shard, layout.output, options, statistics)
     else:
         _with_pyarrow(path, shard, layout, options, statistics)
-    return {layout.output[index].name: moments.summary() for index, moments in statistics.columns.items()}
+    return statistics
 
 
 def _has_one_form(field: pa.Field) -> bool:
@@ -55,9 +55,8 @@ def _with_polars(
                     frame = frame.with_columns(
                         pl.DataFrame(frame[varying].to_arrow(compat_level=pl.CompatLevel.oldest()))
                     )
-                for index in statistics.columns:
-                    statistics.add(index, frame.to_series(index).to_arrow())
                 frame.columns = schema.names
+                statistics.add(partial(_column_of_frame, frame))
                 yield frame
         except Exception as error:  # polars would wrap it beyond recognition
             failures.append(error)
@@ -74,6 +73,14 @@ def _with_polars(
     )
     if failures:
         raise failures[0]
+
+
+def _column_of_frame(frame: pl.DataFrame, name: str) -> pa.Array:
+    return frame.get_column(name).to_arrow()
+
+
+def _column_of_table(table: pa.Table, name: str) -> pa.Array:
+    return table.column(name).chunk(0)
 
 
 def _is_text(data: bytes) -> bool:
@@ -101,6 +108,5 @@ def _with_pyarrow(
         for rows, start, stop in shard.row_groups:
             table = rows.table(start, stop, transit).combine_chunks()
             del rows
-            for index in statistics.columns:
-                statistics.add(index, table.column(index).chunk(0))
+            statistics.add(partial(_column_of_table, table))
             writer.write_table(conform(table, layout.output, layout.dictionaries), row_group_size=shard.row_group_rows)

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from shardmix.columns.summary import ColumnSummary
+from shardmix.columns.statistics import Statistics
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
 from shardmix.model.jobs import JobContext
@@ -84,13 +84,12 @@ class ShardWriter:
         while self._storing and (len(self._storing) > most or self._storing[0].done()):
             self._storing.popleft().result()
 
-    def _store(
-        self, shard: Shard, written: Path, statistics: dict[str, ColumnSummary], spent: Sequence[PilePart]
-    ) -> None:
+    def _store(self, shard: Shard, written: Path, statistics: Statistics, spent: Sequence[PilePart]) -> None:
         """Sync the file and give it its name. The receipt comes last, since a shard counts once that is there."""
         workspace = self._context.workspace
         libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
-        receipt = ShardReceipt(shard.rows, written.stat().st_size, disk.sha256(written), statistics, libraries)
+        size, checksum = written.stat().st_size, disk.sha256(written)
+        receipt = ShardReceipt(shard.rows, size, checksum, statistics.summaries(), libraries, statistics.details())
         disk.sync(written)
         written.replace(workspace.shard(shard.key))
         records.save(workspace.receipt(shard.key), receipt)
