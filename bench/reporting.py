@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 import shardmix
 from shardmix.columns.statistics import Statistics
 from shardmix.config import loading
+from shardmix.model.distributions import BinCounts, Histogram, SplitDistributions, Total
 from shardmix.model.manifest import ClassWeights, GroupCounts, Manifest, ReweightEntry, ShardEntry, SplitEntry
 from shardmix.model.receipts import JobReceipt
 from shardmix.model.source_map import GroupBand, SourceMap
-from shardmix.report import plots
+from shardmix.report import class_figures, plots
 from shardmix.report.drift import Drift
 from shardmix.run.pipeline import Pipeline
 from shardmix.stages.schedule.site import Site
@@ -30,10 +31,10 @@ def statistics(files: list[Path], lists: bool) -> float:
     for file in map(pq.ParquetFile, files):
         found = Statistics(file.schema_arrow, lists)
         for group in range(file.num_row_groups):
-            table = file.read_row_group(group, [file.schema_arrow.names[index] for index in found.columns])
+            table = file.read_row_group(group)
+            columns = {name: table[name].chunk(0) for name in table.schema.names}
             started = time.perf_counter()
-            for index, column in zip(found.columns, table.columns, strict=True):
-                found.add(index, column.chunk(0))
+            found.add(columns.__getitem__)
             seconds += time.perf_counter() - started
     return seconds
 
@@ -47,22 +48,32 @@ def source_map(pipeline: Pipeline) -> float:
 
 
 def most_plots() -> plots.Plots:
-    """Five splits of 2,000 shards and 19 groups, reweighting of eight classes on three columns, and three rules."""
+    """Five splits of 2,000 shards and 19 groups, 216 classes on three columns with 20 histograms, and three rules."""
     rng = np.random.default_rng(0)
-    names, groups = [f"split{n}" for n in range(5)], [f"a long group {n}" for n in range(19)]
+    names, groups = ["train", *"abcd"], [f"a long group {n}" for n in range(19)]
 
     def shard() -> ShardEntry:
         rows = dict(zip(groups, rng.integers(5000, 20_000, len(groups)).tolist(), strict=True))
         return ShardEntry("", sum(rows.values()), rows, 0, "", int(rng.integers(10**8, 2 * 10**8)), "")
 
     split = SplitEntry(1, "global", dict.fromkeys(groups, GroupCounts(1, 1, 0, 0)), [shard() for _ in range(2000)])
-    bins = {column: np.linspace(0, 1000, 41).tolist() for column in "xyz"}
-    classes = {g: ClassWeights(rng.integers(0, 9, 40**3).tolist(), rng.random(40**3).tolist(), 0) for g in groups[:8]}
+    bins = {column: np.linspace(0, 1000, 21).tolist() for column in "xyz"}
+    before = ClassWeights(rng.integers(0, 9, 20**3).tolist(), [], 0)
+    classes = {f"class {n}": before for n in range(216)}
+
+    def histogram(count: int) -> Histogram:
+        rows = rng.integers(1, 99, (len(classes), count)).tolist()
+        counts = {name: BinCounts(own, own, own, 0, 0, 0) for name, own in zip(classes, rows, strict=True)}
+        return Histogram(np.linspace(0, 1000, count + 1).tolist(), counts)
+
+    histograms = {f"column {n}": histogram(100) for n in range(20)}
+    totals, binned = dict.fromkeys(classes, Total(9, 3, 2)), {column: histogram(20) for column in bins}
+    distributions = dict.fromkeys(names, SplitDistributions(totals, histograms, binned, histogram(100)))
     manifest = Manifest(
         version="",
         created="",
         format_version=1,
-        config={"execution": {"memory": 10**9}},
+        config={"execution": {"memory": 10**9}, "reweight": {"column": "weight"}},
         schema=[],
         cut_flow={},
         splits=dict.fromkeys(names, split),
@@ -83,7 +94,8 @@ def most_plots() -> plots.Plots:
         for rule in ("mix", "deal", "gather")
         for _ in range(1000)
     ]
-    return plots.of_run(manifest, sources, drifts, jobs)
+    figures = class_figures.by_split(manifest, distributions)
+    return plots.of_run(manifest, sources, distributions, figures, drifts, jobs)
 
 
 def drawing(charts: plots.Plots) -> float:

@@ -10,12 +10,13 @@ import pytest
 
 import kit
 from shardmix.model import versions
-from shardmix.report.files import SKIP_PLOTS
+from shardmix.report.files import SKIP_PLOTS, plots_of
 
 pytestmark = pytest.mark.plots
 
 SHARDS = {"count": 2}
-OF_TRAIN = {f"plots/{kind}-train.svg" for kind in ("composition", "sources", "sizes", "drift")}
+TWO_JOBS = {"iterations_per_job": 1}
+OF_TRAIN = {f"plots/{kind}-train.svg" for kind in ("composition", "sources", "drift")}
 OF_JOBS = {"plots/time-mix.svg", "plots/memory-mix.svg"}
 
 
@@ -34,13 +35,13 @@ def assert_whole(groups):
 
 @pytest.fixture
 def groups():
-    return kit.numbered({"a": [50]})
+    return kit.numbered({"a": [24], "b": [26]})
 
 
 @pytest.fixture
 def with_job_plots(groups):
     """A version from real jobs, since only those leave measurements."""
-    kit.command("shardmix", "run", kit.config_file(groups, shards=SHARDS))
+    kit.command("shardmix", "run", kit.config_file(groups, shards=SHARDS, execution=TWO_JOBS))
     return kit.published().path
 
 
@@ -97,7 +98,7 @@ def test_a_lost_plot_of_jobs_says_so(groups, with_job_plots):
 def test_odd_split_names(groups, name, folder):
     first = kit.run(groups, splits={name: {"fraction": 1}}, shards=SHARDS).path
     assert len(pd.read_parquet(first / name)) == 50
-    assert len(list(first.glob(f"{folder}/*.svg"))) == 4
+    assert len(list(first.glob(f"{folder}/*.svg"))) == 3
     kit.run(groups, keep_versions=1)
     assert not first.exists()
 
@@ -124,9 +125,24 @@ def test_snakemake_reports_what_the_manifest_gives_where_no_plots_are_stored(gro
     before = other_files(without_plots)
     kit.config_file(groups, shards=SHARDS)
     page, given = snakemake_report()
-    assert set(given) == {"plots/composition-train.svg", "plots/sizes-train.svg"}
+    assert set(given) == {"plots/composition-train.svg"}
     assert "Flat bands mean" in page
     assert other_files(without_plots) == before
+
+
+def test_no_after_is_made_up_for_a_version_without_plots(groups, monkeypatch):
+    monkeypatch.setenv(SKIP_PLOTS, "1")
+    kit.run(groups, reweight={"bins": {"x": [0, 50, 100]}})
+    version = versions.resolve("out")
+    assert list(plots_of(version.manifest, version.path)) == ["reweight-0-before.svg"]
+
+
+def test_snakemake_reports_a_version_that_has_nothing_to_plot(groups):
+    kit.run(groups)
+    kit.config_file(groups)
+    page, given = snakemake_report()
+    assert "Snakemake" in page
+    assert not given
 
 
 # As `sitecustomize`, this notes the command line of every process that imports matplotlib.

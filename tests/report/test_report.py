@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import awkward as ak
 import duckdb
@@ -39,10 +40,14 @@ def test_in_a_browser_with_hostile_names():
         "where": "x > 0",
         "splits": SPLITS,
         "shards": {"count": 5},
+        "histograms": [HOSTILE],
     }
-    version = kit.run({HOSTILE: "a.parquet"}, **settings).path
+    groups = {
+        name: {"files": "a.parquet", "where": f"x % 2 = {n}"} for n, name in enumerate([HOSTILE, '"粒子" #1 50%'])
+    }
+    version = kit.run(groups, **settings).path
     report = Path(shutil.copy(version / "report.html", Path.cwd()))  # it needs no other file
-    shown = browse(report, "--dump-dom", f"--screenshot={Path.cwd() / 'shot.png'}", "--window-size=1200,1400")
+    shown = browse(report, "--dump-dom", f"--screenshot={Path.cwd() / 'shot.png'}", "--window-size=1200,5000")
     assert "<title>shardmix version" in shown
     assert "<script" not in shown
     assert "&lt;script&gt;" in shown
@@ -50,7 +55,11 @@ def test_in_a_browser_with_hostile_names():
     assert not re.search(r'(src|href)="(?!data:|#)', shown)
     pixels = np.asarray(Image.open("shot.png").convert("RGB"))
     assert (pixels == (0, 0x72, 0xB2)).all(axis=2).sum() > 20_000
-    assert shown.count("<svg") == len(list(version.glob("plots/*.svg"))) == 10
+    assert "3,000</b>rows in, from 1 file<" in shown
+    links = re.findall(r'download="([^"]*)" href="data:image/svg\+xml,([^"#]*)"', shown)
+    stored = {path.name: path.read_text() for path in version.glob("plots/*.svg")}
+    assert {name: unquote(data) for name, data in links} == stored
+    assert shown.count("<svg") == len(stored) > 10
     ids = re.findall(r' id="([^"]*)"', shown)
     assert len(ids) == len(set(ids))
 

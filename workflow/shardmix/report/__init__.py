@@ -1,7 +1,7 @@
 """What comes with a version for people to read: the report, its plots, the statistics and the dataset card.
 
-The publish job asks `drift` and `findings` for warnings, and then `files` for the text of each file. A plot is
-described in `plots` and drawn in `drawing`, the only module that uses matplotlib.
+The publish job asks `drift` and `findings` for warnings, and then `files` for the text of each file. `plots` chooses
+the plots, which are records of `chart`. Only `drawing` and the modules that it imports use matplotlib.
 """
 
 from functools import cache

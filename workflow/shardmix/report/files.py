@@ -1,17 +1,18 @@
 """The files that describe a version to people. This is what the publish job calls."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from shardmix.model.distributions import Distributions
 from shardmix.model.manifest import Manifest
 from shardmix.model.receipts import JobReceipt
 from shardmix.model.source_map import SourceMap
-from shardmix.report import card, page, plots, stats
+from shardmix.report import card, class_figures, page, plots, run_plots, stats
 from shardmix.report.chart import Chart
+from shardmix.report.collected import Collected
 from shardmix.report.drift import Drifts
-from shardmix.storage import disk, records
+from shardmix.storage import disk
 
 # Private. The tests publish thousands of versions, and set this variable where they do not look at the plots.
 SKIP_PLOTS = "_SHARDMIX_SKIP_PLOTS"
@@ -22,17 +23,19 @@ def render(
     manifest: Manifest,
     folder: Path,
     source_map: SourceMap,
-    moments: stats.ShardMoments,
+    statistics: Collected,
+    distributions: Distributions,
     drifts: Drifts,
     jobs: Sequence[JobReceipt],
 ) -> dict[str, str]:
     """The texts of the statistics, the card, the page and the plots, by their paths within the version's `folder`."""
-    charts = plots.of_run(manifest, source_map, drifts, jobs)
+    figures = class_figures.by_split(manifest, distributions)
+    charts = plots.of_run(manifest, source_map, distributions, figures, drifts, jobs)
     svgs = {} if os.environ.get(SKIP_PLOTS) else _draw(charts.all())
     return {
-        "stats.json": json.dumps(records.to_json(stats.summarise(moments)), indent=1, allow_nan=False) + "\n",
+        "stats.json": stats.render(statistics, distributions),
         "README.md": card.render(manifest, folder),
-        "report.html": page.render(manifest, drifts, jobs, charts, svgs),
+        "report.html": page.render(manifest, figures, drifts, jobs, charts, svgs, _file_name),
         **{_plot_path(manifest, name): svg for name, svg in svgs.items()},
     }
 
@@ -44,7 +47,7 @@ def is_plot(path: str) -> bool:
 
 def job_plot_paths(manifest: Manifest) -> list[str]:
     """Where the plots of jobs may lie. Which of them a version has depends on the run that first published it."""
-    return [_plot_path(manifest, name) for name in plots.JOB_PLOTS]
+    return [_plot_path(manifest, name) for name in run_plots.JOB_PLOTS]
 
 
 def lost_plot(path: str) -> str:
