@@ -51,7 +51,10 @@ def write_root(path, table, tree="Events"):
 
 
 def write_jets(rows=400, suffix="parquet", change=lambda table: table):
-    """Write two files for each of `GROUPS`, and give all their rows. Signal has the labels below 58, of 60."""
+    """Write two files for each of `GROUPS`, and give all their rows.
+
+    Signal has the labels below 58, of 60. The events of the first file are negative, where `%` differs from SQL's.
+    """
     rng, tables = np.random.default_rng(0), []
     for name, labels in {"sig_0": (0, 58), "sig_1": (0, 58), "qcd_0": (58, 60), "qcd_1": (58, 60)}.items():
         tables.append(change(jets(rng, len(tables) * rows - rows, rows, labels)))

@@ -4,12 +4,14 @@ import ast
 import math
 import os
 import random
+import re
 from collections import Counter
 
 import numpy as np
 import polars as pl
 import pytest
 
+import kit
 from shardmix.cli.weaver import lists
 from shardmix.cli.weaver.translator import Translator
 from shardmix.cli.weaver.values import (
@@ -231,3 +233,11 @@ def test_variables_that_double_at_every_step_are_given_up_quickly():
     variables = {f"v{step}": f"v{step - 1} * v{step - 1}" for step in range(1, 60)}
     with pytest.raises(UntranslatableError, match="characters"):
         translated("v59", v0="f", **variables)
+
+
+def test_the_examples_of_the_manual():
+    page = (kit.ROOT / "docs/weaver.md").read_text().partition("| Python | SQL |")[2].partition("\n\n")[0]
+    examples = re.findall(r"^\| `(.*?)` \| `(.*?)` \|", page, re.MULTILINE)
+    assert len(examples) > 5
+    for text, expected in examples:
+        assert re.sub(r"\bj\b", "n", translated(text, n="j").sql) == expected

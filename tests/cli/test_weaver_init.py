@@ -197,6 +197,7 @@ def test_file_magic_follows_the_paths_as_they_were_typed(tmp_path):
         (data_config({"is_qcd": "is_two or is_more"}), "weaver would fail on is_qcd"),
         (data_config(file_magic={"x": {"(": 1}}), "regular expression"),
         (data_config(weights=weights(class_weights=[1])), "1 class_weights for 3"),
+        (data_config(weights=weights(reweight_threshold="1e1")), "2e3 and '2000' are text"),
         (data_config(weights=weights(reweight_method="even")), "'flat' or 'ref'"),
         (data_config(weights=weights(reweight_vars={"jet_pt": [1, 2]})), "two variables"),
         (data_config(weights=weights(reweight_hists={"is_qcd": [[1]]})), "3 lists of 3"),
@@ -233,3 +234,12 @@ def test_no_file_is_overwritten():
     assert sorted(os.listdir()) == ["data", "data.yaml", "weaver.yaml"]
     init(data_config(), file="new/shardmix.yaml")
     assert Path("weaver.yaml").read_text() == "mine"
+
+
+def test_a_selection_of_many_terms_is_translated_and_one_that_explodes_is_refused():
+    table = write_jets(50)
+    doubling = {f"v{step}": f"v{step - 1} & v{step - 1}" for step in range(1, 60)} | {"v0": "jet_pt > 1"}
+    with pytest.raises(InputError, match="fewer steps"):
+        init(data_config(doubling, selection="v59"))
+    ours, _ = init(data_config(selection=" | ".join(f"(event == {n})" for n in range(-50, 326, 2)), weights=None))
+    assert all_rows(kit.run(**ours))["event"].to_pylist() == table["event"].to_pylist()[::2]

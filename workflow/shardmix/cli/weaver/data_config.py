@@ -142,7 +142,9 @@ def _checked(document: Any, path: Path) -> Options:
             f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}".removeprefix(": ")
             for each in error.errors()
         ]
-        raise InputError(f"The data config {path} is not valid:{listing(problems)}") from None
+        has_text = any(each["type"] == "float_type" and isinstance(each["input"], str) for each in error.errors())
+        advice = "\nTo weaver, 2e3 and '2000' are text. Write 2000 or 2.0e+3." * has_text
+        raise InputError(f"The data config {path} is not valid:{listing(problems)}{advice}") from None
 
 
 def names_in(node: ast.AST) -> list[str]:
@@ -167,7 +169,7 @@ class DataConfig:
 
     def parse(self, text: object, setting: str) -> ast.expr:
         if not isinstance(text, str):
-            raise InputError(f"{self.path}: {setting} should be an expression. Put quotes around it.")
+            raise InputError(f"{self.path}: {setting} should be an expression that uses a branch or a variable.")
         try:
             with warnings.catch_warnings(action="ignore"):
                 node = ast.parse(text.strip(), mode="eval").body

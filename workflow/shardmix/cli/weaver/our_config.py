@@ -68,7 +68,7 @@ def settings(
 def text(values: dict[str, Any], selection: Selection, data_path: Path, file: Path) -> str:
     name = shlex.quote(str(file))
     head = comment(
-        f"Made from {data_path.name}. The README.md of the result has the command for weaver, which reads weaver.yaml.",
+        f"Made from {data_path.name}. After these steps, the result's README.md has the command for weaver:",
         f"   shardmix plan {name}",
         f"   shardmix run {name}",
     )
