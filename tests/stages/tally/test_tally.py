@@ -91,7 +91,7 @@ def test_columns_need_not_be_kept_and_no_shard_is_written_again():
     kit.run(groups, reweight=REWEIGHT, columns="hits")
     result = kit.run(groups, reweight=REWEIGHT, columns="hits", histograms="id")
     assert set(result.kinds) == {"tally", "publish"}
-    assert distributions(result) == whole
+    assert repr(distributions(result)) == repr(whole)
 
 
 def test_an_append_counts_old_and_new_rows_but_not_those_that_wait():
@@ -107,7 +107,7 @@ def test_a_column_is_derived_only_for_written_rows():
     kit.write("a.parquet", {"text": ["1", "no number", "3"]})
     settings = {"derive": {"n": "CAST(text AS INTEGER)"}, "where": "text <> 'no number'", "histograms": "n"}
     histogram = distributions(kit.run({"a": "a.parquet"}, **settings))["train"].histograms["n"]
-    assert (histogram.edges, histogram.classes["a"].rows) == ([1, 2, 3, 4], [1, 0, 1])
+    assert (histogram.edges, histogram.classes["a"].rows.tolist()) == ([1, 2, 3, 4], [1, 0, 1])
 
 
 @given(st.lists(st.lists(st.none() | st.floats(), min_size=1, max_size=4), min_size=1, max_size=3))
@@ -119,7 +119,7 @@ def test_found_bins_cover_any_floats(files):
     histogram = distributions(kit.run({"a": "data"}, histograms="x"))["train"].histograms["x"]
     values, counts = np.array([value for own in files for value in own], float), histogram.classes["a"]
     assert np.isfinite(histogram.edges).all()
-    assert counts.rows == np.histogram(values[np.isfinite(values)], histogram.edges)[0].tolist()
+    assert counts.rows.tolist() == np.histogram(values[np.isfinite(values)], histogram.edges)[0].tolist()
     assert (counts.below, counts.above) == ((values == -np.inf).sum(), (values == np.inf).sum())
     assert sum(counts.rows) + counts.below + counts.above + counts.missing == len(values)
 
@@ -128,3 +128,14 @@ def test_only_numbers_are_counted():
     groups = kit.numbered({"a": [10]})
     assert "Derive a column" in kit.refusal(groups, histograms="hits")
     assert "histograms: there is no column 'idd'" in kit.refusal(groups, histograms="idd")
+
+
+@pytest.mark.plots
+def test_very_many_bins():
+    groups = kit.numbered({"a": [10], "b": [10]})
+    reweight = {"bins": {"x": {"from": 0, "to": 100, "count": 100_000}}}
+    splits = {"train": {"where": "id % 3 = 0"}, "val": {"where": "id % 3 = 1"}, "test": {"where": "id % 3 = 2"}}
+    assert distributions(kit.run(groups, reweight=reweight, splits=splits))["train"].binned == {}
+    message = kit.refusal(groups, reweight=reweight, splits=splits, histograms="x", execution={"memory": "300MB"})
+    assert "600,006 counts" in message
+    assert "execution.memory: 311MB" in message

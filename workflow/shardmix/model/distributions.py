@@ -5,6 +5,8 @@ A row counts as often as it is written. Its weight is that in the column of weig
 
 from dataclasses import dataclass
 
+import numpy as np
+
 NO_CLASS_NAME = "(no class)"
 
 
@@ -19,11 +21,11 @@ class Total:
 
 @dataclass(frozen=True)
 class BinCounts:
-    """The rows of one class over some bins. Each list has the field of `Total` for each bin."""
+    """The rows of one class over some bins. Each array has the field of `Total` for each bin."""
 
-    rows: list[int]
-    weight: list[float]
-    squares: list[float]
+    rows: np.ndarray
+    weight: np.ndarray
+    squares: np.ndarray
     below: int  # rows under the lowest edge
     above: int  # rows over the highest edge
     missing: int  # rows with a null or a NaN
@@ -44,7 +46,7 @@ class SplitDistributions:
 
     classes: dict[str, Total]
     histograms: dict[str, Histogram]  # for each column of the config's `histograms`
-    binned: dict[str, Histogram]  # for each column of `reweight.bins`, over those bins
+    binned: dict[str, Histogram]  # for each column of `reweight.bins`, unless those have too many bins to count
     # The column of weights, if there is one. The edges have equal ratios, and the rows that weigh 0 are `below`.
     weights: Histogram | None
 

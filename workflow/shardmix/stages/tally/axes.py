@@ -15,6 +15,7 @@ from shardmix.plan.keyed import Ints
 from shardmix.stages.scan import reweight
 
 MOST_FOUND_BINS = 64
+_MOST_BINNED_CELLS = 500_000  # They fit into any job. Nobody asked for these counts, so they must not stop a run.
 # These stand in for the number of a bin. No real one comes near them.
 BELOW, ABOVE, MISSING = -(1 << 62), -(1 << 62) + 1, -(1 << 62) + 2
 BINS_PER_OCTAVE = 4  # of the weights
@@ -36,15 +37,22 @@ def rules_of(config: Config) -> TallyRules:
     histograms = {
         name: list(map(float, edges)) if edges else known.get(name) for name, edges in config.histograms.items()
     }
-    return TallyRules(config.seed, list(weights.classes if weights else config.groups), weights, histograms)
+    classes = list(weights.classes if weights else config.groups)
+    return TallyRules(config.seed, len(config.all_splits), classes, weights, histograms)
 
 
 def axes_of(rules: TallyRules) -> list[Axis]:
     axes = [Axis("classes"), *(Axis("histograms", *each) for each in rules.histograms.items())]
     if rules.weights:
-        axes += [Axis("binned", *each) for each in rules.weights.bins.items()]
+        binned = [Axis("binned", *each) for each in rules.weights.bins.items()]
+        axes += binned if cells_of(rules, binned) <= _MOST_BINNED_CELLS else []
         axes += [Axis("weights")] if rules.weights.column else []
     return axes
+
+
+def cells_of(rules: TallyRules, axes: list[Axis]) -> int:
+    """About how many numbers of rows these axes have, over all splits and classes."""
+    return rules.splits * len(rules.classes) * sum(len(axis.edges or ()) or MOST_FOUND_BINS for axis in axes)
 
 
 def bins_between(values: np.ndarray, edges: list[float]) -> Ints:

@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
+from shardmix.errors import InputError
 from shardmix.model import cache_keys
 from shardmix.model.jobs import Job, Work
 from shardmix.model.layout import Layout
@@ -28,6 +29,8 @@ from shardmix.units import MB
 _BUNDLE_ROWS, _BUNDLE_SPANS = 4_000_000, 500
 _COUNTED_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "shard"]
 _COST_PER_COUNT = 40  # Counting a row along one axis takes about as long as decoding this many bytes.
+_BYTES_PER_CELL = 150
+_PUBLISH_BYTES = 220 * MB  # beside the counts
 _HELD_BYTES = 150 * MB  # beside the rows that a job has decoded
 
 
@@ -51,6 +54,7 @@ class Tallies:
         return [bundle.key for bundle in self.bundles]
 
     def jobs(self, sizing: JobSizing) -> list[Job[Work]]:
+        _refuse_too_many_cells(self.rules, sizing)
         cached = packs.read(self.workspace.cache(packs.TALLIES), TallyResult) if self.bundles else {}
         if not (missing := [bundle for bundle in self.bundles if bundle.key not in cached]):
             return []
@@ -63,8 +67,19 @@ class Tallies:
                 chunks = shares[span.source.group].chunks(span.source)
                 costs[-1] += sum(chunks) * (span.stop - span.start) / span.source.footer.rows
                 largest_chunk = max(largest_chunk, *chunks)
+        held = _HELD_BYTES + _BYTES_PER_CELL * axes.cells_of(self.rules, axes.axes_of(self.rules))
         work = partial(TallyWork, self.layout, self.rules)
-        return per_file.pack(missing, costs, work, 2 * largest_chunk + _HELD_BYTES, sizing)
+        return per_file.pack(missing, costs, work, 2 * largest_chunk + held, sizing)
+
+
+def _refuse_too_many_cells(rules: TallyRules, sizing: JobSizing) -> None:
+    """The publish job holds all counts at once."""
+    cells = axes.cells_of(rules, [axis for axis in axes.axes_of(rules) if axis.kind == "histograms"])
+    if (needed := _PUBLISH_BYTES + _BYTES_PER_CELL * cells) > sizing.limit and cells:
+        raise InputError(
+            f"histograms: the bins of all splits and classes make {cells:,} counts, which do not fit in "
+            f"execution.memory. Give fewer columns or bins, or set execution.memory: {-(-needed // MB)}MB."
+        )
 
 
 def _written_rows(plan: DatasetPlan, rules: TallyRules) -> list[WrittenRows]:
@@ -116,5 +131,5 @@ def _bundle(parts: list[WrittenRows], rules: TallyRules, layout: Layout) -> Bund
         for part in parts
     ]
     weights = rules.weights and (rules.weights.digest, bool(rules.weights.column))
-    settings = rules.seed, rules.classes, weights, list(rules.histograms.items()), sorted(layout.revised)
+    settings = rules.seed, rules.splits, rules.classes, weights, list(rules.histograms.items()), sorted(layout.revised)
     return Bundle(disk.digest("tally", settings, contents), parts)

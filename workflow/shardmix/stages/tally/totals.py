@@ -66,4 +66,4 @@ def _bin_counts(cells: np.ndarray, first: int, count: int) -> BinCounts:
     real = cells[axes.is_real(cells["bin"])]
     rows, weight, squares = (np.bincount(real["bin"] - first, real[name], count) for name in axes.SUMS)
     outside = (int(cells["rows"][cells["bin"] == kind].sum()) for kind in (axes.BELOW, axes.ABOVE, axes.MISSING))
-    return BinCounts(rows.astype(np.int64).tolist(), weight.tolist(), squares.tolist(), *outside)
+    return BinCounts(rows.astype(np.int64), weight, squares, *outside)
