@@ -169,6 +169,19 @@ def test_rows_that_the_tallies_lack_are_named(charts, monkeypatch):
     assert "1,000 of the 1,100 rows of train are missing" in words(kit.run(kit.numbered({"a": [100]}), histograms="x"))
 
 
+def test_without_a_count_there_is_no_after(charts, monkeypatch):
+    render = files.render
+
+    def without_binned(manifest, folder, source_map, statistics, distributions, *others):
+        distributions = {name: replace(own, binned={}) for name, own in distributions.items()}
+        return render(manifest, folder, source_map, statistics, distributions, *others)
+
+    monkeypatch.setattr(files, "render", without_binned)
+    groups, reweight = jets()
+    assert "too many for the written rows to be counted" in words(kit.run(groups, reweight=reweight, splits=SPLITS))
+    assert [name for name in charts if name.startswith("reweight")] == ["reweight-0-before"]
+
+
 def test_no_plot_says_nothing(charts):
     groups = kit.numbered({"a": [100]})
     result = kit.run(groups, derive={"same": "x * 0"}, histograms=["same"], reweight={"bins": {"x": [0, 100]}})

@@ -3,18 +3,16 @@
 import json
 from collections import Counter
 from collections.abc import Collection
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from shardmix.columns.summary import Counts
 
 MOST_VALUES = 256
 MOST_LABEL_VALUES = 100_000  # of a column that the config names as a label
 _MOST_VALUES_IN_ALL = 2000  # of all other columns together, which keeps a shard's receipt small
-_BLOCK = 1 << 16
+_BLOCK = 1 << 16  # values at a time, so that a column of ids is given up early
 
 
 class ValueCounts:
@@ -26,35 +24,20 @@ class ValueCounts:
 
     def add(self, array: pa.Array) -> None:
         """Include integers or booleans, without nulls."""
-        if self._counts is None:
-            return
-        if pa.types.is_boolean(array.type):
-            self._counts += Counter({False: array.false_count, True: array.true_count})
-            return
-        values = array.to_numpy()
-        for start in range(0, len(values), _BLOCK):
-            distinct, counts = _distinct(values[start : start + _BLOCK])
-            if len(distinct) <= self._most:
-                self._counts.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-            if max(len(distinct), len(self._counts)) > self._most:
-                self._counts = None
+        for start in range(0, len(array), _BLOCK):
+            if self._counts is None:
                 return
+            values, counts = pc.value_counts(array.slice(start, _BLOCK)).flatten()
+            if len(values) <= self._most:
+                self._counts.update(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
+            if max(len(values), len(self._counts)) > self._most:
+                self._counts = None
 
     def stored(self) -> Counts | None:
         """The counts in the order of their values, or None if there were too many."""
         if self._counts is None:
             return None
         return {json.dumps(value): self._counts[value] for value in sorted(self._counts)}
-
-
-def _distinct(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The distinct values and their counts. Small numbers, as labels mostly are, need no sorting for that."""
-    low, high = int(values.min()), int(values.max())
-    if low <= -_BLOCK or high >= _BLOCK:
-        return np.unique(values, return_counts=True)
-    counts = np.bincount(np.subtract(values, low, dtype=np.intp, casting="unsafe"))
-    (found,) = counts.nonzero()
-    return found + low, counts[found]
 
 
 def within_budget(columns: dict[str, Counts], labels: Collection[str]) -> dict[str, Counts]:

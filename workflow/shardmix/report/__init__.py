@@ -12,6 +12,11 @@ from shardmix import units
 from shardmix.report.epochs import cap_note, epochs_text
 
 
+def as_ascii(markup: str) -> str:
+    """HTML or SVG with references for other letters. One emoji would make Python keep it at four bytes a letter."""
+    return markup.encode("ascii", "xmlcharrefreplace").decode()
+
+
 @cache
 def templates() -> jinja2.Environment:
     """The templates of this folder. Those for HTML escape every value."""

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmix.report import matplotlib_setup
+from shardmix.report import as_ascii, matplotlib_setup
 from shardmix.report.chart import INK, Axis, Chart, Dividers, Panel, Tick
 
 matplotlib_setup.import_isolated()
@@ -102,7 +102,8 @@ class _Sheet:
         text = io.StringIO()
         FigureCanvasSVG(self._figure).print_svg(text, metadata=metadata)  # type: ignore[no-untyped-call]
         self._figure.clear()
-        return re.sub(r'<path d="[^"]*"', _shortened, text.getvalue())
+        svg = re.sub(r'<path d="[^"]*"', _shortened, text.getvalue())
+        return as_ascii(svg)
 
     def _heading(self) -> str:
         """Stack the legend, the subtitle and the title on the panels, which gives the figure its size."""

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from urllib.parse import quote
 
 import yaml
-from markupsafe import Markup
+from markupsafe import escape
 
 from shardmix.model.manifest import Manifest
 from shardmix.model.receipts import JobReceipt
-from shardmix.report import templates
+from shardmix.report import as_ascii, templates
 from shardmix.report.class_figures import SplitFigures
 from shardmix.report.drift import Drifts
 from shardmix.report.plots import Plots
@@ -20,25 +19,6 @@ from shardmix.report.run_plots import by_rule
 _MOST_ROWS = 1000  # of a table
 _MOST_CONFIG_CHARACTERS = 100_000
 _CUT_FLOW_STEPS = ("source", "load_range", "where", "group_where", "dedupe", "splits", "resample", "upsample")
-
-
-@dataclass(frozen=True)
-class _Drawn:
-    """A plot's file, in the two forms in which the page holds it. They are made only when the page gets there."""
-
-    file_name: str
-    svg: str
-
-    @property
-    def element(self) -> Markup:
-        """Without the file's XML header, and without the ids that all plots have in common."""
-        element = self.svg[self.svg.index("<svg") :].replace("<svg", '<svg role="img"', 1)
-        return Markup(re.sub(r'<g id="[^"]*"', "<g", element))
-
-    @property
-    def link(self) -> Markup:
-        """An address that holds the whole file. It has no character that could end an attribute or start a tag."""
-        return Markup("data:image/svg+xml," + quote(self.svg, safe=" =:/;,()'"))
 
 
 def render(
@@ -58,10 +38,10 @@ def render(
         _without_unset(manifest.config), sort_keys=False, allow_unicode=True, default_flow_style=None
     )
     template = templates().get_template("report.html.j2")
-    pieces = template.generate(
+    page = template.render(
         manifest=manifest,
         plots=plots,
-        drawn={name: _Drawn(file_name(name), svg) for name, svg in svgs.items()},
+        drawn={name: number for number, name in enumerate(svgs)},
         figures=figures,
         rows_of_files={source.path: source.rows for source in manifest.sources}.values(),  # Groups may share a file.
         drifts=drifts,
@@ -74,8 +54,17 @@ def render(
         most_characters=_MOST_CONFIG_CHARACTERS,
         most_rows=_MOST_ROWS,
     )
-    # One emoji would make Python keep the whole page at four bytes a letter.
-    return "".join(piece.encode("ascii", "xmlcharrefreplace").decode() for piece in pieces)
+    # A template copies its text again and again, so the plots, which are most of the page, go in afterwards.
+    drawn = [(file_name(name), svg) for name, svg in svgs.items()]
+    return re.sub(r"<!--plot (\d+)-->", lambda place: _figure(*drawn[int(place[1])]), as_ascii(page))
+
+
+def _figure(file_name: str, svg: str) -> str:
+    """A plot as a part of the page, and a link that holds its whole file."""
+    element = svg[svg.index("<svg") :].replace("<svg", '<svg role="img"', 1)
+    element = re.sub(r'<g id="[^"]*"', "<g", element)  # All plots have these ids in common.
+    address = "data:image/svg+xml," + quote(svg, safe=" =:/;,()'")
+    return f'{element}<figcaption><a download="{escape(file_name)}" href="{address}">Download</a></figcaption>'
 
 
 def _without_unset(settings: object) -> object:

@@ -110,7 +110,7 @@ def _add_distributions(
     first, reweight = next(iter(splits.values())), manifest.reweight
     is_weighted = first.weights is not None
     plots.labels = class_figures.labels(dict.fromkeys(name for own in splits.values() for name in own.classes))
-    columns = max(1, len(first.binned) + is_weighted + len(first.histograms))
+    columns = max(1, len(reweight.bins if reweight else ()) + is_weighted + len(first.histograms))
     with_repeats = frozenset(name for name, own in figures.items() if own.has_repeats)
     style = replace(_style(manifest, plots.labels, columns), is_weighted=is_weighted, with_repeats=with_repeats)
 
@@ -129,9 +129,14 @@ def _add_distributions(
             splits["train"].binned if "train" in splits else {},
             class_figures.upsampled_in(manifest, "train"),
         )
+        if not first.binned:
+            plots.left_out.append(
+                "The bins of reweight are too many for the written rows to be counted in them, so there is no “after”. "
+                "Give those columns wider bins under histograms to see it."
+            )
         for axis, column in enumerate(reweight.bins):
             plots.reweighting.append(column_plots.reweighting(reweight, axis, style, written.get(column), upsampled))
-            binned = {name: own.binned[column] for name, own in splits.items()}
+            binned = {name: own.binned[column] for name, own in splits.items() if column in own.binned}
             if len(binned) > 1 and column not in first.histograms and column_plots.has_shape(binned):
                 plots.reweighted_splits.append(column_plots.by_split(f"reweight-{axis}-splits", column, binned, style))
     if weights := {name: own.weights for name, own in splits.items() if own.weights}:

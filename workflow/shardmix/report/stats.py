@@ -5,10 +5,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, is_dataclass
 
+import numpy as np
+
 from shardmix.columns.statistics import Moments
 from shardmix.columns.summary import Counts
 from shardmix.model.distributions import BinCounts, Distributions, Total
 from shardmix.model.manifest import FORMAT_VERSION
+from shardmix.report.chart import Numbers
 from shardmix.report.collected import Collected
 from shardmix.storage import records
 from shardmix.storage.records import OPTIONAL
@@ -32,12 +35,12 @@ class ColumnStats:
 class ClassHistogram:
     """The fields of `BinCounts`. Without a column of weights, the sums would only repeat `rows`."""
 
-    rows: list[int]
+    rows: Numbers
     below: int
     above: int
     missing: int
-    weight: list[float] | None = field(default=None, metadata=OPTIONAL)
-    squares: list[float] | None = field(default=None, metadata=OPTIONAL)
+    weight: Numbers | None  # left out if None, as is `squares`
+    squares: Numbers | None
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,10 @@ def render(statistics: Collected, distributions: Distributions) -> str:
 
 def _as_json(value: object, indent: str = "") -> Iterator[str]:
     """JSON with a line for each key. A list stays on one line, since histograms would else be mostly blanks."""
-    value = records.members(value) if is_dataclass(value) else value
+    if isinstance(value, ClassHistogram):
+        value = {key: _shortened(item) for key, item in vars(value).items() if item is not None}
+    elif is_dataclass(value):
+        value = records.members(value)
     if not (isinstance(value, dict) and value):
         yield json.dumps(value, allow_nan=False, separators=(",", ":"))
         return
@@ -83,6 +89,12 @@ def _as_json(value: object, indent: str = "") -> Iterator[str]:
         yield f"{',' if number else '{'}\n{indent} {json.dumps(key)}: "
         yield from _as_json(item, indent + " ")
     yield f"\n{indent}}}"
+
+
+def _shortened(numbers: Numbers | int) -> object:
+    """Plain numbers. Sums of weights keep the seven digits that the weights have, which halves the file."""
+    array = np.asarray(numbers)
+    return [float(f"{number:.7g}") for number in array.tolist()] if array.dtype.kind == "f" else array.tolist()
 
 
 def _class_histogram(bins: BinCounts, is_weighted: bool) -> ClassHistogram:
