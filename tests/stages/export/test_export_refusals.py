@@ -10,6 +10,7 @@ import kit
 from shardmix.errors import InputError
 
 COLUMNS = {
+    "": [0, 1],
     "x": [1.5, 2.5],
     "y": [0, 1],
     "text": ["a", "b"],
@@ -36,6 +37,7 @@ def export(columns, length=None, labels=None, name="d"):
     [
         (export("a_p"), "'a_p' matches no column of the shards. Did you mean 'a_pt'?"),
         (export("x") | {"exclude_columns": "x"}, "'x' matches no column"),
+        (export("*"), "a column has no name"),
         (export("text"), "'text' holds string"),
         (export("nested", 2), "'nested' has lists within lists"),
         (export(["x", "a_pt"], 2), "'a_pt' is a list, and 'x' has one value"),

@@ -257,3 +257,20 @@ def test_readers_of_the_shards_do_not_see_the_export(tmp_path):
     assert {name: list(split["jets_eventNumber"]) for name, split in loaded.items()} == {
         "train": result.column("jets_eventNumber")
     }
+
+
+def test_append_exports_outdated_shards_as_they_are_published():
+    common = {"shards": {"rows": 10}, "cast": {"k": "int32"}}
+
+    def append(**more):
+        return kit.run({"a": "hive"}, update="append", **common, **more)
+
+    kit.write("hive/k=1/a.parquet", {"id": range(20)})
+    append()
+    Path("hive/k=1").rename("hive/k=2")
+    kit.write("hive/k=2/b.parquet", {"id": range(20, 30)})
+    result = append(export={"hdf5": {"datasets": {"rows": {"columns": ["id", "k"]}}}})
+    assert [shard.get("outdated") for shard in result.manifest["splits"]["train"]["shards"]] == [True, True, None]
+    assert sorted(atlas_kit.exported(result, "rows").tolist()) == [(row, 1 + row // 20) for row in range(30)]
+    rebuilt = kit.checked({"a": "hive"}, **common, export=result.manifest["config"]["export"])
+    assert set(atlas_kit.exported(rebuilt, "rows")["k"]) == {2}

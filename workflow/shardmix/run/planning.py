@@ -15,6 +15,7 @@ from shardmix.run import appending, precedence, publishing, stability
 from shardmix.run.intake import Intake
 from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.warnings import schema_warnings
+from shardmix.stages.export.planning import ExportPlan
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.dataset_plan import DatasetPlan, plan_dataset
@@ -122,7 +123,7 @@ class Planning:
         cached = {unit.key for unit in (*scans.units, *scans.measured)} | {shared.key for shared in scans.shared}
         cached |= {per_file.keys_checked(scans), *self._intake.converted}
         cached |= scans.dedupe.keys if scans.dedupe else set()
-        cached |= set(Tallies.of(plan, run.workspace).keys)
+        cached |= {*Tallies.of(plan, run.workspace).keys, *ExportPlan.of(plan).keys}
         waiting: Counter[str] = Counter()
         for split in plan.splits.values():
             waiting.update(split.waiting)

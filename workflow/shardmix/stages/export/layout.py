@@ -95,6 +95,8 @@ def _fields(column: pa.Field, name: str) -> Iterator[tuple[ExportField, _Leaf]]:
     """The column as a field of this name or, if it holds structs, as a field for each of their members."""
     for leaf in _leaves(column.type, [], []):
         field = ExportField("_".join(leaf.members) or name, "", column.name, leaf.members)
+        if not field.name:
+            raise InputError("a column has no name, which a field needs. Leave it out of the dataset, or rename it.")
         if len(leaf.lists) > 1:
             raise InputError(
                 f"'{field.origin}' has lists within lists, which salt cannot read. Leave it out of the dataset, or "

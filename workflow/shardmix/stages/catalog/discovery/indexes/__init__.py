@@ -13,12 +13,20 @@ import pyarrow as pa
 from shardmix import formats
 from shardmix.errors import InputError, first_line
 from shardmix.stages.catalog.discovery.candidates import Candidate, Claim
-from shardmix.stages.catalog.discovery.indexes import delta, hudi, hugging_face, iceberg, spark_stream
+from shardmix.stages.catalog.discovery.indexes import delta, exported, hudi, hugging_face, iceberg, spark_stream
 from shardmix.stages.catalog.discovery.indexes.base import Index, Kind, UnreadableError
 from shardmix.stages.catalog.discovery.left_out import Reason
 from shardmix.storage.folders import Folders
 
-_KINDS = [delta.KIND, iceberg.KIND, hudi.KIND, spark_stream.KIND, hugging_face.DATASET, hugging_face.CACHE]
+_KINDS = [
+    delta.KIND,
+    iceberg.KIND,
+    hudi.KIND,
+    spark_stream.KIND,
+    hugging_face.DATASET,
+    hugging_face.CACHE,
+    exported.KIND,
+]
 
 
 @dataclass(frozen=True)
