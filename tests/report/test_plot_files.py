@@ -14,8 +14,8 @@ from shardmix.report.files import SKIP_PLOTS, plots_of
 
 pytestmark = pytest.mark.plots
 
-SHARDS = {"count": 2}
-TWO_JOBS = {"iterations_per_job": 1}
+SHARDS = {"count": 3}
+JOB_FOR_EACH = {"iterations_per_job": 1}
 OF_TRAIN = {f"plots/{kind}-train.svg" for kind in ("composition", "sources", "drift")}
 OF_JOBS = {"plots/time-mix.svg", "plots/memory-mix.svg"}
 
@@ -41,7 +41,7 @@ def groups():
 @pytest.fixture
 def with_job_plots(groups):
     """A version from real jobs, since only those leave measurements."""
-    kit.command("shardmix", "run", kit.config_file(groups, shards=SHARDS, execution=TWO_JOBS))
+    kit.command("shardmix", "run", kit.config_file(groups, shards=SHARDS, execution=JOB_FOR_EACH))
     return kit.published().path
 
 
@@ -63,7 +63,7 @@ def test_plots_are_listed_restored_and_deleted(groups):
     kit.run(groups, shards=SHARDS)
     assert other_files(first) == before
     assert_whole(groups)
-    kit.run(groups, shards={"count": 3}, keep_versions=1)
+    kit.run(groups, shards={"count": 4}, keep_versions=1)
     assert not first.exists()
 
 

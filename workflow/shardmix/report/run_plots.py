@@ -58,7 +58,7 @@ def of_shards(name: str, split: SplitEntry, source_map: SourceMap | None, drifts
 def of_jobs(jobs: Sequence[JobReceipt], memory_limit: int) -> list[Chart]:
     charts = []
     for rule, own in by_rule(jobs).items():
-        if rule in _PLOTTED_RULES and len(own) > 1:
+        if rule in _PLOTTED_RULES and len(own) > 2:  # Of two jobs, the page's table tells all.
             charts += [_job_times(rule, own), _job_memory(rule, own, memory_limit)]
     return charts
 
