@@ -72,6 +72,12 @@ def test_one_command_takes_a_raw_file_through_to_train():
     assert words() == ["ape", "bee"]
 
 
+def test_a_module_that_is_given_the_workflows_own_config():
+    write_workflow(text=EXAMPLE.replace("config: SHARDS", "config: config").replace("SHARDS = ", "config |= "))
+    snakemake("count.txt")
+    assert Path("count.txt").read_text() == "2\n"
+
+
 def test_train_runs_again_on_a_return_to_an_older_version():
     for seed in (1, 2, 1):
         write_workflow(

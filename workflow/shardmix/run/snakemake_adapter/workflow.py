@@ -24,7 +24,8 @@ class SnakemakeWorkflow:
         self.checkpoints = [checkpoints]  # A module is parsed once for each `use rule`, and each time has its own.
         # Snakemake parses the Snakefile again on a cluster node, and for each `run:` block.
         self.is_head: bool = workflow.is_main_process
-        self.is_module: bool = config is not workflow.modifier_stack[0].globals["config"]
+        # A module has global names of its own, even where it is given the very config of the workflow around it.
+        self.is_module: bool = workflow.modifier.globals is not workflow.modifier_stack[0].globals
         self.config = config
 
     @property
