@@ -56,7 +56,8 @@ seen["sources"] = [
 seen["shards"] = [
     [s[key] for key in ("path", "rows", "sha256", "groups")] for s in manifest["splits"]["train"]["shards"]
 ]
-seen["stats"] = json.loads((version.path / "stats.json").read_text())
+stats = json.loads((version.path / "stats.json").read_text())
+seen["stats"] = [stats["format_version"], stats["splits"]]  # The other keys are additions.
 seen["files"] = [path.name for path in version.files("train")]
 seen["scan"] = version.scan("train").collect()["id"].to_list()
 try:

@@ -226,6 +226,8 @@ def verify(
 
         checksums.check(version)
         lines = [f"OK: {units.count(len(version.shards), 'shard')} of {version.path} match their checksums."]
+        if files := version.manifest.export_files:
+            lines.append(f"So do the {units.count(len(files), 'file')} of its export.")
     print("\n".join(lines))
 
 
