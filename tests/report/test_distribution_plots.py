@@ -120,16 +120,16 @@ def test_the_effective_size_and_the_errors_allow_for_upsampled_copies(charts):
         errors = marks(charts["reweight-0-after"].panels[0], Points)[label].errors
         assert errors == pytest.approx(density(unique["first"], copies, PT)[1])
         assert f"<td>{len(unique):,}<td>{copies.max()}<td>" in words(result)
-    assert "errors ignore repeats" in charts["histogram-0-classes"].subtitle
     assert "Some rows of train are written more than once" in words(result)
 
 
-def test_the_effective_size_of_a_repeated_group_is_an_upper_limit(charts):
+def test_repeating_a_whole_group_adds_nothing_to_the_effective_size(charts):
     groups, reweight = jets()
-    assert "more than once" not in words(kit.run(groups, reweight=reweight))
-    page = words(kit.run(groups, reweight=reweight, total_rows=9000))
-    assert "with an effective size of at most" in page
-    assert "errors ignore repeats" in charts["reweight-0-after"].subtitle
+    once = kit.run(groups, reweight=reweight)
+    size = re.search(r"with an effective size of [\d,]+", words(once))[0]
+    assert "more than once" not in words(once)
+    assert size in words(kit.run(groups, reweight=reweight, total_rows=3 * len(once.table())))
+    assert "errors ignore repeats" in charts["weights-classes"].subtitle
 
 
 @pytest.mark.parametrize("count", [30, 188])

@@ -32,9 +32,9 @@ def distributions(result):
 def assert_counted(histogram, frame, column):
     for name, counts in histogram.classes.items():
         own = frame[frame["class"] == name]
-        for power, found in enumerate([counts.rows, counts.weight, counts.squares]):
-            wanted = np.histogram(own[column].dropna(), histogram.edges, weights=own.w[own[column].notna()] ** power)[0]
-            np.testing.assert_allclose(found, wanted, rtol=1e-9, atol=1e-9)
+        rows = own.dropna(subset=column).groupby("id").agg(x=(column, "first"), n=("w", "size"), w=("w", "sum"))
+        for found, weights in ((counts.rows, rows.n), (counts.weight, rows.w), (counts.squares, rows.w**2)):
+            np.testing.assert_allclose(found, np.histogram(rows.x, histogram.edges, weights=weights)[0], 1e-9, 1e-9)
         outside = own[column] < histogram.edges[0], own[column] > histogram.edges[-1], own[column].isna()
         assert [counts.below, counts.above, counts.missing] == [mask.sum() for mask in outside]
 
@@ -48,7 +48,9 @@ def assert_as_written(result, found):
         assert {name: total.rows for name, total in own.classes.items() if total.rows} == dict(
             frame["class"].value_counts()
         )
-        assert sum(total.squares for total in own.classes.values()) == pytest.approx((frame.w**2).sum())
+        assert sum(total.squares for total in own.classes.values()) == pytest.approx(
+            (frame.groupby("id").w.sum() ** 2).sum()
+        )
         for column, histogram in [*own.histograms.items(), *own.binned.items()]:
             assert_counted(histogram, frame, column)
         assert (own.weights is not None) == ("_weight" in frame)

@@ -16,7 +16,8 @@ class Total:
 
     rows: int
     weight: float  # the sum of their weights
-    squares: float  # the sum of their squared weights
+    # The sum of their squared weights. A row's copies are not independent, and count as one with all their weight.
+    squares: float
 
 
 @dataclass(frozen=True)

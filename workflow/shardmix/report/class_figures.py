@@ -3,9 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shardmix.model.distributions import Distributions, Total
 from shardmix.model.manifest import Manifest, UpsampledRows
 
@@ -16,7 +13,7 @@ _LONG_NAME = 22  # A plot may have to shorten a name with more letters.
 class ClassFigures:
     rows: int
     weight: float
-    squares: float  # the sum of squared weights. Under `upsample`, a row weighs as much as it has copies.
+    squares: float  # as in `Total`
     # These three are known only where rows were upsampled.
     available: int | None = None
     unique: int | None = None
@@ -38,19 +35,14 @@ class SplitFigures:
     uncounted: int  # rows of published shards that the sources no longer give
 
     @property
-    def is_too_optimistic(self) -> bool:
-        """Whether the effective sizes take repeated rows for independent ones."""
-        return self.has_repeats and not self.is_upsampled
-
-    @property
     def has_effective(self) -> bool:
-        return self.is_weighted or self.is_upsampled
+        return self.is_weighted or self.is_upsampled or self.has_repeats
 
 
 def by_split(manifest: Manifest, distributions: Distributions) -> dict[str, SplitFigures]:
     found = {}
     for name, own in distributions.items():
-        upsampled = upsampled_in(manifest, name)
+        upsampled = _upsampled_in(manifest, name)
         classes = {label: _figures(total, upsampled.get(label, [])) for label, total in own.classes.items()}
         total, split = _together(list(classes.values())), manifest.splits[name]
         has_repeats = any(counts.repeats for counts in split.groups.values()) or (total.largest_repeat or 0) > 1
@@ -60,7 +52,7 @@ def by_split(manifest: Manifest, distributions: Distributions) -> dict[str, Spli
     return found
 
 
-def upsampled_in(manifest: Manifest, split: str) -> dict[str, list[UpsampledRows]]:
+def _upsampled_in(manifest: Manifest, split: str) -> dict[str, list[UpsampledRows]]:
     """The records of one split, by class."""
     found: dict[str, list[UpsampledRows]] = {}
     for record in manifest.reweight.upsampled if manifest.reweight else ():
@@ -69,23 +61,13 @@ def upsampled_in(manifest: Manifest, split: str) -> dict[str, list[UpsampledRows
     return found
 
 
-def squared_copies(records: Iterable[UpsampledRows]) -> NDArray[np.float64]:
-    """For each bin, the sum over its rows of the square of their copies. Copies differ by at most one in a bin."""
-    squares = []
-    for record in records:
-        available = np.array(record.available, float)
-        copies, with_one_more = np.divmod(record.rows, np.maximum(available, 1))
-        squares.append(with_one_more * (copies + 1) ** 2 + (available - with_one_more) * copies**2)
-    return np.asarray(np.sum(squares, axis=0))
-
-
 def _figures(total: Total, records: Sequence[UpsampledRows]) -> ClassFigures:
     if not records:
         return ClassFigures(total.rows, total.weight, total.squares)
     return ClassFigures(
         total.rows,
         total.weight,
-        float(squared_copies(records).sum()),
+        total.squares,
         available=sum(sum(record.available) for record in records),
         unique=sum(record.unique for record in records),
         largest_repeat=max(record.largest_repeat for record in records),

@@ -20,9 +20,8 @@ def charts(splits: Mapping[str, SplitFigures], labels: Mapping[str, str]) -> lis
     by_split = {name: [own.classes.get(label, _NO_ROWS) for label in labels] for name, own in splits.items()}
     template, found = Chart("classes", "Rows of each class", []), []
     if figures.has_effective:
-        bound = " Repeats are ignored, so it is an upper limit." * figures.is_too_optimistic
-        weight = "the number of a row's copies" if figures.is_upsampled else "a row's weight"
-        subtitle = f"The effective size is (Σw)² ÷ Σw², where w is {weight}.{bound}"
+        weight = "the weight of all copies of a row" if figures.has_repeats else "a row's weight"
+        subtitle = f"The effective size is (Σw)² ÷ Σw², where w is {weight}."
         template = Chart("classes", "Rows and effective sample size of each class", [], subtitle)
     for number, page in enumerate(comparisons.pages(len(labels))):
         names = list(labels.values())[page]

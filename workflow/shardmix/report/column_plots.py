@@ -8,10 +8,9 @@ import numpy as np
 
 from shardmix import units
 from shardmix.model.distributions import Histogram
-from shardmix.model.manifest import ReweightEntry, UpsampledRows
+from shardmix.model.manifest import ReweightEntry
 from shardmix.report import comparisons
 from shardmix.report.chart import Chart, Numbers
-from shardmix.report.class_figures import squared_copies
 from shardmix.report.shapes import Bins, Shape, Sums
 
 _MOST_BINS = 100  # of a large panel
@@ -40,13 +39,7 @@ class Style:
     with_repeats: frozenset[str] = frozenset()  # the splits in which some rows are written more than once
 
 
-def reweighting(
-    reweight: ReweightEntry,
-    axis: int,
-    style: Style,
-    written: Histogram | None = None,
-    upsampled: Mapping[str, list[UpsampledRows]] | None = None,
-) -> Topic:
+def reweighting(reweight: ReweightEntry, axis: int, style: Style, written: Histogram | None = None) -> Topic:
     """The classes of train over column number `axis`, before and as they were `written`, if that is known."""
     column, edges = list(reweight.bins.items())[axis]
     if len(edges) < 3:
@@ -62,12 +55,10 @@ def reweighting(
 
     def after(name: str) -> Sums:
         assert written
-        counts, records = written.classes[name], (upsampled or {}).get(name)
-        return Sums(counts.weight, projected(squared_copies(records)) if records else counts.squares)
+        return Sums(written.classes[name].weight, written.classes[name].squares)
 
     stages: dict[str, Callable[[str], Sums]] = {"before": before} | ({"after": after} if written else {})
-    errors = "; errors allow for repeats" if upsampled else _repeats_note(style, "train")
-    subtitles = {"before": "The selected rows of train", "after": f"Counted from the written rows of train{errors}"}
+    subtitles = {"before": "The selected rows of train", "after": "Counted from the written rows of train"}
     bins = Bins.of(column, edges, _MOST_BINS)
     shapes = {
         stage: {style.labels[name]: bins.shape(sums(name)) for name in reweight.classes}
@@ -87,7 +78,7 @@ def reweighting(
             for name in list(reweight.classes)[: style.in_grids]
         }
         title = f"{column} of each class, {' and '.join(stages)} reweighting"
-        subtitle = f"“After” is counted from the written rows of train{errors}" if written else subtitles["before"]
+        subtitle = "“After” is counted from the written rows of train" if written else subtitles["before"]
         template = Chart(f"reweight-{axis}-each", title, [], subtitle)
         topic.by_class.extend(comparisons.grids(template, small, classes, has_ratio=False))
         topic.notes.extend(_merging_note(small, "the small panels"))
@@ -110,7 +101,7 @@ def histogram(name: str, column: str, splits: Mapping[str, Histogram], style: St
     if len(filled) > 1:
         shapes = {style.labels[label]: _shape_of(bins, first, label) for label in filled}
         panel = comparisons.of_classes(bins, shapes, bins.y_axis(shapes.values()), style.target)
-        subtitle = f"{rows} of {train}{_repeats_note(style, train)}"
+        subtitle = f"{rows} of {train}"
         topic.charts.append(Chart(f"{name}-classes", f"{column} by class", [panel], subtitle))
     if len(splits) > 1 or len(filled) < 2:
         topic.charts.append(by_split(f"{name}-splits", column, splits, style))
@@ -121,7 +112,7 @@ def histogram(name: str, column: str, splits: Mapping[str, Histogram], style: St
             for label in filled[: style.in_grids]
         }
         title = f"{column} of each class, in {' and '.join(pair)}"
-        template = Chart(f"{name}-each", title, [], f"{rows} as written{_repeats_note(style, *pair)}")
+        template = Chart(f"{name}-each", title, [], f"{rows} as written")
         topic.by_class.extend(comparisons.grids(template, small, classes, has_ratio=True))
         topic.notes.extend(_merging_note(small, "the small panels"))
     return topic
@@ -149,7 +140,8 @@ def weights(column: str, splits: Mapping[str, Histogram], style: Style) -> Topic
         topic.charts.append(Chart("weights-sums", "Which rows carry the weight", [panel], subtitle, panel_height=_TALL))
     totals = {split: _total(own, is_weighted=False) for split, own in splits.items()}
     if len(totals) > 1:
-        topic.charts.append(_of_splits("weights-splits", "Weights", bins, totals, "Rows", style))
+        note = _repeats_note(style, *totals)
+        topic.charts.append(_of_splits("weights-splits", "Weights", bins, totals, f"Rows of all classes{note}"))
     if len(rows) > comparisons.FEW_CLASSES:
         classes = {label: {train: small.shape(sums)} for label, sums in islice(rows.items(), style.in_grids)}
         template = Chart("weights-each", "Weights of each class", [], subtitle)
@@ -166,14 +158,13 @@ def has_shape(splits: Mapping[str, Histogram]) -> bool:
 def by_split(name: str, column: str, splits: Mapping[str, Histogram], style: Style) -> Chart:
     """All classes together, in each split."""
     bins = Bins.of(column, next(iter(splits.values())).edges, _MOST_BINS)
-    totals = {split: _total(own, style.is_weighted) for split, own in splits.items()}
-    return _of_splits(name, column, bins, totals, "Weighted rows" if style.is_weighted else "Rows", style)
+    totals = {split: _total(own, is_weighted=True) for split, own in splits.items()}  # Without weights, each is 1.
+    return _of_splits(name, column, bins, totals, f"{'Weighted rows' if style.is_weighted else 'Rows'} of all classes")
 
 
-def _of_splits(name: str, title: str, bins: Bins, totals: Mapping[str, Sums], rows: str, style: Style) -> Chart:
+def _of_splits(name: str, title: str, bins: Bins, totals: Mapping[str, Sums], subtitle: str) -> Chart:
     shapes = {split: bins.shape(sums) for split, sums in totals.items()}
     panel = comparisons.of_samples(bins, shapes, bins.y_axis(shapes.values()), comparisons.ratio_of_samples([shapes]))
-    subtitle = f"{rows} of all classes{_repeats_note(style, *totals)}"
     return Chart(name, f"{title} by split" if len(totals) > 1 else title, [panel], subtitle)
 
 
@@ -190,6 +181,7 @@ def _shape_of(bins: Bins, histogram: Histogram, name: str) -> Shape:
 
 
 def _repeats_note(style: Style, *splits: str) -> str:
+    """For the plots that count weighted rows without their weights, which have errors of √N."""
     return "; errors ignore repeats, so are too small" * (not style.with_repeats.isdisjoint(splits))
 
 

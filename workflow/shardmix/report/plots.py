@@ -125,17 +125,14 @@ def _add_distributions(
             "cover all, and stats.json has every histogram."
         )
     if reweight:
-        written, upsampled = (
-            splits["train"].binned if "train" in splits else {},
-            class_figures.upsampled_in(manifest, "train"),
-        )
+        written = splits["train"].binned if "train" in splits else {}
         if not first.binned:
             plots.left_out.append(
                 "The bins of reweight are too many for the written rows to be counted in them, so there is no “after”. "
                 "Give those columns wider bins under histograms to see it."
             )
         for axis, column in enumerate(reweight.bins):
-            plots.reweighting.append(column_plots.reweighting(reweight, axis, style, written.get(column), upsampled))
+            plots.reweighting.append(column_plots.reweighting(reweight, axis, style, written.get(column)))
             binned = {name: own.binned[column] for name, own in splits.items() if column in own.binned}
             if len(binned) > 1 and column not in first.histograms and column_plots.has_shape(binned):
                 plots.reweighted_splits.append(column_plots.by_split(f"reweight-{axis}-splits", column, binned, style))

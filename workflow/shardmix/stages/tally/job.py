@@ -57,7 +57,8 @@ def _written(
             classes, weights = _classes_and_weights(frame, rules, part)
             cells = np.zeros(len(frame), COUNT)
             cells["split"], cells["class_number"], cells["rows"] = splits[is_written], classes, copies[is_written]
-            cells["weight"], cells["squares"] = cells["rows"] * weights, cells["rows"] * weights**2
+            cells["weight"] = cells["rows"] * weights
+            cells["squares"] = cells["weight"] ** 2
             yield frame, cells, weights
         del batch  # This frees its rows before the next batch is read.
 
