@@ -187,3 +187,34 @@ def test_the_weight_and_derived_lists_are_columns_like_others():
     result = kit.checked({"a": "data"}, export={"hdf5": {"datasets": datasets}}, **more)
     assert exported(result, "jets")["weight"].tolist() == result.column("weight")
     np.testing.assert_array_equal(exported(result, "hits")["twice"], [[2, np.nan], [np.nan, np.nan], [4, 6]])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rename": {"tracks_deta": "x"}},
+        {"rename": {"tracks_deta": "x", "tracks_valid": "is_real"}},
+        {"derive": {"y": "tracks_deta * 2", "x": "y * 2"}},
+    ],
+    ids=["renamed", "both renamed", "derived"],
+)
+def test_a_list_under_another_name_keeps_its_valid(settings):
+    atlas_kit.write("data/a.h5", 50)
+    result = kit.checked({"a": "data"}, **settings, **export("x", 40))
+    original = atlas_kit.read(["data/a.h5"], "tracks")["valid"]
+    assert np.array_equal(exported(result, "hits")["valid"][:, : original.shape[1]], original)
+
+
+def test_a_pattern_leaves_columns_to_a_closer_one():
+    columns = {"t_x": [[1.0, 9.0]], "t_valid": [[True, False]], "t_loose_x": [[9.0]], "t_loose_valid": [[False]]}
+    kit.write("a.parquet", columns)
+    datasets = {"t": {"columns": "t_*", "length": 2}, "loose": {"columns": "t_loose_*", "length": 1}}
+    result = kit.checked({"a": "a.parquet"}, export={"hdf5": {"datasets": datasets}})
+    assert exported(result, "t").tolist() == [[(1.0, True), (9.0, False)]]
+    assert exported(result, "loose").tolist() == [[(9.0, False)]]
+
+
+def test_a_derived_list_without_its_valid_gets_a_warning():
+    atlas_kit.write("data/a.h5", 50)
+    result = kit.run({"a": "data"}, derive={"x": "tracks_deta * 2"}, columns="x", **export("x", 40))
+    assert "derived from lists whose padding 'tracks_valid' marks" in result.summary

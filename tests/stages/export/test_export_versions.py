@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -274,3 +275,24 @@ def test_append_exports_outdated_shards_as_they_are_published():
     assert sorted(atlas_kit.exported(result, "rows").tolist()) == [(row, 1 + row // 20) for row in range(30)]
     rebuilt = kit.checked({"a": "hive"}, **common, export=result.manifest["config"]["export"])
     assert set(atlas_kit.exported(rebuilt, "rows")["k"]) == {2}
+
+
+def test_a_repair_removes_the_virtual_dataset_that_salt_made_without_the_file():
+    path = run().path
+    (path / FIRST).unlink()
+    (path / "hdf5/train/vds").mkdir()
+    (path / "hdf5/train/vds/vds.h5").touch()
+    assert run().path == path
+    assert not (path / "hdf5/train/vds").exists()
+    verify()
+
+
+def test_a_file_that_was_written_to_does_not_enter_a_new_version():
+    first = run(update="append").path
+    with h5py.File(first / FIRST, "r+") as file:
+        file["jets"][0] = file["jets"][1]
+    os.utime(first / FIRST, (time.time() + 1,) * 2)  # The clock of the file system is coarse.
+    atlas_kit.write("data/b.h5", 40, slots=6)
+    assert run(update="append").path != first
+    verify()
+    verify(first)

@@ -68,9 +68,13 @@ def _made_from(run: Run, key: str) -> str | None:
     """The checksum of the shard whose sound export the store has under this key. Any other loses its receipt."""
     receipt = store.export_receipt_of(run.workspace, key)
     if receipt and not store.is_damaged(run.workspace, receipt) and not run.scope.redoes("export"):
-        is_published = run.previous and receipt.sha256 in run.previous.checksums  # Those are for `verify` to read.
-        if is_published or store.is_as_written(run.workspace, key, receipt):
+        # Published files are for `verify` to read, unless they were written to. With h5py that is an easy accident.
+        is_published = run.previous and receipt.sha256 in run.previous.checksums
+        is_touched = run.workspace.export(key).stat().st_mtime_ns > run.workspace.receipt(key).stat().st_mtime_ns
+        if (is_published and not is_touched) or store.is_as_written(run.workspace, key, receipt):
             return receipt.shard_sha256
+        if is_published and run.live:
+            run.workspace.mark_damaged(receipt.sha256)
     if run.live:
         run.workspace.receipt(key).unlink(missing_ok=True)
     return None

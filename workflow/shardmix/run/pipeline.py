@@ -72,7 +72,8 @@ class Pipeline:
         intake = Intake(run, ledger)
         sources = yield from intake.sources(files)
         if run.config.export and (filled := [source for source in sources if source.footer.rows]):
-            export_planning.check_schema(run.config, intake.layouts(filled)[-1], filled, run.sizing)
+            layout = intake.layouts(filled)[-1]
+            run.warnings.extend(export_planning.check_schema(run.config, layout, filled, run.sizing))
         planning = Planning(run, intake)
         if (plan := (yield from planning.plan(sources))) is None:
             return

@@ -102,9 +102,11 @@ class Blocks:
         lengths = values[first.name].lengths
         for field in others:
             if not np.array_equal(values[field.name].lengths, lengths):
+                is_foreign = field.name == VALID and field not in self._dataset.fields
+                drop = f" If a derived list has no padding, drop '{field.origin}' with exclude_columns." * is_foreign
                 raise self._refusal(
                     f"'{first.origin}' and '{field.origin}' have lists of different lengths in one row. Give each "
-                    "collection a dataset of its own, or leave such rows out with where."
+                    f"collection a dataset of its own, or leave such rows out with where.{drop}"
                 )
         return lengths
 

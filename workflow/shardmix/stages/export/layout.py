@@ -15,8 +15,7 @@ from shardmix.errors import InputError, did_you_mean
 from shardmix.model.exports import VALID, ExportDataset, ExportField
 from shardmix.model.layout import Layout
 from shardmix.model.sources import Source
-
-_WORD_END = re.compile(r"[_./]")
+from shardmix.stages.export.masks import Masks, prefixes
 
 
 class _Leaf(NamedTuple):
@@ -29,12 +28,13 @@ class _Leaf(NamedTuple):
 
 def datasets_of(settings: Hdf5Export, layout: Layout, sources: Sequence[Source]) -> list[ExportDataset]:
     """The datasets of each exported file. Raises InputError for settings that the shards cannot fulfil."""
-    schemas = {id(source.footer.schema): source.footer.schema for source in sources}.values()
-    source_lists = {field.name for schema in schemas for field in schema if _is_list(field)}
-    datasets = []
+    masks, datasets = Masks.of(layout, sources), []
+    patterns = [pattern for dataset in settings.datasets.values() for pattern in dataset.columns]
     for name, dataset in settings.datasets.items():
         try:
-            datasets.append(_dataset(name, dataset, layout.output, source_lists))
+            others = [pattern for pattern in patterns if pattern not in dataset.columns]
+            names = _field_names(name, dataset.columns, others, layout.output.names)
+            datasets.append(_dataset(name, dataset, names, layout.output, masks))
         except InputError as error:
             raise InputError(f"export.hdf5.datasets.{name}: {error}") from None
     _check_labels(settings.labels, [field for dataset in datasets for field in dataset.fields])
@@ -43,8 +43,7 @@ def datasets_of(settings: Hdf5Export, layout: Layout, sources: Sequence[Source])
     ]
 
 
-def _dataset(name: str, settings: Hdf5Dataset, schema: pa.Schema, source_lists: set[str]) -> ExportDataset:
-    names = _field_names(name, settings.columns, schema.names)
+def _dataset(name: str, settings: Hdf5Dataset, names: dict[str, str], schema: pa.Schema, masks: Masks) -> ExportDataset:
     found = [each for column, short in names.items() for each in _fields(schema.field(column), short)]
     fields = [field for field, _ in found]
     _refuse_collisions(fields)
@@ -60,7 +59,7 @@ def _dataset(name: str, settings: Hdf5Dataset, schema: pa.Schema, source_lists: 
             raise InputError(f"length is for lists, and '{plain[0]}' has one value for each row. Remove length.")
         return ExportDataset(name, None, fields, valid=None)
 
-    valid = _valid(fields, schema, source_lists)
+    valid = _valid(fields, schema, masks)
     if valid and valid.type != "bool":
         raise InputError(
             f"'{valid.origin}' holds {valid.type}, and salt needs true or false there. Cast it to bool, or rename it "
@@ -69,16 +68,20 @@ def _dataset(name: str, settings: Hdf5Dataset, schema: pa.Schema, source_lists: 
     return ExportDataset(name, _length(settings, lists), [field for field in fields if field.name != VALID], valid)
 
 
-def _field_names(dataset: str, patterns: list[str], columns: list[str]) -> dict[str, str]:
-    """The columns that the patterns match, each with the name of its field."""
+def _field_names(dataset: str, patterns: list[str], others: list[str], columns: list[str]) -> dict[str, str]:
+    """The columns that the patterns match, each with the name of its field.
+
+    `others` are the patterns of the other datasets. `tracks_*` leaves to `tracks_loose_*` what that matches.
+    """
     names: dict[str, str] = {}
     for pattern in patterns:
         if pattern in columns:
             found, prefix = [pattern], f"{dataset}_"
         else:
+            prefix = _stripped(pattern)
+            closer = [other for other in others if other not in columns and len(_stripped(other)) > len(prefix)]
             found = [column for column in columns if fnmatchcase(column, pattern)]
-            # Only whole words are stripped, or `tracks_d*` would call `tracks_deta` eta.
-            prefix = _prefixes(re.split(r"[*?\[]", pattern)[0])[0]
+            found = [column for column in found if not any(fnmatchcase(column, other) for other in closer)] or found
         if not found:
             raise InputError(f"'{pattern}' matches no column of the shards. {did_you_mean(pattern, columns)}")
         for column in found:
@@ -86,9 +89,9 @@ def _field_names(dataset: str, patterns: list[str], columns: list[str]) -> dict[
     return names
 
 
-def _prefixes(name: str) -> list[str]:
-    """From the longest to the empty one. Those of `a_b_c` are `a_b_`, `a_` and that."""
-    return [*(name[: match.end()] for match in reversed(list(_WORD_END.finditer(name)))), ""]
+def _stripped(pattern: str) -> str:
+    """A pattern's fixed prefix. Only whole words are stripped, or `tracks_d*` would call `tracks_deta` eta."""
+    return prefixes(re.split(r"[*?\[]", pattern)[0])[0]
 
 
 def _fields(column: pa.Field, name: str) -> Iterator[tuple[ExportField, _Leaf]]:
@@ -123,12 +126,6 @@ def _leaves(kind: pa.DataType, members: list[str], lists: list[pa.DataType]) -> 
         yield _Leaf(members, lists, kind)
 
 
-def _is_list(column: pa.Field) -> bool:
-    """Whether it is a list of single values."""
-    kind = types.storage(column.type)
-    return types.is_list(kind) and not types.children(kind.value_type)
-
-
 def _refuse_collisions(fields: list[ExportField]) -> None:
     seen: dict[str, ExportField] = {}
     for field in fields:
@@ -139,21 +136,19 @@ def _refuse_collisions(fields: list[ExportField]) -> None:
             )
 
 
-def _valid(fields: list[ExportField], schema: pa.Schema, source_lists: set[str]) -> ExportField | None:
+def _valid(fields: list[ExportField], schema: pa.Schema, masks: Masks) -> ExportField | None:
     """The field that marks a collection's padding: the dataset's own `valid`, or else the one beside its columns."""
-    kept_lists = {column.name for column in schema if _is_list(column)}
+    kept_lists, source_lists = masks.kept_lists, masks.source_lists
     beside: dict[str, str] = {}  # each `valid` column, with one of the columns that it belongs to
     for field in fields:
-        # A derived list may have lost its padding, so it does not need a `valid` that only the sources have.
-        known = kept_lists | source_lists if field.column in source_lists else kept_lists
-        candidates = (prefix + VALID for prefix in _prefixes(field.column) if prefix)
-        if found := next(filter(known.__contains__, candidates), None):
-            beside.setdefault(found, field.column)
+        for mask in masks.beside(field.column):
+            beside.setdefault(mask, field.column)
     if len(beside) > 1:
         (one, its_column), (other, other_column) = list(beside.items())[:2]
         raise InputError(
             f"'{its_column}' and '{other_column}' belong to two collections, whose padding '{one}' and '{other}' mark. "
-            "List the columns of one by name, or drop the other's with exclude_columns."
+            "Give each a dataset with its own pattern, list the columns of one by name, or drop the other's with "
+            "exclude_columns."
         )
     if own := next((field for field in fields if field.name == VALID), None):
         return own

@@ -20,6 +20,7 @@ from shardmix.model.work import ExportWork, ShardExport
 from shardmix.stages.export import job
 from shardmix.stages.export.blocks import row_bytes
 from shardmix.stages.export.layout import datasets_of
+from shardmix.stages.export.masks import Masks
 from shardmix.stages.schedule import documents, per_file
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.site import JobSizing
@@ -44,10 +45,14 @@ def check_config(config: Config) -> None:
         raise InputError(f"export.hdf5: {error}") from None
 
 
-def check_schema(config: Config, layout: Layout, sources: Sequence[Source], sizing: JobSizing) -> None:
-    """Refuse datasets that the shards do not give, that HDF5 cannot describe, or whose rows no job can hold."""
+def check_schema(config: Config, layout: Layout, sources: Sequence[Source], sizing: JobSizing) -> list[str]:
+    """Refuse datasets that the shards do not give, that HDF5 cannot describe, or whose rows no job can hold.
+
+    Gives warnings of collections that may have lost the mask of their padding.
+    """
     assert config.export
-    for dataset in datasets_of(config.export.hdf5, layout, sources):
+    datasets = datasets_of(config.export.hdf5, layout, sources)
+    for dataset in datasets:
         setting = f"export.hdf5.datasets.{dataset.name}"
         if _held(dataset) > budget.usable(sizing.limit):
             raise InputError(
@@ -62,6 +67,14 @@ def check_schema(config: Config, layout: Layout, sources: Sequence[Source], sizi
                 f"{setting}: HDF5 cannot describe its {units.count(len(dataset.fields), 'field')} and their classes: "
                 f"{first_line(error)}. Give it fewer columns or classes."
             ) from None
+    masks = Masks.of(layout, sources)
+    return [
+        f"export.hdf5: all entries of '{dataset.name}' count as valid, but they are derived from lists whose padding "
+        f"'{dropped[0]}' marks. If they still have that padding, keep that column."
+        for dataset in datasets
+        if dataset.length and not dataset.valid
+        if (dropped := [mask for column in dataset.columns for mask in masks.in_sources(column)])
+    ]
 
 
 def _held(dataset: ExportDataset) -> int:

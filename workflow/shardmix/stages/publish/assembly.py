@@ -6,10 +6,11 @@ A version appears by one rename and becomes current by another, so that a crash 
 from pathlib import Path
 
 from shardmix.model import versions
+from shardmix.model.exports import ExportFile
 from shardmix.model.manifest import MANIFEST, Manifest, StoredFile
 from shardmix.model.versions import PublishedVersion
 from shardmix.report import files
-from shardmix.stages.publish import store
+from shardmix.stages.publish import cleanup, store
 from shardmix.storage import disk
 from shardmix.storage.workspace import Workspace
 
@@ -50,7 +51,7 @@ def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) ->
     folder.mkdir(parents=True, exist_ok=True)
     for file in manifest.stored_files:
         if needs_link(workspace, folder, file):
-            store.link(store.path_of(workspace, file), folder / file.path)
+            _put(store.path_of(workspace, file), folder, file)
     for name, text in texts.items():
         if _needs_writing(folder / name):
             (folder / name).parent.mkdir(exist_ok=True)
@@ -60,6 +61,13 @@ def assemble(workspace: Workspace, manifest: Manifest, texts: dict[str, str]) ->
         disk.sync(folder / name)
     folder.rename(final)
     disk.sync(workspace.versions)
+
+
+def _put(stored: Path, version: Path, file: StoredFile) -> None:
+    """salt reuses any virtual dataset that it finds, so one that it made while this file was lost must go first."""
+    if isinstance(file, ExportFile) and not version.name.endswith(disk.PARTIAL):
+        cleanup.virtual_datasets(version, cleanup.Removed())
+    store.link(stored, version / file.path)
 
 
 def needs_link(workspace: Workspace, folder: Path, file: StoredFile) -> bool:
@@ -78,7 +86,7 @@ def repair_older_versions(workspace: Workspace, manifest: Manifest) -> None:
             continue
         for file in version.manifest.stored_files:
             if file.sha256 in sound and needs_link(workspace, version.path, file):
-                store.link(store.path_of(workspace, sound[file.sha256]), version.path / file.path)
+                _put(store.path_of(workspace, sound[file.sha256]), version.path, file)
     for mark in workspace.corrupt.glob("*"):
         if mark.name in sound:
             mark.unlink()

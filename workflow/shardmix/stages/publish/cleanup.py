@@ -62,7 +62,7 @@ def old_versions(workspace: Workspace, keep: int, removed: Removed) -> None:
     for version in versions.published(workspace)[:-keep]:
         if not is_pinned(workspace, version.path.name):
             if version.manifest.hdf5:
-                _virtual_datasets(version.path, removed)
+                virtual_datasets(version.path, removed)
             # The manifest goes last, so that a later call finishes what a crash interrupts.
             names = [
                 *(file.path for file in version.manifest.stored_files),
@@ -76,7 +76,7 @@ def old_versions(workspace: Workspace, keep: int, removed: Removed) -> None:
             removed.versions.append(version.path.name)
 
 
-def _virtual_datasets(version: Path, removed: Removed) -> None:
+def virtual_datasets(version: Path, removed: Removed) -> None:
     """Delete what salt writes beside the files of a wildcard: a folder with `vds.h5`, its lock and its marker."""
     for folder in version.glob(f"{FOLDER}/*/*/"):
         if not folder.is_symlink() and (files := list(folder.glob("vds.h5*"))):
