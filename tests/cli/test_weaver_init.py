@@ -53,12 +53,23 @@ def test_rows_of_either_selection_are_kept_and_only_those_of_training_have_weigh
     assert "for_training" not in rows.column_names
 
 
-def test_a_selection_of_the_test_alone_drops_nothing():
+def test_a_selection_of_the_test_alone_drops_nothing(capsys):
     write_jets(10)
     ours, theirs = init(data_config(selection=None, test_time_selection="jet_pt > 500"))
     assert "where" not in ours
     assert "local_index" in theirs["selection"]
     assert theirs["test_time_selection"] == "jet_pt > 500"
+    assert "split by the same rule" in capsys.readouterr().out
+
+
+def test_a_selection_that_is_too_long_as_a_whole_is_left_to_weaver(capsys):
+    write_jets(10)
+    halves = [" & ".join(f"(event != {10**15 + n})" for n in range(start, start + 300)) for start in (0, 300, 600)]
+    config = data_config(selection=" & ".join(f"({half})" for half in halves))
+    ours, theirs = init(config)
+    assert not {"where", "reweight"} & set(ours)
+    assert theirs["weights"] == config["weights"]
+    assert "The whole selection is left to weaver" in capsys.readouterr().out
 
 
 def test_the_rest_of_a_selection_is_applied_where_a_part_cannot_be_translated(capsys):

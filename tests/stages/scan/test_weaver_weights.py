@@ -101,6 +101,17 @@ def test_the_weights_are_weavers(case, monkeypatch):
     np.testing.assert_allclose(written["weight"], [weights[id_] for id_ in written["id"].to_pylist()], rtol=2e-6)
 
 
+@pytest.mark.trainers
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:weaver")
+def test_a_repeated_group_counts_as_often_as_it_is_written(monkeypatch):
+    sources()
+    groups = {"once": {"files": "data/{0,1}.parquet", "weight": 1}, "more": {"files": "data/2.parquet", "weight": 2}}
+    result = kit.run(groups, where=SETTINGS["where"], total_rows=21_600, reweight=reweight(base_weight="xsec"))
+    table, _ = weavers_own(monkeypatch, CLASSES, list(map(str, result.files())), reweight_basewgt="xsec")
+    for name, own in result.manifest["reweight"]["classes"].items():
+        np.testing.assert_allclose(own["weights"], table[name].ravel(), rtol=2e-6)
+
+
 def test_a_small_case_by_hand():
     """The median of 1, 4 and 9 caps the first class at 4 rows a bin. The second has only 3, and limits both."""
     x = [0.5] + [1.5] * 4 + [2.5] * 9 + [0.5] * 3

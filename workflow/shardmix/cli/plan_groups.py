@@ -35,9 +35,10 @@ def _rows(plan: DatasetPlan, name: str, split: SplitEntry) -> Iterator[dict[str,
         if byte_shares:
             row["Share of bytes"] = f"{byte_shares[group]:.1%}"
         yield row | _totals(split, [group])
-    yield {"Split": name, "Group": f"all {units.count(len(split.shards), 'shard')}"} | _totals(
-        split, list(split.groups)
-    )
+    yield {
+        "Split": name,
+        "Group": "all " * (len(split.shards) > 1) + units.count(len(split.shards), "shard"),
+    } | _totals(split, list(split.groups))
 
 
 def _totals(split: SplitEntry, groups: list[str]) -> dict[str, str]:

@@ -80,10 +80,9 @@ def show(jobs: MixJobs, notes: Sequence[str]) -> None:
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, width=width)
     plan = jobs.plan
     splits = documents.split_entries(plan)
-    size = units.size(sum(source.size for source in plan.sources))
-    console.print(
-        f"{units.count(len(plan.sources), 'file')}, {size}, {units.count(len(plan.layout.output), 'column')} kept"
-    )
+    files = {source.inode: source.size for source in plan.sources}  # Groups may share a file.
+    size = units.size(sum(files.values()))
+    console.print(f"{units.count(len(files), 'file')}, {size}, {units.count(len(plan.layout.output), 'column')} kept")
     headers, rows = plan_groups.table(plan, splits)
     console.print(_table(headers, 2, rows), soft_wrap=False)
     for name, fact in _facts(jobs, splits).items():

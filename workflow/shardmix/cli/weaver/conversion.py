@@ -83,6 +83,11 @@ def _other_notes(branches: Branches, ours: dict[str, Any], observers: list[str])
             f"The last bits of {', '.join(functions)} depend on the library and the processor, also within weaver. "
             "A row that close to a cut or to the edge of a bin may fall on the other side."
         )
+    if data.options.test_time_selection not in (None, "", data.options.selection):
+        notes.append(
+            "The test has a selection of its own, but the split test gets only a tenth of the rows that pass it. If "
+            "that selection is what sets the test's rows apart, split by the same rule, as in test: {where: …}."
+        )
     if absent := [name for name in data.options.observers if name not in observers]:
         notes.append(f"These observers are left out, since not every file has their branches: {', '.join(absent)}.")
     if ignored := data.ignored_keys():

@@ -18,7 +18,7 @@ _COMMENTS = {
     "derive": comment("These serve the weights, and are not stored."),
     "splits": comment(
         "Rows are split by a stable hash. To split by file or by event, write for example",
-        "   val: {files: '*_9.root'}   or   val: {where: event_no % 10 = 0}",
+        "   train: {files: '*_{0..7}.root'}   or   train: {where: event_no % 10 < 8}",
         "and likewise for the others. With split_key: event_no, the fractions keep each event in one split.",
     ),
     "shuffle": comment("Each shard is a random sample of all files, so weaver can read one at a time."),

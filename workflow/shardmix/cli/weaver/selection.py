@@ -46,6 +46,14 @@ def translate(data: DataConfig, translator: Translator) -> Selection:
     test = training
     if options.test_time_selection and options.test_time_selection != options.selection:
         test = _cuts(data, translator, "test_time_selection", options.test_time_selection)
+    try:
+        return _joined(training, test)
+    except UntranslatableError as error:
+        note = f"The whole selection is left to weaver, since {error}."
+        return Selection(None, test is not training, training=None, is_training_exact=False, notes=[note])
+
+
+def _joined(training: _Cuts, test: _Cuts) -> Selection:
     shared = [term for sql, term in training.terms.items() if sql in test.terms]
     only_training = [term for sql, term in training.terms.items() if sql not in test.terms]
     only_test = [term for sql, term in test.terms.items() if sql not in training.terms]

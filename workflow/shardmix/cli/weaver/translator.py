@@ -138,7 +138,7 @@ class Translator:
                 return self._call(node)
             case ast.Subscript(items, index):
                 return self._subscript(self._value(items), index)
-        raise UntranslatableError(f"SQL has nothing like {shown(node)}")
+        raise UntranslatableError(f"there is no translation for {shown(node)}")
 
     def _named(self, name: str) -> Value:
         if name not in self._known:
@@ -153,7 +153,7 @@ class Translator:
 
     def _operator(self, node: ast.expr, sign: ast.AST, nodes: Sequence[ast.expr]) -> Value:
         if type(sign) not in _OPERATORS:
-            raise UntranslatableError(f"SQL has nothing like {shown(node)}")
+            raise UntranslatableError(f"there is no translation for {shown(node)}")
         on_numbers, name = _OPERATORS[type(sign)]
         return _applied(name, on_numbers, [self._value(each) for each in nodes])
 
@@ -169,7 +169,7 @@ class Translator:
             return self._reduced(name, node)
         if not node.keywords and (function := _function(module, name, len(node.args))):
             return function([self._value(each) for each in node.args])
-        raise UntranslatableError(f"SQL has nothing like {shown(node)}")
+        raise UntranslatableError(f"there is no translation for {shown(node)}")
 
     def _reduced(self, name: str, node: ast.Call) -> Value:
         options = [

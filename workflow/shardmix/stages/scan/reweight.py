@@ -91,7 +91,10 @@ def _as_weaver(config: Config, weights: Weights, factors: dict[str, float], scan
     if not settings.base_weight:
         return table
     bases = [
-        stored for own in scans.values() for result in own if (stored := result.array("base_weights", BASE_WEIGHT))
+        (stored, factors[group])
+        for group, results in scans.items()
+        for result in results
+        if (stored := result.array("base_weights", BASE_WEIGHT))
     ]
     return weaver_weights.scaled_for_base_weights(settings, table, bases)
 

@@ -14,10 +14,11 @@ from shardmix.model.scan_results import NO_CELL
 from shardmix.storage.packs import StoredArray
 
 Table = NDArray[np.float32]  # a row for each class, and a column for each bin
-CountedValues = Callable[[], Iterable[tuple[NDArray[np.float32], NDArray[np.int64]]]]  # values, and the rows with each
+CountedValues = Callable[[], Iterable[tuple[NDArray[np.float32], NDArray[np.float64]]]]  # values, and how often each is
 
 _THIN_BIN = 0.01  # of the median. A thinner bin has no say in where weights are capped.
 _LIMITING_CLASS = 0.9  # the factor on the class that limits the others
+_STEPS = 1024
 _AT_ONCE = 1 << 20
 
 
@@ -56,15 +57,20 @@ def _like(target: Table, histogram: Table, settings: Reweight) -> Table:
     return (ratios / np.percentile(ratios[ratios > 0], 100 - float(settings.threshold))).astype(np.float32)
 
 
-def scaled_for_base_weights(settings: Reweight, table: Table, bases: Sequence[StoredArray]) -> Table:
-    """Scale the table so that `threshold` percent of the rows weigh more than 1. `bases` are arrays of BASE_WEIGHT."""
+def scaled_for_base_weights(settings: Reweight, table: Table, bases: Sequence[tuple[StoredArray, float]]) -> Table:
+    """Scale the table so that `threshold` percent of the rows weigh more than 1.
 
-    def row_weights() -> Iterable[tuple[NDArray[np.float32], NDArray[np.int64]]]:
-        for stored in bases:
+    `bases` are arrays of BASE_WEIGHT, each with how much one of its rows counts in the mix.
+    """
+    least = min(factor for _, factor in bases)
+
+    def row_weights() -> Iterable[tuple[NDArray[np.float32], NDArray[np.float64]]]:
+        for stored, factor in bases:
+            times = round(_STEPS * factor / least) / _STEPS  # Sums of these are exact.
             for start in range(0, stored.count, _AT_ONCE):
                 part = stored.load(start, start + _AT_ONCE)
                 weights = np.where(part["cell"] == NO_CELL, 0, table.ravel()[part["cell"]] * part["base"])
-                yield weights.astype(np.float32), part["rows"]
+                yield weights.astype(np.float32), part["rows"] * times
 
     level = percentile(row_weights, 100 - float(settings.threshold))
     if not level > 0:
@@ -80,7 +86,7 @@ def percentile(counted: CountedValues, percent: float) -> float:
     coarse = sum((np.bincount(_ordered(values) >> 16, rows, 1 << 16) for values, rows in counted()), np.zeros(1 << 16))
     before = coarse.cumsum() - coarse
     place = (coarse.sum() - 1) * percent / 100
-    ranks = np.array([np.floor(place), np.ceil(place)])
+    ranks = np.array([np.floor(place), min(np.ceil(place), coarse.sum() - 1)])
     highs = coarse.cumsum().searchsorted(ranks, "right")
     fine = np.zeros((2, 1 << 16))
     for values, rows in counted():

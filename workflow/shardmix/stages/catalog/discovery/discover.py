@@ -170,7 +170,7 @@ def _check_sharing(config: Config, first: Source, second: Source) -> None:
     shared = f"{first.path} is in group '{first.group}' and in group '{second.group}'{alias}"
     if not (config.groups[first.group].where and config.groups[second.group].where):
         raise InputError(
-            f"{shared}, so its rows would be used twice. Narrow one of the patterns, or give both groups a where."
+            f"{shared}, so its rows could be used twice. Narrow one of the patterns, or give both groups a where."
         )
     readings = [(each.format, each.options, config.transform_of(each.group)) for each in (first, second)]
     if readings[0] != readings[1]:
