@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 
-.PHONY: demo test test-cluster test-compat test-install test-trainers test-workflow faults lint docs bench pins
+.PHONY: demo test test-cluster test-compat test-install test-remote test-trainers test-workflow faults lint docs bench pins
 
 demo: .venv/.run
 	$(BIN)/snakemake --cores all --quiet all
@@ -20,6 +20,10 @@ test-compat: .venv/.trainers
 
 test-trainers: .venv/.trainers
 	$(BIN)/pytest -n 2 -q -m trainers
+
+# The servers and their clients get a network of their own, which has only loopback.
+test-remote: .venv/.dev
+	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest -q -m remote tests/storage'
 
 test-workflow: .venv/.dev
 	$(BIN)/pytest -n 2 -q -m workflow
@@ -49,7 +53,7 @@ bench: .venv/.trainers
 	DAFT_PYTHON="$(CURDIR)/.venv/daft/bin/python" $(BIN)/python bench/run.py $(CASES)
 
 pins: .venv/.run
-	$(COMPILE) --extra hdf5 --extra images --extra root --group dev --output-file envs/requirements-dev.txt
+	$(COMPILE) $(addprefix --extra ,gs hdf5 hf https images root xrootd) --group dev --output-file envs/requirements-dev.txt
 	$(COMPILE) --constraint envs/requirements-dev.txt --output-file envs/requirements.txt
 
 .venv/.run: envs/requirements.txt pyproject.toml

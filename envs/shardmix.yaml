@@ -9,8 +9,10 @@ dependencies:
       - awkward==2.15.1
       - bracex==3.4
       - charset-normalizer==3.5.3
+      - google-cloud-storage==3.18.2
       - h5py==3.16.0
       - hdf5plugin==7.1.0
+      - huggingface-hub==2.8.0
       - jinja2==3.1.6
       - matplotlib==3.11.2
       - numpy==2.4.6
@@ -19,6 +21,8 @@ dependencies:
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pyyaml==6.0.5
+      - requests==2.34.2
       - uproot==5.7.9
       - wcmatch==13.0.2
+      - xrootd==6.2.1
       - xxhash==4.1.0

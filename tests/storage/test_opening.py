@@ -1,8 +1,5 @@
 """The table of file systems."""
 
-import io
-
-import pyarrow as pa
 import pytest
 
 import kit
@@ -11,21 +8,18 @@ from shardmix.errors import InputError
 from shardmix.model.sources import Source
 from shardmix.stages import rows
 from shardmix.storage import files
-from shardmix.storage.file_system import FileStatus, FileSystem
+from shardmix.storage.file_system import FileStatus
+from shardmix.storage.remote import RemoteFileSystem, RemoteObject
 
 
-class OneFileInMemory(FileSystem):
+class OneFileInMemory(RemoteFileSystem):
     def __init__(self, content):
+        super().__init__()
         self.content = content
 
-    def open(self, path, buffer_size):
-        return io.BufferedReader(io.BytesIO(self.content), buffer_size)
-
-    def open_native(self, path):
-        return pa.BufferReader(self.content)
-
-    def status(self, path):
-        return FileStatus(len(self.content), 0, "constant", path)
+    def look_up(self, path):
+        status = FileStatus(len(self.content), 0, "constant", path)
+        return RemoteObject(status, lambda start, stop: self.content[start:stop])
 
 
 def test_a_line_in_the_table_lets_parquet_be_read_from_a_new_scheme(monkeypatch, tmp_path):

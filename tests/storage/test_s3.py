@@ -167,4 +167,4 @@ def test_a_delta_table_and_files_that_are_left_out(client):
         with pytest.warns(UserWarning, match="leaves out") as caught:
             assert shardmix.load(f"s3://bucket/{pattern}")["id"].to_list() == [3]
         assert any("Delta table does not list" in str(warning.message) for warning in caught)
-    assert "not read from S3: s3://bucket/lake/notes.csv" in kit.run({"a": "s3://bucket/lake"}).summary
+    assert "of another format than the rest: s3://bucket/lake/notes.csv" in kit.run({"a": "s3://bucket/lake"}).summary

@@ -99,9 +99,9 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == library:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise InputError(
-                f"This needs {library}, which is not installed. Install the extra: in shardmix's "
+                f"This needs {error.name}, which is not installed. Install the extra: in shardmix's "
                 f"folder, run pip install '.[{extra}]' (that is shardmix[{extra}])."
             ) from None
         raise InputError(

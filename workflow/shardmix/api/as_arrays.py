@@ -75,6 +75,8 @@ def _copy(source: Source, header: npy.Header, axis: int, start: int, target: NDA
             npy.fill(file, header.offset + start * target[:1].nbytes, target)
         else:
             target[...] = npy.take(file, header, axis, start, start + target.shape[axis])
+    if source.remote:
+        source.check_unchanged()
 
 
 def join(

@@ -32,7 +32,7 @@ from shardmix.stages.catalog.discovery.discover import discover
 from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.catalog.schema.warnings import schema_warnings
-from shardmix.storage import retries
+from shardmix.storage import access, retries
 
 PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")
@@ -48,6 +48,7 @@ def load(
     dtype: DTypeLike | None = None,
     axis: int = 0,
     read: Mapping[str, Any] | None = None,
+    storage: Mapping[str, Any] | None = None,
     balance: Literal["rows", "files"] = "rows",
     comm: Any = None,
     as_numpy: bool = False,
@@ -56,8 +57,9 @@ def load(
 
     Shares are contiguous, in natural order of the files, and within one row of each other. `balance="files"` deals
     whole files by size instead. `comm`, an mpi4py communicator, gives the rank and the world size, and shares the
-    cataloguing. `read` takes a group's `read` options and `format`. With `as_numpy` the result is an array of the
-    source's dtype and shape, joined along `axis`. `dtype` converts that array, or a frame's numbers.
+    cataloguing. `read` takes a group's `read` options and `format`, and `storage` its `storage`. With `as_numpy` the
+    result is an array of the source's dtype and shape, joined along `axis`. `dtype` converts that array, or a
+    frame's numbers.
     """
     if comm is not None:
         rank, world_size = comm.Get_rank(), comm.Get_size()
@@ -65,7 +67,8 @@ def load(
         raise InputError(f"rank is {rank}, and should be from 0 to world_size - 1, which is {world_size - 1}.")
     if balance not in ("rows", "files"):
         raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
-    config = _config(source, columns, axis, read)
+    config = _config(source, columns, axis, read, storage)
+    access.configure(config.access_by_origin())  # Only one of the ranks discovers the files.
     found = _map_over_ranks(comm, [config], lambda _: discover(config, []))[0]
     _refuse(found.bad)
     sources, axis = found.sources, config.groups["source"].read.axis or 0
@@ -88,12 +91,16 @@ def load(
 
 
 def _config(
-    source: PathLike | Sequence[PathLike], columns: Sequence[str] | None, axis: int, read: Mapping[str, Any] | None
+    source: PathLike | Sequence[PathLike],
+    columns: Sequence[str] | None,
+    axis: int,
+    read: Mapping[str, Any] | None,
+    storage: Mapping[str, Any] | None,
 ) -> Config:
     """The arguments of `load` as a config with one group, so that they are checked and used as a run's would be."""
     options = dict(read or {}) | ({"axis": axis} if axis else {})
     files = [os.fspath(source)] if isinstance(source, str | os.PathLike) else [os.fspath(each) for each in source]
-    group = {"files": files, "format": options.pop("format", None), "read": options}
+    group = {"files": files, "format": options.pop("format", None), "read": options, "storage": dict(storage or {})}
     return loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
 
 

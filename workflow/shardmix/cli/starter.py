@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
+from shardmix.config.storage import refuse_secrets
 from shardmix.errors import InputError
 
 _TEMPLATE = """\
@@ -38,6 +39,10 @@ def patterns_by_group(arguments: Sequence[str]) -> dict[str, list[str]]:
         name, pattern = named.groups() if named else ("data", argument)
         if not pattern:
             raise InputError(f"'{argument}' names no files. Write it as {name}:'folder/*.parquet', with no space.")
+        try:
+            refuse_secrets(pattern)
+        except ValueError as error:
+            raise InputError(f"Group '{name}': {error}.") from None
         groups.setdefault(name, []).append(pattern)
     return groups
 

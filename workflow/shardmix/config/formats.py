@@ -16,8 +16,6 @@ class Format(NamedTuple):
     extensions: list[str]
     # The keys of a group's `read` that reach the reader in `Source.options`. Each is a field of `sections.Read`.
     options: tuple[str, ...] = ()
-    # The files may lie in a bucket. Discovery refuses remote files of the other formats.
-    remote: bool = False
     # A name may end in a further extension such as `.gz`, and the reader then unpacks the file.
     compressible: bool = False
     # A file may take values from other files, so discovery asks the reader for its `links`.
@@ -43,7 +41,7 @@ _CSV_OPTIONS = ("separator", "quote", "decimal", "encoding", "header", "skip_row
 _IMAGE_EXTENSIONS = ["jpg", "jpeg", "png", "gif", "bmp", "webp", "tif", "tiff", "ppm"]
 
 FORMATS = {
-    "parquet": Format("parquet.reader:ParquetReader", ["parquet", "parq", "pq"], remote=True),
+    "parquet": Format("parquet.reader:ParquetReader", ["parquet", "parq", "pq"]),
     "arrow": Format("ipc:ArrowReader", ["arrow", "arrows", "feather", "ipc"]),
     "npy": Format("arrays.npy:NpyReader", ["npy"], ("axis",)),
     "npz": Format("arrays.npy:NpzReader", ["npz"], ("axis", "dataset")),

@@ -25,6 +25,7 @@ from shardmix.config.sections import (
 )
 from shardmix.config.values import CastType, Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
 from shardmix.errors import did_you_mean
+from shardmix.storage import access, files
 
 MAX_FILES = 1_000_000
 MAX_HISTOGRAMS = 20
@@ -170,6 +171,15 @@ class Config(ConfigSection):
         """Return a group's own `transform`, or else the config's."""
         return self.groups[group].transform or self.transform
 
+    def access_by_origin(self) -> dict[str, access.Access]:
+        """Return how each bucket or server of the groups is reached."""
+        found: dict[str, access.Access] = {}
+        for group in self.groups.values():
+            for origin in map(access.origin, filter(files.is_remote, group.files)):
+                differs = found.setdefault(origin, group.storage.access) != group.storage.access
+                refuse(differs, f"the groups that read from {origin} differ in storage: give them the same")
+        return found
+
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
 
@@ -177,6 +187,7 @@ class Config(ConfigSection):
     def _check_groups_and_output(self) -> Self:
         refuse(not self.groups, "groups is empty: name at least one, such as groups: {QCD: data/QCD_*.parquet}")
         refuse("://" in self.output + (self.execution.scratch or ""), "output and scratch must be on a disk")
+        self.access_by_origin()
         bare = [name for name, group in self.groups.items() if not group.weight]
         refuse(self.weighted and bare, f"give a weight to all groups or none. These have none: {', '.join(bare)}")
         appends = self.update == "append" and self.total_rows != "auto"

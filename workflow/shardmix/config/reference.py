@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from shardmix.config import bins, export, model, reweighting, sections
+from shardmix.config import bins, export, model, reweighting, sections, storage
 from shardmix.config.base import ConfigSection
 
 MARKER = "<!-- Generated from the model by `make docs`. -->"
@@ -13,6 +13,7 @@ _SECTIONS: dict[str, type[ConfigSection]] = {
     "Top level": model.Config,
     "`groups.NAME`": sections.Group,
     "`groups.NAME.read`": sections.Read,
+    "`groups.NAME.storage`": storage.Storage,
     "`transform`": sections.Transform,
     "`shards`": sections.Shards,
     "`splits.NAME`": sections.Split,

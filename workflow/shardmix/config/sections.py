@@ -4,7 +4,6 @@
 """
 
 import json
-import re
 from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -13,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from shardmix.config.base import ConfigSection, refuse
 from shardmix.config.formats import FORMATS
+from shardmix.config.storage import Storage, refuse_secrets
 from shardmix.config.values import (
     CastType,
     Count,
@@ -28,7 +28,6 @@ from shardmix.config.values import (
     Whole,
 )
 from shardmix.plan.quotas import MAX_SHARDS
-from shardmix.storage.files import REMOTE, is_remote
 
 MIN_MEMORY = 300_000_000
 Shuffle = Literal["ranges", "global", "none"]
@@ -139,7 +138,8 @@ TransformSetting = Annotated[Transform, BeforeValidator(_as_transform, json_sche
 
 class Group(ConfigSection):
     files: Texts
-    """A glob, a folder or a list of them. `**`, `{a,b}`, `{0000..0199}`, `~` and `$VARIABLE` work."""
+    """A glob, a folder or a list of them. `**`, `{a,b}`, `{0000..0199}`, `~` and `$VARIABLE` work. They may
+    lie at `s3://`, `gs://`, `hf://`, `https://` or `root://`."""
     weight: Share | None = None
     """The group's share of the mix. Give it for all groups or none. Without it every row is used once."""
     max_epochs: Annotated[Exact, AfterValidator(_at_least_one)] | None = None
@@ -153,6 +153,8 @@ class Group(ConfigSection):
     format: FormatName | None = Field(None, description=_one_of(list(FORMATS)))
     read: Read = Read.model_construct()
     """The format's options."""
+    storage: Storage = Storage.model_construct()
+    """How remote files are reached. It never holds a secret, and changes no shard."""
     rename: dict[Text, Text] = Field({})
     """New names for this group's columns. They are added to the global ones, and override them."""
     cast: dict[Text, CastType] = Field({})
@@ -162,13 +164,7 @@ class Group(ConfigSection):
 
     @model_validator(mode="after")
     def _plain_addresses(self) -> Self:
-        for text in self.files:
-            refuse(
-                re.match(r"\w+://([^/]*[@:]|.*\?\w+=)", text),
-                "an address must hold no credentials or options: use the AWS settings",
-            )
-            schemes = " or ".join(f"{scheme}://" for scheme in REMOTE)
-            refuse(re.match(r"\w+://", text) and not is_remote(text), f"files must be on a disk or at {schemes}")
+        self.storage.check(self.files)
         return self
 
 
@@ -209,6 +205,8 @@ class Split(ConfigSection):
     def _one_rule(self) -> Self:
         rules = [self.fraction, self.where, self.files, self.load_range]
         refuse(rules.count(None) != 3, "give exactly one of fraction, where, files and load_range")
+        for text in self.files or ():
+            refuse_secrets(text)
         return self
 
 

@@ -49,6 +49,8 @@ _TOP: Settings = {
 def shaping(config: Config) -> Settings:
     """The settings that shape the output."""
     given = config.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=_OPERATIONAL)
+    for group in given["groups"].values():
+        group.pop("storage", None)
     settings = _TOP | given
     settings["groups"] = {
         name: _GROUP | group | {"read": _READ | group.get("read", {})} for name, group in given["groups"].items()

@@ -1,11 +1,11 @@
 """The reader of Arrow IPC, as a file (Feather) or as a stream (as Hugging Face datasets saves it).
 
 The file is mapped into memory, so that only the batches and columns that are asked for are read from the disk.
+A remote file is read in ranges instead.
 """
 
 import mmap
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from shardmix.formats import chunks, messages
 from shardmix.formats.protocol import HasRoom, Reader
 from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
-from shardmix.storage import files
+from shardmix.storage import files, retries
 
 _MAGIC = b"ARROW1"
 _MOST_CATEGORIES = 1 << 16
@@ -31,20 +31,21 @@ class _File:
     """An open file or stream. With `fields`, it gives only the columns at those positions."""
 
     def __init__(self, source: Source, fields: list[int] | None = None) -> None:
-        with files.open(files.local_path(source.path)) as file:
+        with files.open(source.path) as file:
             start = file.read(64)
             if reason := messages.why_no_data(start):
                 raise BadFileError(reason)
             if start.startswith(b"FEA1"):
                 raise BadFileError("is Feather of version 1, which is not Arrow: write it again as version 2")
-            self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._mapped = None if source.remote else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._indexed = start.startswith(_MAGIC)
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         opener = pa.ipc.open_file if self._indexed else pa.ipc.open_stream
-        self._input = pa.BufferReader(pa.py_buffer(self._mapped))
+        self._input = pa.BufferReader(pa.py_buffer(self._mapped)) if self._mapped else files.open_native(source.path)
+        self._size = self._input.size()
         self._reader = opener(self._input, options=options)
         self.schema = self._reader.schema
-        self._batches_end = self._input.tell()  # in a stream, where the last batch that was read ends
+        self._batches_end = self._input.tell()  # where the last batch that was read ends
 
     def batches(self, skip: int = 0) -> Iterator[pa.RecordBatch]:
         """The batches after the first `skip`. The pages of each are released when the next is asked for."""
@@ -61,24 +62,38 @@ class _File:
 
     def release(self) -> None:
         """Give the mapped pages back, which would otherwise count against the job's memory."""
-        self._mapped.madvise(mmap.MADV_DONTNEED)
+        if self._mapped:
+            self._mapped.madvise(mmap.MADV_DONTNEED)
 
     def is_joined(self) -> bool:
         """Whether another file follows this one's rows, which a reader passes over. All batches must be read first."""
         if not self._indexed:
-            end = self._input.tell()
-            return bool(self._mapped[end : end + 4096].strip(b"\0\r\n "))
+            return bool(self._input.read(4096).strip(b"\0\r\n "))
+        # Where the footer follows the last batch and an end mark, a remote file need not be fetched once more.
+        footer_size = int.from_bytes(self._input.read_at(4, self._size - 10), "little")
+        if not self._mapped and self._size - 10 - footer_size - self._batches_end in (0, 8):
+            return False
         # After the magic, an indexed file is a stream too. Its footer follows the end of that stream.
         self._input.seek(8)
-        with suppress(pa.ArrowException, OSError):
+        try:
             for _ in pa.ipc.MessageReader.open_stream(self._input):
                 self.release()
-            return self._mapped.find(2 * _MAGIC, self._input.tell()) >= 0
-        return False
+            return self._finds(2 * _MAGIC)
+        except (pa.ArrowException, OSError) as error:
+            if retries.is_storage_fault(error):
+                raise
+            return False
+
+    def _finds(self, mark: bytes) -> bool:
+        """Whether the mark is in the rest of the file."""
+        window = b""
+        while mark not in window and (block := self._input.read(1 << 20)):
+            window = window[-len(mark) :] + block
+        return mark in window
 
     def may_be_cut(self) -> bool:
         """A stream is valid after any batch, so only its end mark tells a whole one. All batches must be read first."""
-        return not self._indexed and self._batches_end == len(self._mapped)
+        return not self._indexed and self._batches_end == self._size
 
 
 class ArrowReader(Reader):

@@ -8,12 +8,13 @@ import json
 import pickle
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any, ClassVar, Generic, TypeVar
 
 from shardmix.errors import DamagedWorkError
 from shardmix.memory.gauge import Gauge
+from shardmix.storage import access
 from shardmix.storage.workspace import Workspace
 
 _CHECKSUM_BYTES = 4
@@ -115,6 +116,7 @@ class JobSpec:
     overhead: int  # the bytes of its reservation that other processes on the node take
     job: Job[Work]
     viewpoint: str  # the head's, from which it took the sources' fingerprints
+    servers: dict[str, access.Access] = field(default_factory=access.configured)  # how the head reaches them
 
     def save(self, path: Path, shared_files: dict[Shared, Path]) -> None:
         """`shared_files` has the shared parts that are written already. Any new one is added to it."""

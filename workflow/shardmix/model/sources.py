@@ -114,6 +114,8 @@ class Source:
     view: View | None = None  # set by the catalog, if those two change a column of this file
     transformed: Transformed | None = None
     inode: object = None  # the same for all sources that are one file, in whichever group and under whichever path
+    checksummed: bool = True  # A run takes its checksum unasked. For a remote file that would be a second download.
+    earlier_fingerprints: tuple[str, ...] = ()  # those of the known files whose content it may have
 
     def as_transformed(self, transformed: Transformed, footer: Footer) -> "Source":
         """The source with a result in the place of its rows. All that came before the transform has been applied."""

@@ -62,7 +62,7 @@ class Intake:
     def _assign_content_ids(self, sources: list[Source]) -> Iterator[Stage]:
         undecided = self._ledger.assign(sources)
         if self._run.scope.redoes("digest"):
-            undecided = [source for source in sources if not source.remote]
+            undecided = [source for source in sources if source.checksummed or source.earlier_fingerprints]
         if undecided:
             yield Stage(per_file.digest_jobs(undecided, self._run.sizing))
             self._ledger.reload()

@@ -127,7 +127,7 @@ def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> LastStage:
     missing = {
         index for index, key in enumerate(plan.keys) if plan.paths[index] not in kept and not is_stored(run, key)
     }
-    unhashed = [source for source in plan.sources if not (source.remote or ledger.checksum(source))]
+    unhashed = [source for source in plan.sources if source.checksummed and not ledger.checksum(source)]
     jobs = mix_jobs(run, plan, missing, unhashed)
     exports = Exports.of(run, ExportPlan.of(plan), kept, remade={plan.paths[index] for index in missing})
     check_space(run, jobs, _copied_bytes(run, plan, jobs, exports.plan, kept), exports.new_bytes)

@@ -29,7 +29,7 @@ class FileSystem(Protocol):
         """
 
     def open_native(self, path: str) -> "pa.NativeFile":
-        """Open the file as one that pyarrow reads without calling back into Python. This does not retry either."""
+        """Open the file as one of pyarrow's. This does not retry either."""
 
     def status(self, path: str) -> FileStatus:
         """Look the file up, and try again after a passing fault."""

@@ -1,23 +1,35 @@
 """The one way to open a source file, wherever it lies. Every reader in `formats` comes through here.
 
-A path's scheme chooses its file system. To open the files of another scheme, implement `FileSystem` in a module of its
-own, and add a line to `REMOTE`.
+A path's scheme chooses its file system. To open the files of another scheme, implement `RemoteFileSystem` in a
+module of its own, and add a line to `REMOTE`.
 """
 
 import io
+import os
 from typing import TYPE_CHECKING
 
 from shardmix.errors import InputError
+from shardmix.storage import access
 from shardmix.storage.file_system import FileStatus, FileSystem
+from shardmix.storage.gcs import GcsFileSystem
+from shardmix.storage.hub import HubFileSystem
 from shardmix.storage.local import LocalFileSystem
+from shardmix.storage.remote import RemoteFileSystem
 from shardmix.storage.s3 import S3FileSystem
+from shardmix.storage.web import WebFileSystem
+from shardmix.storage.xrootd import XRootDFileSystem
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 LOCAL: FileSystem = LocalFileSystem()
-REMOTE: dict[str, FileSystem] = {
+REMOTE: dict[str, RemoteFileSystem] = {
     "s3": S3FileSystem(),
+    "gs": GcsFileSystem(),
+    "hf": HubFileSystem(),
+    "https": WebFileSystem(),
+    "http": WebFileSystem(),
+    "root": XRootDFileSystem(),
 }
 
 
@@ -45,11 +57,21 @@ def is_remote(path: str) -> bool:
     return _file_system(path) is not LOCAL
 
 
+def remote(path: str) -> RemoteFileSystem:
+    """The file system of a path that `is_remote`."""
+    return REMOTE[path.partition("://")[0]]
+
+
+def is_top(folder: str) -> bool:
+    """Whether no folder lies above this one: it is `/`, a bucket, a server or a repository."""
+    return folder == (access.origin(folder) if is_remote(folder) else os.path.dirname(folder))
+
+
 def local_path(path: str) -> str:
     """The path for a library that must reach the file through the operating system. A remote file is refused.
 
-    This is the exception to `open`, and three readers need it: polars scans Parquet by name, Arrow files are mapped
-    into memory, and HDF5 finds linked files beside the one that it opened.
+    This is the exception to `open`, and two readers need it: polars scans Parquet by name,
+    and HDF5 finds linked files beside the one that it opened.
     """
     if is_remote(path):
         raise InputError(f"{path} can only be read from a disk. Copy it to one first.")

@@ -14,8 +14,8 @@ import socket
 from collections.abc import Mapping
 from pathlib import Path
 
-from shardmix.errors import ShardmixError
 from shardmix.storage import disk, files
+from shardmix.storage.retries import SourceChangedError as SourceChangedError
 
 # In a fingerprint, this is followed by a JSON object of the files that the source links to, with their fingerprints.
 _LINKS = " links:"
@@ -70,7 +70,7 @@ def _check_file(path: str, fingerprint: str) -> None:
         found = files.status(path).fingerprint
         same = found == fingerprint or (without_inodes(found) == without_inodes(fingerprint) and _is_renumbered(path))
     except FileNotFoundError:
-        if not _sees_heads_inodes:
+        if not _sees_heads_inodes and not files.is_remote(path):
             raise SourceChangedError(
                 f"{path} does not exist on {socket.gethostname()}, so nothing was published. "
                 "Unless it was removed during the run, make sure that the nodes see the sources under the same path."
@@ -93,7 +93,3 @@ def _is_renumbered(path: str) -> bool:
     device = os.stat(path).st_dev
     mount = rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - fuse"
     return _MOUNTS.exists() and bool(re.search(mount, _MOUNTS.read_text(errors="replace"), re.MULTILINE))
-
-
-class SourceChangedError(ShardmixError):
-    """A source is no longer the file that was planned with."""

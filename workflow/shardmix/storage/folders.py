@@ -1,4 +1,4 @@
-"""Listing folders, on a disk or on S3. Discovery sees the file system through this module.
+"""Listing folders, on a disk or on a server. Discovery sees the file system through this module.
 
 `glob` and `os.path` take any error for "not there", so a passing fault would make files vanish in silence. Here
 such a fault is retried, and then raised.
@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import Enum, auto
 
-from shardmix.storage import retries, s3
+from shardmix.storage import files, retries
 
 
 class Entry(Enum):
@@ -112,16 +112,16 @@ def _entry(entry: os.DirEntry[str]) -> Entry:
         raise
 
 
-class S3Folders(Folders):
-    """Folders on S3. All below `prefix` come from one listing, whose `keys` are relative to it.
+class RemoteFolders(Folders):
+    """Folders on a server. The `keys` are all that lies below `prefix`, and are relative to it.
 
     Folders elsewhere are listed when they are asked for.
     """
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, keys: list[str]) -> None:
         super().__init__()
-        self.keys = s3.below(prefix)
-        for key in self.keys:
+        self._system = files.remote(prefix)
+        for key in keys:
             folder, *parents, name = prefix, *key.split("/")
             for parent in parents:
                 self._listed.setdefault(folder, {})[parent] = Entry.FOLDER
@@ -130,17 +130,18 @@ class S3Folders(Folders):
 
     def read(self, path: str, count: int | None = None) -> bytes:
         def attempt() -> bytes:
-            with s3.open_object(path) as file:
-                return bytes(file.read(count))
+            with files.open(path) as file:
+                return file.read(count)
 
+        files.status(path)  # The file is opened as it was last looked up.
         return retries.call(path, attempt)
 
     def resolved(self, folder: str) -> str:
         return folder
 
     def _list(self, folder: str) -> dict[str, Entry]:
-        parts = (key.partition("/") for key in s3.below(folder))
+        parts = (key.partition("/") for key in self._system.below(folder))
         return {name: Entry.FOLDER if slash else Entry.FILE for name, slash, _ in parts}
 
     def _exists(self, path: str) -> bool:
-        return s3.exists(path)
+        return self._system.exists(path)

@@ -28,6 +28,7 @@ _FROM_WRITING = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG}
 # pyarrow gives S3's replies as text only. Apart from a timeout and throttling, a 3xx or 4xx reply will not change.
 _S3_ERROR = "AWS Error "
 _S3_REFUSAL = re.compile(r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|NO_SUCH_|NOT_FOUND|HTTP status (?!408|429)[34]")
+_PUBLIC = "A public bucket needs storage: {anonymous: true}."
 
 
 class StorageError(ShardmixError):
@@ -36,6 +37,28 @@ class StorageError(ShardmixError):
 
 class AccessError(InputError):
     """The storage refuses access. `on_bad_file: skip` does not pass over that."""
+
+
+class SourceChangedError(ShardmixError):
+    """A source is no longer the file that was planned with."""
+
+
+class RemoteError(OSError):
+    """A server failed, which may pass. With `advice` it has refused, and would do so again.
+
+    This is an OSError, so that the libraries that read a remote file take it as they take a fault of a disk.
+    """
+
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(errno.EIO, problem)
+        self.advice = advice
+
+
+class ObjectChangedError(RemoteError):
+    """A reply is from another version of the object than the replies before."""
+
+    def __init__(self) -> None:
+        super().__init__("it changed while it was read")
 
 
 def call(path: str, action: Callable[[], Result]) -> Result:
@@ -66,7 +89,7 @@ def resume(path: str, read: Callable[[int], Iterator[Tables]], start: int, stop:
 
 
 def is_storage_fault(error: BaseException) -> bool:
-    """Whether the system or S3 failed or refused, so that the error says nothing about the file."""
+    """Whether the system or a server failed or refused, so that the error says nothing about the file."""
     if not isinstance(error, OSError):
         return False
     if error.errno is None or error.errno <= 0:
@@ -87,14 +110,21 @@ class _Attempts:
         fault = self._fault_behind(error)
         if fault is None:
             raise error
+        if isinstance(fault, ObjectChangedError):
+            raise SourceChangedError(
+                f"{self._path} changed during the run, so nothing was published. Run again once it is complete."
+            ) from None
         _, from_s3, reply = str(fault).rpartition(_S3_ERROR)
         problem = f"Cannot read {self._path}: {(fault.strerror or reply).rstrip(' .:')}"
         if from_s3 and _S3_REFUSAL.search(reply):
-            raise AccessError(f"{problem}. Check the AWS credentials, region and endpoint.") from None
+            raise AccessError(f"{problem}. Check the AWS credentials, region and endpoint. {_PUBLIC}") from None
+        if isinstance(fault, RemoteError) and fault.advice:
+            raise AccessError(f"{problem}. {fault.advice}") from None
         if isinstance(fault, PermissionError):
             raise AccessError(f"{problem}. Get permission to read it, or narrow the group's files.") from None
         if self.failures == len(PAUSES):
-            storage = "S3 answers, and check the AWS endpoint and region" if from_s3 else "the disk or the mount works"
+            storage = "the server answers" if isinstance(fault, RemoteError) else "the disk or the mount works"
+            storage = "S3 answers, and check the AWS endpoint and region" if from_s3 else storage
             raise StorageError(
                 f"{problem}. It failed {self.failures + 1} times in a row, through no fault of the data. "
                 f"Run again once {storage}."

@@ -1,86 +1,70 @@
-"""The file system of `s3://` paths, and the listing of a bucket, both through pyarrow.
+"""The file system of `s3://` paths, through pyarrow.
 
 Credentials come from the usual AWS settings in each process, and are never stored.
 """
 
-import errno
-import io
 import os
+from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from shardmix.storage import retries
-from shardmix.storage.file_system import FileStatus, FileSystem
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from shardmix.storage import access, retries
+from shardmix.storage.file_system import FileStatus
+from shardmix.storage.remote import RemoteFileSystem, RemoteObject, absent
 
 SCHEME = "s3://"
 REQUEST_ATTEMPTS = 3  # The library repeats a single request. `retries` then repeats the whole step, more slowly.
 
 
-class S3FileSystem(FileSystem):
-    def open(self, path: str, buffer_size: int) -> io.BufferedReader:
-        return io.BufferedReader(open_object(path), buffer_size)
+class S3FileSystem(RemoteFileSystem):
+    settings = ("anonymous", "endpoint", "region")
 
-    def open_native(self, path: str) -> "pa.NativeFile":
-        return open_object(path)
-
-    def status(self, path: str) -> FileStatus:
-        from datetime import datetime
-
-        with retries.call(path, lambda: open_object(path)) as file:
-            size = file.size()
-            headers = {key: value.decode() for key, value in file.metadata().items()}
+    def look_up(self, path: str) -> RemoteObject:
+        if "/" not in (key := path.removeprefix(SCHEME)):
+            raise absent(path)
+        try:
+            file = client(path).open_input_file(key)
+        except FileNotFoundError:
+            raise absent(path) from None
+        size, headers = file.size(), {name: value.decode() for name, value in file.metadata().items()}
         modified = datetime.fromisoformat(headers["Last-Modified"]).timestamp()
         etag = headers["ETag"].strip('"')
-        return FileStatus(size, modified, f"{size}:etag:{etag}", inode=path)
+        status = FileStatus(size, modified, f"{size}:etag:{etag}", inode=path)
+        return RemoteObject(status, lambda start, stop: file.read_at(stop - start, start))
+
+    def list_below(self, folder: str) -> list[str]:
+        from pyarrow import fs
+
+        prefix = folder.removeprefix(SCHEME)
+        found = client(folder).get_file_info(fs.FileSelector(prefix, recursive=True, allow_not_found=True))
+        return [info.path[len(prefix) + 1 :] for info in found if info.is_file]
+
+    def is_object(self, path: str) -> bool:
+        return bool(retries.call(path, lambda: client(path).get_file_info(path.removeprefix(SCHEME))).is_file)
+
+    def exists(self, path: str) -> bool:
+        from pyarrow import fs
+
+        info = retries.call(path, lambda: client(path).get_file_info(path.removeprefix(SCHEME)))
+        return bool(info.type != fs.FileType.NotFound)
+
+
+def client(path: str) -> Any:
+    """pyarrow's client for a path's bucket. The group's `storage` comes before the environment."""
+    given, variable = access.of(path), os.environ.get
+    endpoint = given.endpoint or variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
+    return _client(endpoint, given.region or variable("AWS_REGION") or variable("AWS_DEFAULT_REGION"), given.anonymous)
 
 
 @cache
-def _filesystem(endpoint: str | None) -> Any:
+def _client(endpoint: str | None, region: str | None, anonymous: bool) -> Any:
     from pyarrow import fs
 
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    strategy = fs.AwsStandardS3RetryStrategy(max_attempts=REQUEST_ATTEMPTS)
     return fs.S3FileSystem(
-        endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60, retry_strategy=strategy
+        endpoint_override=endpoint,
+        region=region,
+        anonymous=anonymous,
+        connect_timeout=10,
+        request_timeout=60,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=REQUEST_ATTEMPTS),
     )
-
-
-def filesystem() -> Any:
-    """pyarrow's client for the endpoint that the environment names."""
-    return _filesystem(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"))
-
-
-def open_object(url: str) -> Any:
-    """Open an object as pyarrow's file. The caller retries, since any later read may fail just as this may."""
-    try:
-        return filesystem().open_input_file(url.removeprefix(SCHEME))
-    except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, "No such object", url) from None
-
-
-def below(url: str) -> list[str]:
-    """The keys of all objects below a prefix, relative to it. The library follows the listing's pages."""
-    from pyarrow import fs
-
-    prefix = url.removeprefix(SCHEME)
-    selector = fs.FileSelector(prefix, recursive=True, allow_not_found=True)
-    found = retries.call(url, lambda: filesystem().get_file_info(selector))
-    return [info.path[len(prefix) + 1 :] for info in found if info.is_file]
-
-
-def is_object(url: str) -> bool:
-    return bool(_info(url).is_file)
-
-
-def exists(url: str) -> bool:
-    """Whether it is an object, or a prefix with objects below it."""
-    from pyarrow import fs
-
-    return bool(_info(url).type != fs.FileType.NotFound)
-
-
-def _info(url: str) -> Any:
-    return retries.call(url, lambda: filesystem().get_file_info(url.removeprefix(SCHEME)))

@@ -20,7 +20,7 @@ from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, o
 from shardmix.memory.gauge import Gauge, peak
 from shardmix.model.jobs import JobContext, JobSpec
 from shardmix.model.receipts import JobReceipt
-from shardmix.storage import fingerprints, records
+from shardmix.storage import access, fingerprints, records
 from shardmix.storage.fingerprints import SourceChangedError
 from shardmix.worker import libraries, watchdog
 from shardmix.worker.dispatch import execute
@@ -72,6 +72,7 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     job = spec.job
     spec.workspace.refresh()
     fingerprints.compare_from(run, spec.viewpoint)
+    access.configure(spec.servers)
     granted = min(spec.memory_limit, max(megabytes * units.MB - spec.overhead, job.memory))
     gauge = Gauge(granted, threads)
     with stem.with_suffix(".steps").open("wb", buffering=0) as steps:

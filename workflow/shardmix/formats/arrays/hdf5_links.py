@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shardmix.errors import BadFileError, first_line, require
+from shardmix.errors import BadFileError, InputError, first_line, require
 from shardmix.formats.arrays import base
 from shardmix.formats.protocol import Place
 from shardmix.model.sources import Source
@@ -122,6 +122,7 @@ class Walk:
             return _HardLink(group, key)
         if kind == self._h5py.h5l.TYPE_SOFT:
             return self._follow(group, group.id.links.get_val(key), name, depth + 1)
+        self._refuse_if_remote(name)
         file_name, path = group.id.links.get_val(key)
         linked = _locate(os.fsdecode(file_name), group.file.filename, "HDF5_EXT_PREFIX")
         if linked is None:
@@ -135,8 +136,20 @@ class Walk:
 
     def _open(self, path: str) -> Any:
         if path not in self._files:
-            self._files[path] = self._closing.enter_context(self._h5py.File(files.local_path(path), "r", locking=False))
+            if files.is_remote(path):
+                file = self._h5py.File(self._closing.enter_context(files.open(path)), "r")
+            else:
+                file = self._h5py.File(path, "r", locking=False)
+            self._files[path] = self._closing.enter_context(file)
         return self._files[path]
+
+    def _refuse_if_remote(self, name: str) -> None:
+        """HDF5 looks for other files only on a disk, and would give fill values in their place."""
+        if self._source.remote:
+            raise InputError(
+                f"{self._source.path} has '{name}' as a virtual dataset or in another file, which can only be read "
+                "from a disk. Copy the files to one, or choose other arrays with read.dataset."
+            )
 
     def _note_linked_file(self, path: str) -> None:
         if os.path.realpath(path) != os.path.realpath(self._source.path):
@@ -149,8 +162,10 @@ class Walk:
         place = Place(os.fsdecode(self._h5py.h5f.get_name(dataset.id)), text(dataset.name))
         backing = Backing(dataset.id.get_storage_size(), {place}, filters)
         if properties.get_external_count():
+            self._refuse_if_remote(name)
             self._check_raw_files(dataset, name)
         if properties.get_layout() == self._h5py.h5d.VIRTUAL:
+            self._refuse_if_remote(name)
             if depth > _MAX_DEPTH:
                 raise BadFileError(f"has a virtual dataset '{name}' that is made from itself")
             self._add_mappings(dataset, name, depth, backing)

@@ -40,9 +40,12 @@ class Leaf(NamedTuple):
     depth: int  # the levels of nesting above it
 
 
-def open_file(source: Source, metadata: Any = None, int96_unit: str = "us") -> pq.ParquetFile:
-    """Open a source with pyarrow. `metadata` from an earlier opening saves parsing the footer again."""
-    file = files.open_native(source.path)
+def open_file(source: Source, metadata: Any = None, int96_unit: str = "us", file: Any = None) -> pq.ParquetFile:
+    """Open a source with pyarrow. `metadata` from an earlier opening saves parsing the footer again.
+
+    `file` is the source, if the caller has opened it already.
+    """
+    file = file or files.open_native(source.path)
     metadata = metadata or pq.read_metadata(file)
     return pq.ParquetFile(
         file, metadata=metadata, buffer_size=MB if source.remote else 1 << 18, pre_buffer=False,

@@ -5,9 +5,10 @@ into memory, or has other types, pyarrow decodes it in small steps.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +19,7 @@ from shardmix.formats.parquet.footer import Leaf, column_sizes, int96_leaves, le
 from shardmix.formats.protocol import HasRoom, Reader
 from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source, overlapping
-from shardmix.storage import file_names, files
+from shardmix.storage import file_names, files, remote_file
 from shardmix.units import MB
 
 _COLUMN_BYTES = 16 * MB  # of the columns that polars decodes together
@@ -54,7 +55,7 @@ def _inspect(source: Source) -> _File:
     plain_columns = {field.name for field in schema if types.is_plain(field)} - int96_columns
     # polars needs a local path that is valid text, and trusts a row count that some writers leave at 0.
     has_text_path = file_names.as_text(source.path) == source.path
-    suits_polars = not source.remote and has_text_path and metadata.num_rows == edges[-1]
+    suits_polars = has_text_path and metadata.num_rows == edges[-1]
     file = _File(metadata, edges, leaves, int96_columns, plain_columns if suits_polars else set())
     _inspected.clear()
     _inspected[key] = file
@@ -74,6 +75,9 @@ class ParquetReader(Reader):
         self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
     ) -> Iterator[Handover[pa.Table]]:
         file = _inspect(source)
+        if source.remote:
+            yield from (Handover([table]) for table in _from_server(source, file, columns, start, stop, room))
+            return
         edges = source.footer.edges
         # A small file of flat rows is read in less time than polars takes to start.
         is_tiny = _is_flat(file, columns) and sum(source.footer.memory) < MB
@@ -130,8 +134,30 @@ def _column_batches(file: _File, columns: Sequence[str], sizes: list[int]) -> li
     return list(batches.values())
 
 
+def _from_server(
+    source: Source, file: _File, columns: Sequence[str], start: int, stop: int, room: HasRoom
+) -> Iterator[pa.Table]:
+    """Rows [start, stop) of a remote file, whose next row groups are fetched while one is decoded."""
+    numbers = [leaf.number for name in columns for leaf in file.leaves[name]]
+
+    def places(group: int) -> list[range]:
+        chunks = list(map(file.metadata.row_group(group).column, numbers))
+        firsts = (min(filter(None, (each.dictionary_page_offset, each.data_page_offset)), default=0) for each in chunks)
+        return [range(first, first + each.total_compressed_size) for first, each in zip(firsts, chunks, strict=True)]
+
+    with files.open(source.path) as stream:
+        groups = remote_file.prefetching(stream, overlapping(file.edges, start, stop), places, room)
+        yield from _with_pyarrow(source, file, groups, columns, start, stop, pa.PythonFile(stream, "r"))
+
+
 def _with_pyarrow(
-    source: Source, file: _File, groups: range, columns: Sequence[str], start: int, stop: int
+    source: Source,
+    file: _File,
+    groups: Iterable[int],
+    columns: Sequence[str],
+    start: int,
+    stop: int,
+    stream: Any = None,
 ) -> Iterator[pa.Table]:
     """Rows [start, stop), which lie in the row `groups`, in tables of about `_STEP_BYTES`.
 
@@ -139,7 +165,7 @@ def _with_pyarrow(
     """
     indices = [leaf.number for name in columns for leaf in file.leaves[name]]
     in_nanoseconds = any("timestamp[ns" in str(source.footer.schema.field(name).type) for name in file.int96_columns)
-    with open_file(source, file.metadata, "ns" if in_nanoseconds else "us") as opened:
+    with open_file(source, file.metadata, "ns" if in_nanoseconds else "us", stream) as opened:
         for group in groups:
             position, step = file.edges[group], 4096 if _is_flat(file, columns) else 16
             for batch in opened.reader.iter_batches(step, [group], indices, use_threads=False):

@@ -1,5 +1,6 @@
 """An RNTuple as a table, with a column for each top-level field. uproot decodes whole clusters, so they are chunks."""
 
+import io
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from shardmix.formats.protocol import HasRoom
 from shardmix.formats.root import columns as root_columns
 from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
+from shardmix.storage import remote_file
 
 _MOST_PASSES = 16  # how often a cluster is decoded when there is no room to hold it
 
@@ -51,10 +53,13 @@ class NTuple:
         bits = int(self._ntuple.column_records[column].nbits)
         return sum(int(page.num_elements) for page in self._pages(column)) * math.ceil(bits / 8)
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[Handover[pa.Table]]:
+    def read(
+        self, stream: io.BufferedReader, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
         footer = self._source.footer
         row_bytes = max(1, sum(footer.memory[footer.schema.get_field_index(name)] for name in columns) // footer.rows)
-        for chunk in footer.chunks_with(start, stop):
+        chunks = footer.chunks_with(start, stop)
+        for chunk in remote_file.prefetching(stream, chunks, partial(self._places, columns), room):
             rows = footer.chunk_rows[chunk]
             fits = room(2 * rows * row_bytes)
             step = rows if fits else max(CHUNK_BYTES // 4 // row_bytes, math.ceil(rows / _MOST_PASSES))
@@ -62,6 +67,14 @@ class NTuple:
             for low in range(max(start, footer.edges[chunk]), last, step):
                 high = min(low + step, last)
                 yield Handover([pa.table({name: self._column(name, low, high, high - low < rows) for name in columns})])
+
+    def _places(self, columns: Sequence[str], chunk: int) -> list[range]:
+        """Where the pages of a chunk lie in the file. A checksum of 8 bytes may follow each."""
+        filled = [index for index, cluster in enumerate(self._ntuple.cluster_summaries) if cluster.num_entries]
+        cluster = self._ntuple.page_link_list[filled[chunk]]
+        stored = {column for name in columns for column in _physical_columns(self._fields[name])}
+        found = (page.locator for column in stored if column < len(cluster) for page in cluster[column].pages)
+        return [range(each.offset, each.offset + each.num_bytes + 8) for each in found]
 
     def _column(self, name: str, start: int, stop: int, is_slice: bool) -> pa.Array:
         """Rows [start, stop) of a field. `is_slice` says that they are only a part of their cluster."""

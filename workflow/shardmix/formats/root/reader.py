@@ -1,5 +1,6 @@
 """The reader of ROOT files. It opens a file with uproot, and leaves the rows to the chosen TTree or RNTuple."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,17 +27,19 @@ class _Rows(Protocol):
 
     def describe(self) -> Footer: ...
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[Handover[pa.Table]]: ...
+    def read(
+        self, stream: io.BufferedReader, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]: ...
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[Any]:
-    """Open the file with uproot. Until the context ends, the errors that damage causes become OSErrors."""
+def _opened(source: Source) -> Iterator[tuple[Any, io.BufferedReader]]:
+    """Give uproot's file and the bytes behind it. Until the context ends, errors from damage become OSErrors."""
     uproot = require("uproot", "root")
     require("awkward", "root")
     try:
         with files.open(source.path) as stream, uproot.open(stream, array_cache=None) as file:
-            yield file
+            yield file, stream
     except Exception as error:  # on damaged bytes, uproot and its decompressors raise errors of any class
         if isinstance(error, ShardmixError | MemoryError) or retries.is_storage_fault(error):
             raise
@@ -68,7 +71,7 @@ def _choose(source: Source, file: Any) -> tuple[_Rows, list[str]]:
 
 class RootReader(Reader):
     def describe(self, source: Source) -> Footer:
-        with _opened(source) as file:
+        with _opened(source) as (file, _):
             rows, warnings = _choose(source, file)
             footer = rows.describe()
         return replace(footer, warnings=(*warnings, *footer.warnings))
@@ -76,9 +79,9 @@ class RootReader(Reader):
     def read(
         self, source: Source, columns: Sequence[str], start: int, stop: int, room: HasRoom
     ) -> Iterator[Handover[pa.Table]]:
-        with _opened(source) as file:
+        with _opened(source) as (file, stream):
             rows, _ = _choose(source, file)
-            yield from rows.read(columns, start, stop, room)
+            yield from rows.read(stream, columns, start, stop, room)
 
     def unreadable_columns(self, schema: pa.Schema) -> dict[str, str]:
         return {field.name: reason for field in schema if (reason := why_unreadable(field)) is not None}

@@ -1,5 +1,6 @@
 """A TTree as a table, with a column for each branch that holds values."""
 
+import io
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from shardmix.formats.protocol import HasRoom
 from shardmix.formats.root import columns as root_columns
 from shardmix.memory.handover import Handover
 from shardmix.model.sources import Footer, Source
+from shardmix.storage import remote_file
 
 _IS_REFERENCED = 1 << 4  # a flag in the fBits of a TObject
 
@@ -105,9 +107,17 @@ class Tree:
             values = branch.array(entry_start=start, entry_stop=stop)
         return values
 
-    def read(self, columns: Sequence[str], start: int, stop: int, room: HasRoom) -> Iterator[Handover[pa.Table]]:
-        for low, high in chunks.steps(self._source, start, stop, room):
+    def read(
+        self, stream: io.BufferedReader, columns: Sequence[str], start: int, stop: int, room: HasRoom
+    ) -> Iterator[Handover[pa.Table]]:
+        steps = chunks.steps(self._source, start, stop, room)
+        for low, high in remote_file.prefetching(stream, steps, partial(self._baskets, columns), room):
             yield Handover([pa.table({name: self._column(name, low, high) for name in columns})])
+
+    def _baskets(self, columns: Sequence[str], rows: tuple[int, int]) -> list[range]:
+        """Where these rows lie in the file. A basket that is kept within its branch has no place of its own."""
+        found = (each for name in columns for _, each in self._branches[name].entries_to_ranges_or_baskets(*rows))
+        return [range(int(each[0]), int(each[1])) for each in found if isinstance(each, tuple)]
 
     def _column(self, name: str, start: int, stop: int) -> pa.Array:
         values = partial(self._branches[name].array, entry_start=start, entry_stop=stop)

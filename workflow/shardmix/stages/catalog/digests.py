@@ -4,7 +4,6 @@ Jobs compute them in the background and cache them by fingerprint. From those, t
 that was touched or copied still has the same content.
 """
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import xxhash
 from shardmix.model.jobs import JobContext
 from shardmix.model.sources import Source
 from shardmix.model.work import DigestWork
-from shardmix.storage import files, fingerprints, packs, retries
+from shardmix.storage import content_hashes, files, fingerprints, packs, retries
 from shardmix.storage.workspace import Workspace
 
 
@@ -33,20 +32,30 @@ def taken_checksums(workspace: Workspace) -> dict[str, str]:
 
 def checksum(source: Source) -> str:
     """Compute the checksum of a source's content. With linked files, it covers all their checksums but no path."""
-    source.check_unchanged()
-    paths = [source.path, *fingerprints.linked_fingerprints(source.fingerprint)]
-    checksums = [retries.call(path, partial(_hash_file, path)) for path in paths]
-    source.check_unchanged()
-    return checksums[0] if len(checksums) == 1 else xxhash.xxh3_128_hexdigest("".join(checksums).encode())
+    return compare(source, ())[0]
 
 
-def _hash_file(path: str) -> str:
-    """Give a file's XXH3-128, as `xxhsum -H2` prints it.
+def compare(source: Source, others: Sequence[str]) -> tuple[str, set[str]]:
+    """Compute the checksum, and find those among the fingerprints of `others` that are hashes of the same content."""
+    source.check_unchanged()
+    own, proven = retries.call(source.path, partial(_hash_file, source.path, others))
+    paths = fingerprints.linked_fingerprints(source.fingerprint)
+    linked = [retries.call(path, partial(_hash_file, path, ()))[0] for path in paths]
+    source.check_unchanged()
+    return (xxhash.xxh3_128_hexdigest("".join([own, *linked]).encode()), set()) if linked else (own, proven)
+
+
+def _hash_file(path: str, others: Sequence[str]) -> tuple[str, set[str]]:
+    """Give a file's XXH3-128, as `xxhsum -H2` prints it, and the fingerprints among `others` that match it.
 
     SHA-256 would add a tenth to a job's time, and more on older processors.
     """
+    own, comparison = xxhash.xxh3_128(), content_hashes.Comparison(others)
     with files.open(path) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+        while block := file.read(1 << 18):
+            own.update(block)
+            comparison.update(block)
+    return own.hexdigest(), comparison.matching()
 
 
 class Digests:
@@ -66,7 +75,9 @@ class Digests:
 
     def _compute(self, sources: list[Source]) -> None:
         for source in sources:
-            self._writer.add(source.fingerprint, Checksum(checksum(source)))
+            own, proven = compare(source, source.earlier_fingerprints)
+            for fingerprint in (*proven, source.fingerprint):
+                self._writer.add(fingerprint, Checksum(own))
 
     def finish(self, advance: Callable[[], object] = lambda: None) -> None:
         """Queue the remaining checksums, wait for all and store them. `advance` is called as each batch ends."""

@@ -2,7 +2,8 @@
 
 A fingerprint is made of a file's size, times and inode. It costs nothing to get, but also changes when the content does
 not. The keys of scans and shards therefore use a content id: the hash of the first fingerprint that the content had.
-When a known source has a new fingerprint and its old size, a checksum decides whether it keeps its id.
+When a known source has a new fingerprint and its old size, a checksum decides whether it keeps its id. A remote
+file that had no checksum gets the new file's, if its fingerprint proves to be a hash of that content.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from shardmix.model import versions
 from shardmix.model.manifest import Identity, SourceEntry
 from shardmix.model.sources import Source, hive_values
 from shardmix.stages.catalog.digests import taken_checksums
-from shardmix.storage import disk, records
+from shardmix.storage import content_hashes, disk, records
 from shardmix.storage.workspace import Workspace
 
 _NAME = "ledger.json"
@@ -59,17 +60,25 @@ class ContentLedger:
         undecided = []
         for source in sources:
             known_id = self._id_by_fingerprint(source)
-            if known_id is None and (candidates := self._ids_by_checksum(source)):
-                if checksum := self.checksum(source):
-                    known_id = candidates.get(checksum)
-                else:
-                    undecided.append(source)
+            if known_id is None and (checksum := self.checksum(source)):
+                known_id = self._ids_by_checksum(source).get(checksum)
+            source.earlier_fingerprints = () if known_id else self._comparable(source)
+            if source.earlier_fingerprints and (not self.checksum(source) or self._lacks_checksums(source)):
+                undecided.append(source)
             source.content_id = known_id or disk.digest(source.fingerprint)
         return undecided
 
     def _earlier(self, source: Source) -> list[SourceEntry]:
         """The entries that could have the source's content, the oldest first."""
         return [entry for entry in self._known.get(source.identity, ()) if entry.bytes == source.size]
+
+    def _comparable(self, source: Source) -> tuple[str, ...]:
+        """The earlier fingerprints whose content can be compared with the source's."""
+        earlier = (entry.fingerprint for entry in self._earlier(source))
+        return tuple(each for each in earlier if each in self._checksums or content_hashes.is_hash(each))
+
+    def _lacks_checksums(self, source: Source) -> bool:
+        return any(each not in self._checksums for each in source.earlier_fingerprints)
 
     def _id_by_fingerprint(self, source: Source) -> str | None:
         same = (entry for entry in self._earlier(source) if entry.fingerprint == source.fingerprint)

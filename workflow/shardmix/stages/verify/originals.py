@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardmix import formats
+from shardmix.config.loading import validate
 from shardmix.config.model import Config
 from shardmix.errors import ShardmixError, listing
 from shardmix.model.manifest import Manifest
 from shardmix.model.sources import Source
+from shardmix.model.state import State
 from shardmix.stages.catalog import ingest, ledger
 from shardmix.stages.catalog.discovery import discover
 from shardmix.stages.catalog.footers import Catalog
 from shardmix.stages.catalog.schema import views
-from shardmix.storage import files
+from shardmix.storage import access, files
 from shardmix.storage.workspace import Workspace
 
 
@@ -28,6 +30,9 @@ class Original:
 def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Original]:
     """The sources that have rows. Where the last run found a source with the same content, it may have moved there."""
     moved = {(entry.identity, entry.content_id): entry.path for entry in ledger.remembered(workspace)}
+    last_settings = State.load(workspace).config
+    for each in (config, *([validate(last_settings)] if last_settings else [])):
+        access.configure(each.access_by_origin())
     originals, problems = [], []
     for entry in manifest.sources:
         if not entry.file_rows:

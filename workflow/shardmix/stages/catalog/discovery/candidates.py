@@ -1,6 +1,6 @@
 """A file that a pattern has come across, and the rules by which its name says whether it is data.
 
-The searches of a disk and of S3 both yield candidates. `Pattern.files` then takes each one or leaves it out.
+The searches of a disk and of a server both yield candidates. `Pattern.files` then takes each one or leaves it out.
 """
 
 import os

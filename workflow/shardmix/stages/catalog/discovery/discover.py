@@ -19,8 +19,8 @@ from shardmix.stages.catalog.discovery.braces import too_many
 from shardmix.stages.catalog.discovery.identity import assign_names
 from shardmix.stages.catalog.discovery.left_out import LeftOut
 from shardmix.stages.catalog.discovery.patterns import Pattern, natural
-from shardmix.stages.catalog.discovery.s3_patterns import S3Pattern
-from shardmix.storage import files, s3
+from shardmix.stages.catalog.discovery.remote_patterns import RemotePattern
+from shardmix.storage import access, files
 from shardmix.storage.file_system import FileStatus
 
 
@@ -42,11 +42,12 @@ def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()
     `written` are the folders that shardmix writes to, in which no source may lie. `known` are the files of the current
     version, which keep their names.
     """
+    access.configure(config.access_by_origin())
     found = Discovery()
     owners: dict[object, Source] = {}
     for group, settings in config.groups.items():
         own = [file for file in known if file.group == group]
-        patterns = [(S3Pattern if text.startswith(s3.SCHEME) else Pattern).parse(text) for text in settings.files]
+        patterns = [(RemotePattern if files.is_remote(text) else Pattern).parse(text) for text in settings.files]
         sources = _sources_of(config, group, patterns, {file.path: file.name for file in own}, written, owners, found)
         _refuse_unused_options(group, settings.read.options, sources)
         found.reserved += assign_names(sources, own, dict.fromkeys(pattern.prefix for pattern in patterns))
@@ -98,8 +99,6 @@ def source(config: Config, group: str, name: str, path: str, status: FileStatus)
     settings = config.groups[group]
     kind = settings.format or formats.by_extension(path) or "parquet"
     entry = formats.FORMATS[kind]
-    if files.is_remote(path) and not entry.remote:
-        raise InputError(f"{path} is {kind}, and only Parquet is read from S3. Copy the files to a disk first.")
     options = {key: value for key, value in settings.read.options.items() if key in entry.options}
     if entry.labelled_by_folder:
         options["label"] = os.path.basename(os.path.dirname(path))
@@ -107,6 +106,9 @@ def source(config: Config, group: str, name: str, path: str, status: FileStatus)
         group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name)
     )
     found.inode = status.inode
+    if found.remote:
+        wanted = settings.storage.checksum
+        found.checksummed = config.update == "append" if wanted == "auto" else wanted
     found.rename, found.cast = config.rename_and_cast(group)
     return links.with_linked_files(found)
 
@@ -139,6 +141,11 @@ def _paths(group: str, group_format: str | None, pattern: Pattern, written: list
         raise InputError(f"Cannot list {error.filename} for group '{group}': {error.strerror}.") from None
     if len(paths) > MAX_FILES:
         raise too_many(pattern.text)
+    if not paths and isinstance(pattern, RemotePattern):
+        raise InputError(
+            f"'{pattern.text}' in group '{group}' matches no data file. Check the address."
+            + found.left_out.explanation(pattern.text)
+        )
     if not paths:
         raise InputError(
             f"'{pattern.text}' in group '{group}' matches no data file. The deepest folder of it that exists is "

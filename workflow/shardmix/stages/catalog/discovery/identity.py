@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from shardmix.model.manifest import KnownFile, Manifest
 from shardmix.model.sources import Source
-from shardmix.storage import s3
+from shardmix.storage import content_hashes, files
 
 
 def known_files(manifest: Manifest | None) -> list[KnownFile]:
@@ -51,7 +51,7 @@ def _may_return(file: KnownFile, folders: Collection[str]) -> bool:
     """Whether a file that was not found keeps its name: it could be put back, or its pattern could."""
     if _lies_in(file, folders):
         return not _has_plain_name(file, folders)
-    return file.path.startswith(s3.SCHEME) or os.path.exists(file.path)
+    return files.is_remote(file.path) or os.path.exists(file.path)
 
 
 def _recognise(sources: list[Source], known: Sequence[KnownFile], folders: Collection[str]) -> dict[str, KnownFile]:
@@ -131,9 +131,9 @@ def _with_same_content(source: Source, candidates: list[KnownFile]) -> KnownFile
     from shardmix.stages.catalog import digests
 
     same = [file for file in candidates if file.fingerprint == source.fingerprint]
-    if not same and not source.remote:
-        checksum = digests.checksum(source)
-        same = [file for file in candidates if file.xxh128 == checksum]
+    if not same and any(file.xxh128 or content_hashes.is_hash(file.fingerprint) for file in candidates):
+        checksum, proven = digests.compare(source, [file.fingerprint for file in candidates if not file.xxh128])
+        same = [file for file in candidates if file.xxh128 == checksum or file.fingerprint in proven]
 
     def likeness(file: KnownFile) -> list[bool]:
         """Among copies of one file, the one whose path ends most like the source's is taken."""

@@ -45,7 +45,7 @@ def refuse_doubled(sources: list[Source]) -> None:
 
 def _may_link(source: Source) -> bool:
     """The table is asked first, since loading a reader brings in NumPy and pyarrow, which discovery does without."""
-    return formats.FORMATS[source.format].may_link
+    return formats.FORMATS[source.format].may_link and not source.remote
 
 
 def _links(source: Source) -> Links:

@@ -16,6 +16,7 @@ from shardmix.stages.catalog.discovery.candidates import Candidate, Claim
 from shardmix.stages.catalog.discovery.indexes import delta, exported, hudi, hugging_face, iceberg, spark_stream
 from shardmix.stages.catalog.discovery.indexes.base import Index, Kind, UnreadableError
 from shardmix.stages.catalog.discovery.left_out import Reason
+from shardmix.storage import files
 from shardmix.storage.folders import Folders
 
 _KINDS = [
@@ -98,8 +99,7 @@ class Indexes:
                 return _Place(kind, folder)
         parent, name = os.path.split(folder)
         within_pattern = folder.startswith(os.path.join(self._prefix, "")) and folder != self._prefix
-        has_parent = parent not in (folder, "s3:")
-        if has_parent and (within_pattern or _is_table_part(folder)):
+        if not files.is_top(folder) and (within_pattern or _is_table_part(folder)):
             above = self._place(parent)
             if above and above.kind.has_subfolders:
                 return _Place(above.kind, above.root, above.of(name))

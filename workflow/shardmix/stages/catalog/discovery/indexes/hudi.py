@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 from shardmix.stages.catalog.discovery.indexes.base import Index, Kind, UnreadableError
+from shardmix.storage import files
 from shardmix.storage.folders import Folders
 
 _BASE_FILE = re.compile(r"(?P<group>[^._][^_]*)_[\d-]+_(?P<instant>\d+)\.parquet")
@@ -16,7 +17,7 @@ def _timeline(folders: Folders, partition: str) -> list[re.Match[str]]:
     """Return the events of the table that a partition belongs to. Hudi 1 keeps them in a folder of their own."""
     root = folders.resolved(partition)
     while not folders.has(f"{root}/.hoodie"):
-        if os.path.dirname(root) in (root, "s3:"):
+        if files.is_top(root):
             return []
         root = os.path.dirname(root)
     names = [*folders.entries(f"{root}/.hoodie"), *folders.entries(f"{root}/.hoodie/timeline")]
