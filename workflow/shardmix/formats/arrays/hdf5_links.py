@@ -139,7 +139,7 @@ class Walk:
             if files.is_remote(path):
                 file = self._h5py.File(self._closing.enter_context(files.open(path)), "r")
             else:
-                file = self._h5py.File(path, "r", locking=False)
+                file = self._h5py.File(files.local_path(path), "r", locking=False)
             self._files[path] = self._closing.enter_context(file)
         return self._files[path]
 
