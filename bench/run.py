@@ -10,7 +10,10 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 import datasets_on_disk as data
+import serving
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
 from shardmix.formats.parquet.footer import read_footer
 from shardmix.model.sources import Source
@@ -77,6 +80,41 @@ def steps(repeats: int) -> None:
         "`measure` on a scalar column": partial(job, measure="jet_nparticles"),
     }
     compare("Further steps", ways, repeats)
+
+
+def _stored_bytes(source: Path, prefixes: tuple[str, ...]) -> int:
+    footers = map(pq.read_metadata, source.glob("*.parquet"))
+    groups = (footer.row_group(index) for footer in footers for index in range(footer.num_row_groups))
+    columns = (group.column(index) for group in groups for index in range(group.num_columns))
+    return sum(column.total_compressed_size for column in columns if column.path_in_schema.startswith(prefixes))
+
+
+def remote(repeats: int) -> None:
+    source = data.standard()
+    job = partial(shardmix, source, 14, columns=["part_*", "jet_*"])
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    sent: dict[str, list[int]] = {}
+    with serving.served(source, delay=0.02) as server:
+
+        def from_server(name: str, folder: str, **storage: object) -> object:
+            server.sent = sent[name] = []
+            files = {
+                group: f"{folder}/{group}_{{0000..{count - 1:04d}}}.parquet" for group, count in data.GROUPS.items()
+            }
+            settings = {"anonymous": True, **storage}
+            return job(groups={group: {"files": files[group], "storage": settings} for group in sorted(files)})
+
+        ways = {
+            "Disk": job,
+            "`s3://`": partial(from_server, "`s3://`", "s3://bucket/data", endpoint=server.url, region="us-east-1"),
+            "`http://`": partial(from_server, "`http://`", f"{server.url}/bucket/data"),
+        }
+        compare("`part_*` and `jet_*`, with 20 ms added to each request", ways, repeats)
+    needed = _stored_bytes(source, ("part_", "jet_"))
+    rows: list[list[object]] = [
+        [name, len(each), gb(sum(each)), f"{sum(each) / needed:.2f}"] for name, each in sent.items()
+    ]
+    table(f"Fetched, for columns of {gb(needed)}", ["Scheme", "Requests", "Bytes", "Ratio"], rows)
 
 
 def shapes(repeats: int) -> None:
@@ -159,7 +197,21 @@ def loading(repeats: int) -> None:
 
 CASES = {
     case.__name__: case
-    for case in (standard, larger, scaling, decoding, options, steps, shapes, memory, deep, report, planning, loading)
+    for case in (
+        standard,
+        larger,
+        scaling,
+        decoding,
+        options,
+        steps,
+        remote,
+        shapes,
+        memory,
+        deep,
+        report,
+        planning,
+        loading,
+    )
 }
 
 if __name__ == "__main__":
