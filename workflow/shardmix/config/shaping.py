@@ -11,7 +11,7 @@ from shardmix.config.model import Config
 Settings = dict[str, Any]
 
 # These decide only how and when the work is done.
-_OPERATIONAL = {"output", "execution", "settle", "keep_versions", "allow_shrink", "update", "requires"}
+OPERATIONAL = {"output", "execution", "settle", "keep_versions", "allow_shrink", "update", "requires"}
 
 # The keys of format version 1 with their defaults. Published ids rest on these, so they never change or grow.
 _READ = dict.fromkeys(
@@ -48,7 +48,7 @@ _TOP: Settings = {
 
 def shaping(config: Config) -> Settings:
     """The settings that shape the output."""
-    given = config.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=_OPERATIONAL)
+    given = config.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=OPERATIONAL)
     settings = _TOP | given
     settings["groups"] = {
         name: _GROUP | group | {"read": _READ | group.get("read", {})} for name, group in given["groups"].items()

@@ -1,0 +1,90 @@
+"""Why a shard of one version has other bytes than the shard of the same name in another. `diff` shows the reasons."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from shardmix.model.manifest import Identity, ShardEntry
+from shardmix.model.plan_file import FileRange, PlanFile
+from shardmix.model.versions import PublishedVersion
+
+# These settings change no shard, or only by way of the sources that they find.
+_HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b|groups\..*\.files$")
+_MOST_NAMES = 3
+
+
+@dataclass(frozen=True)
+class Causes:
+    """All that differs between two versions, and could have changed a shard."""
+
+    old: PublishedVersion
+    new: PublishedVersion
+    settings: list[str]
+    columns: list[str]
+    changed: set[tuple[str, str]]  # the groups and new paths of the sources whose content changed
+    has_other_sources: bool
+
+    def of(self, old: ShardEntry, new: ShardEntry) -> list[str]:
+        """The reasons, each of which completes the words "rewritten, since"."""
+        if old.key == new.key:
+            return ["other versions of the libraries wrote the same rows"]
+        reasons = self._common(new.path.partition("/")[0]) + self._from_sources(old, new)
+        return reasons or ["a release reads or computes its rows otherwise, or they were appended in other steps"]
+
+    def _common(self, split: str) -> list[str]:
+        reasons = []
+        settings = [name for name in self.settings if not _HARMLESS.match(name) and _bears_on(name, split)]
+        if settings:
+            reasons.append(f"the settings changed ({_named(settings)})")
+        if self.columns:
+            reasons.append(f"the columns changed ({_named(self.columns)})")
+        if self._has_other_weights and not any(name.startswith("reweight") for name in settings):
+            reasons.append("the weights of reweight changed")
+        return reasons
+
+    @cached_property
+    def _has_other_weights(self) -> bool:
+        old, new = (version.manifest.reweight for version in (self.old, self.new))
+        return bool(old and new and [*old.classes.values()] != [*new.classes.values()])
+
+    def _from_sources(self, old: ShardEntry, new: ShardEntry) -> list[str]:
+        if not self.has_other_sources:
+            return []
+        then, now = self._ranges[0].get(old.path), self._ranges[1].get(new.path)
+        if then is None or now is None:
+            return ["the sources changed, and with them the rows that fall to it"]
+        changed = list(dict.fromkeys(part.path for part in now if (part.group, part.path) in self.changed))
+        reasons = [f"it has rows of a source that changed ({_named(changed)})"] if changed else []
+        if self._rows(then, 0) != self._rows(now, 1):
+            reasons.append("the sources changed, and with them the rows that fall to it")
+        return reasons
+
+    @cached_property
+    def _ranges(self) -> list[dict[str, list[FileRange] | None]]:
+        """For each version, the rows of each shard, where its plan is there and has them as ranges."""
+        found = []
+        for version in (self.old, self.new):
+            plan = PlanFile.of_version(version.path)
+            pairs = zip(version.shards, plan.iterations if plan else [], strict=False)
+            found.append({shard.path: iteration.ranges for shard, iteration in pairs})
+        return found
+
+    @cached_property
+    def _identities(self) -> list[dict[tuple[str, str], Identity]]:
+        manifests = self.old.manifest, self.new.manifest
+        return [{(entry.group, entry.path): entry.identity for entry in each.sources} for each in manifests]
+
+    def _rows(self, ranges: list[FileRange], version: int) -> list[tuple[Identity | None, int, int]]:
+        """Ranges in a form that stays the same when their files move."""
+        return [(self._identities[version].get((part.group, part.path)), part.start, part.stop) for part in ranges]
+
+
+def _bears_on(setting: str, split: str) -> bool:
+    """How another split is cut or shuffled is nothing to this one."""
+    other = re.match(r"splits\.(\w+)\.(shards|shuffle)\b", setting)
+    return not other or other[1] == split
+
+
+def _named(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
