@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shardmix import __version__, formats, units
-from shardmix.cli.launch import layers_of, run_task
+from shardmix.cli.launch import layers_of, reporting, run_task
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model import versions
 from shardmix.model.state import State
@@ -62,12 +62,12 @@ def _root(
     """Turn groups of files into balanced, shuffle-mixed Parquet shards. Start with `shardmix demo`."""
 
 
-def _pipeline(layers: Layers, site: "Site", plan_only: bool = False) -> "Pipeline":
-    """Merge the layers of settings into a checked config, and give its pipeline."""
+def _planner(layers: Layers, site: "Site") -> "Pipeline":
+    """Merge the layers of settings into a checked config, and give a pipeline that only plans."""
     from shardmix.config import loading
     from shardmix.run.pipeline import Pipeline
 
-    return Pipeline(loading.validate(loading.merge(layers)), site, plan_only)
+    return Pipeline(loading.validate(loading.merge(layers)), site, plan_only=True)
 
 
 def _read_config(config: Path) -> dict[str, Any]:
@@ -81,12 +81,16 @@ def _read_config(config: Path) -> dict[str, Any]:
     return loading.read_yaml(config)
 
 
-def _run(settings: dict[str, Any], arguments: list[str], overrides: dict[str, Any] | None = None) -> None:
+def _run(config: Path, arguments: list[str], overrides: dict[str, Any] | None = None, as_json: bool = False) -> None:
     """Run the workflow and print its summary. `arguments` go to Snakemake, and `overrides` win over all settings."""
-    for line in run_task(
-        CommandLine(arguments), lambda layers, site: _pipeline([settings, *layers, overrides or {}], site)
-    ):
-        print(line)
+    with reporting(as_json) as reporter:
+        settings = _read_config(config)
+
+        def pipeline(layers: Layers, site: "Site") -> "Pipeline":
+            return reporter.follow([settings, *layers, overrides or {}], lambda: site)
+
+        for line in run_task(CommandLine(arguments), pipeline, reporter):
+            print(line)
 
 
 @app.command(context_settings=_FORWARDING)
@@ -104,7 +108,7 @@ def demo(
     data.write_missing(folder / "data")
     if not (config := folder / "config.yaml").exists():
         config.write_text(data.config_for(folder.absolute(), (HOME / "config/config.yaml").read_text()))
-    _run(_read_config(config), context.args)
+    _run(config, context.args)
     print(f"Its config is {config}. Try: shardmix verify {folder / 'output'} --deep")
 
 
@@ -148,12 +152,12 @@ def _planned(settings: dict[str, Any], arguments: list[str]) -> "Pipeline":
     site = Site(options.cluster, options.cores or Site().cores) if options else Site()
     layers = layers_of(options) if options else []
     with contextlib.chdir(options.directory if options else os.curdir):
-        tried = [_pipeline([settings, *layers], site, plan_only=True)]
+        tried = [_planner([settings, *layers], site)]
         needs_jobs = next(tried[0].stages(), None) is not None
     if needs_jobs:
 
         def with_jobs(layers: Layers, site: Site) -> "Pipeline":
-            tried.append(_pipeline([settings, *layers], site, plan_only=True))
+            tried.append(_planner([settings, *layers], site))
             return tried[-1]
 
         run_task(options or CommandLine([]), with_jobs)
@@ -187,12 +191,13 @@ def run(
     allow_shrink: Annotated[
         bool, typer.Option("--allow-shrink", help="Accept that published sources are gone.")
     ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as JSON, and all else to stderr.")] = False,
 ) -> None:
     """Mix the shards and publish them as a version. It redoes nothing that is finished.
 
     Further options go to Snakemake, such as --profile cluster (Slurm), --cores 4, --config seed=3 or --dry-run.
     """
-    _run(_read_config(config), context.args, {"allow_shrink": True} if allow_shrink else None)
+    _run(config, context.args, {"allow_shrink": True} if allow_shrink else None, as_json)
 
 
 @app.command(context_settings=_FORWARDING)
@@ -242,11 +247,46 @@ def _workspace(output: Path) -> Workspace:
 
 @app.command()
 def status(output: Output, as_json: AsJson = False) -> None:
-    """Show the versions, the progress of a run, and files that wait."""
+    """Show the versions, the last run's outcome, the progress of a run, and files that wait."""
     from shardmix.cli import status as view
 
     found = view.collect(_workspace(output))
     print(json.dumps(records.to_json(found), indent=1) if as_json else "\n".join(view.lines(found)))
+
+
+def _version_name(text: str | None) -> str | None:
+    """A version may also be given as its folder."""
+    return text and os.path.basename(text.rstrip("/"))
+
+
+@app.command()
+def diff(
+    output: Output,
+    old: Annotated[str | None, typer.Argument(metavar="OLD", help="By default the version before the current.")] = None,
+    new: Annotated[str | None, typer.Argument(metavar="NEW", help="By default the current version.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the sources, settings, rows and shards that differ between two versions, and why shards were rewritten."""
+    from shardmix.cli import diff as view
+
+    workspace = _workspace(output)
+    earlier = versions.resolve(workspace.output, _version_name(old)) if old else versions.before(workspace)
+    found = view.between(earlier, versions.resolve(workspace.output, _version_name(new)))
+    print(json.dumps(records.to_json(found), indent=1) if as_json else "\n".join(view.lines(found)))
+
+
+@app.command()
+def rollback(
+    output: Output,
+    version: Annotated[
+        str | None, typer.Argument(metavar="VERSION", help="A version's id. By default the one before the current.")
+    ] = None,
+) -> None:
+    """Make an earlier version current. Runs leave it so until the sources or the config change."""
+    from shardmix.run.rolling_back import roll_back
+
+    target = roll_back(_workspace(output), _version_name(version))
+    print(f"The current version is {target.path.name}, of {target.manifest.created}.\nShards: {target.path}")
 
 
 @app.command()
@@ -267,7 +307,7 @@ def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
     """Pin or unpin a version, by default the current one, and give its folder."""
     workspace = _workspace(output)
     with locks.exclusive(workspace):
-        path = versions.resolve(workspace.output, version and os.path.basename(version.rstrip("/"))).path
+        path = versions.resolve(workspace.output, _version_name(version)).path
         cleanup.set_pin(workspace, path.name, pinned)
     return path
 

@@ -1,6 +1,7 @@
 """`shardmix status`: versions, the progress of a run, and files that wait. `--json` prints these records."""
 
 import contextlib
+import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
@@ -9,6 +10,8 @@ from shardmix.config import loading
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
 from shardmix.model.manifest import Manifest
+from shardmix.model.outcomes import LastRun, Outcome
+from shardmix.model.rollbacks import Rollback
 from shardmix.model.state import State
 from shardmix.run import stalls
 from shardmix.run.progress import Progress, progress
@@ -57,17 +60,22 @@ class Status:
     run: RunStatus | None
     pending: Pending
     waiting_rows: dict[str, int]
+    last_run: Outcome | None
+    rolled_back_from: str | None  # the version that was published last, if a rollback has made another current
 
 
 def collect(workspace: Workspace) -> Status:
     workspace.refresh()
     state, latest = State.load(workspace), versions.latest(workspace)
+    run, rollback = _run_status(workspace), Rollback.in_force(workspace)
     return Status(
         current=workspace.current_version(),
-        versions=[_version_status(workspace, version) for version in versions.published(workspace)],
-        run=_run_status(workspace),
+        versions=[_version_status(workspace, version) for version in versions.in_order_of_publishing(workspace)],
+        run=run,
         pending=_pending(workspace, state, latest.manifest if latest else None) if state.config else Pending(),
         waiting_rows=state.waiting,
+        last_run=LastRun.load(workspace).outcome(is_running=run is not None),
+        rolled_back_from=rollback.newest if rollback else None,
     )
 
 
@@ -124,6 +132,10 @@ def lines(status: Status) -> Iterator[str]:
     yield "Versions, the latest first:" if status.versions else "No version is published."
     for version in reversed(status.versions):
         yield _version_line(version, is_current=version.id == status.current)
+    if status.rolled_back_from:
+        yield f"Rolled back from {status.rolled_back_from}. Runs leave that so until the sources or the config change."
+    if status.last_run:
+        yield from _last_run_lines(status.last_run)
     if run := status.run:
         steps = ", ".join(f"{rule} {step.done:,} of {step.total:,}" for rule, step in run.progress.items())
         yield f"Running since {run.started}, as process {run.pid} on {run.host}: {steps or 'planning'}"
@@ -139,6 +151,16 @@ def lines(status: Status) -> Iterator[str]:
         yield f"Pending files are unknown: {pending.error}"
     if status.waiting_rows:
         yield "Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in status.waiting_rows.items())
+
+
+def _last_run_lines(last: Outcome) -> Iterator[str]:
+    took = "" if last.seconds is None else f" after {units.duration(last.seconds)}"
+    line = f"Last run, started {last.started}: {last.outcome}{took}"
+    if last.outcome == "published":
+        line += f", wrote {units.count(last.shards_written, 'shard')}, reused {last.shards_reused:,}"
+    yield line + (f", {units.count(len(last.warnings), 'warning')}" if last.warnings else "")
+    for text in [*last.notes, *([f"Error: {last.error}"] if last.error else [])]:
+        yield textwrap.indent(text, "  ")
 
 
 def _version_line(version: VersionStatus, is_current: bool) -> str:

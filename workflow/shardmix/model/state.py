@@ -16,7 +16,9 @@ class State:
     version: str | None = None
     plan_hash: str | None = field(default=None, metadata=records.stored_as("recipe"))  # of the plan that made `version`
     files: dict[str, list[str]] = field(default_factory=dict)  # the patterns of each group that `version` came from
-    history: list[str] = field(default_factory=list)  # versions in the order in which they were last published
+    history: list[str] = field(default_factory=list)  # versions in the order in which they were last current
+    # The head sets this when a run has succeeded. It is the digest of the files and settings that give `version`.
+    inputs: str | None = None
 
     # The head sets these as soon as it has a plan, whether or not that is ever published.
     keys: list[str] = field(default_factory=list)  # the shards and cached results that the plan needs

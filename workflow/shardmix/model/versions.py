@@ -4,6 +4,7 @@ import contextlib
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from shardmix.errors import InputError, ShardmixError
@@ -78,6 +79,26 @@ def published(workspace: Workspace) -> list[PublishedVersion]:
     turns = {name: turn for turn, name in enumerate([*State.load(workspace).history, workspace.current_version()])}
     # Times have whole seconds. Of two appended versions of one second, the later has more shards.
     return sorted(found, key=lambda each: (turns.get(each.path.name, -1), each.manifest.created, len(each.shards)))
+
+
+def in_order_of_publishing(workspace: Workspace) -> list[PublishedVersion]:
+    """Like `published`, but a version that was rolled back to keeps its place."""
+    found, history = published(workspace), State.load(workspace).history
+    if not {version.path.name for version in found} <= set(history):  # The work files were lost.
+        return sorted(found, key=lambda version: (version.manifest.created, len(version.shards)))
+    return sorted(found, key=lambda version: history.index(version.path.name))
+
+
+def before(workspace: Workspace, name: str | None = None) -> PublishedVersion:
+    """The version that was published before the named one, or else before the current one."""
+    name, found = resolve(workspace.output, name).path.name, in_order_of_publishing(workspace)
+    earlier = list(takewhile(lambda version: version.path.name != name, found))
+    if not earlier:
+        raise InputError(
+            f"{workspace.output} has no version from before {name}. `shardmix status` lists its versions, and "
+            "keep_versions says how many stay."
+        )
+    return earlier[-1]
 
 
 def last_manifest(workspace: Workspace) -> Manifest | None:

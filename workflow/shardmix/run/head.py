@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model.rule_order import RULES, Scope
 from shardmix.run.bundle import HOME
+from shardmix.run.reporting import Reporter
 from shardmix.run.signals import StopSignals
 from shardmix.run.snakemake_adapter.workflow import Mode, SnakemakeWorkflow
 from shardmix.units import MB
@@ -44,6 +45,7 @@ class Command:
     """A command of ours that has started Snakemake in its own process."""
 
     make_task: TaskMaker  # is given Snakemake's layers of settings
+    reporter: Reporter | None = None  # given if the task is a run of the pipeline
     head: "Head | None" = None  # set when the Snakefile is parsed
 
 
@@ -55,6 +57,7 @@ class Head:
         self._workflow, self._files, self._command = workflow, files, command
         self._config_files = [] if workflow.is_module else workflow.take_config_files()
         self._signals = StopSignals(lambda: self._session.stop_jobs() if self._session else None)
+        self._reporter = command.reporter if command else Reporter()
         self._session: Session | None = None
         self._display: Display | None = None
         self._monitor: SlurmMonitor | None = None
@@ -84,15 +87,14 @@ class Head:
     @cached_property
     def task(self) -> "Task":
         """What there is to do. Making it checks the config, but looks at no source."""
-        from shardmix.config import loading
         from shardmix.run import demo
-        from shardmix.run.pipeline import Pipeline
 
         if self._command:
             return self._command.make_task(self.layers, self._site())
         if self._is_demo and self._workflow.mode is not Mode.INSPECT:
             demo.write_missing(Path(demo.DATA))
-        return Pipeline(loading.validate(loading.merge(self.layers)), self._site())
+        assert self._reporter
+        return self._reporter.follow(self.layers, self._site)
 
     def current_manifest(self) -> Path | None:
         """OUTPUT/current/manifest.json, where it can be a target. Faults of the config are left for the run to name."""
@@ -156,6 +158,8 @@ class Head:
             self._session = Session(self.task, self._files, self._scope, live=self._workflow.mode is Mode.RUN)
             self._session.open()
             if self._session.folder:
+                if self._reporter:
+                    self._reporter.begin(self._files.run_id)
                 self._display = Display(self._session.folder, bars=bool(self._command) and sys.stderr.isatty())
                 if self._workflow.cluster == "slurm":
                     self._follow_slurm(self._session.folder)
@@ -175,12 +179,24 @@ class Head:
                 self._display.close()
             if error := self.failure or self._signals.error:
                 raise error
-            if self._is_started:
-                return self._summary(complaint)
-            self._check_targets()
-            return []
+            if not self._is_started:
+                self._check_targets()
+                return []
+            lines = self._summary(complaint)
+            self._report(None)
+            return lines
+        except Exception as problem:
+            error = as_user_error(problem)
+            self._report(error)
+            raise error from None
         finally:
             self._close()
+
+    def _report(self, error: ShardmixError | None) -> None:
+        if self._reporter:
+            self._reporter.is_real = self._workflow.mode is Mode.RUN
+            if error or self._reporter.is_real:
+                self._reporter.end(error)
 
     def _check_targets(self) -> None:
         """Snakemake takes a manifest that it has no rule for as up to date, without asking us."""
@@ -214,6 +230,7 @@ class Head:
 
         Snakemake would show a traceback for any exception, and always exit with 1.
         """
+        self._report(error)
         self._close()
         print(f"Error: {error}", file=sys.stderr, flush=True)
         sys.stdout.flush()

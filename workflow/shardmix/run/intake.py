@@ -37,7 +37,7 @@ class Intake:
         transforming = Transforming(run, self._ledger)
         catalog = Catalog(run.workspace.work / "catalog.json")
         sources = self._read_footers(files, catalog)
-        yield from self._assign_content_ids(sources)
+        yield from self.assign_content_ids(sources)
         sources = yield from self._convert(sources, catalog)
         views.refuse_unknown_names(run.config, sources)
         views.apply(sources)
@@ -59,7 +59,7 @@ class Intake:
             catalog.save(prune=False)
         return self._without(files, bad)
 
-    def _assign_content_ids(self, sources: list[Source]) -> Iterator[Stage]:
+    def assign_content_ids(self, sources: list[Source]) -> Iterator[Stage]:
         undecided = self._ledger.assign(sources)
         if self._run.scope.redoes("digest"):
             undecided = [source for source in sources if not source.remote]

@@ -13,9 +13,11 @@ from shardmix import units
 from shardmix.config.model import Config
 from shardmix.model import versions
 from shardmix.model.jobs import Stage
+from shardmix.model.outcomes import Kind
 from shardmix.model.rule_order import RULES, Scope
+from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.run import appending, arrivals, exporting, publishing, summary, takeover
+from shardmix.run import appending, arrivals, exporting, publishing, rolling_back, summary, takeover
 from shardmix.run.intake import Intake
 from shardmix.run.planning import Planning
 from shardmix.run.run import Run, workspace_of
@@ -39,7 +41,8 @@ class Pipeline:
         self.mix_jobs: MixJobs | None = None  # set once the shards are planned
         self._run: Run | None = None
         self._lock: ExitStack | None = None
-        self._written: int | None = None  # the shards that this run has made, or None if it has published nothing
+        self.written: int | None = None  # the shards that this run has made, or None if it has published nothing
+        self.result: Kind = "postponed"  # It stays so unless the run has gone through all its stages.
 
     def discovered(self) -> Run:
         """What this run knows. The first call looks for the files, and refuses a pattern that matches none."""
@@ -70,6 +73,12 @@ class Pipeline:
         run.apply(self.scope)
         ledger = ContentLedger(run.workspace, run.previous_manifest.sources if run.previous_manifest else [])
         intake = Intake(run, ledger)
+        if self.plan_only or not (yield from rolling_back.holds(run, intake, files)):
+            yield from self._from_files(files, intake, ledger)
+        self.result = "unchanged" if self.written is None else "published"
+
+    def _from_files(self, files: list[Source], intake: Intake, ledger: ContentLedger) -> Iterator[Stage]:
+        run = self.discovered()
         sources = yield from intake.sources(files)
         if run.config.export and (filled := [source for source in sources if source.footer.rows]):
             layout = intake.layouts(filled)[-1]
@@ -86,6 +95,7 @@ class Pipeline:
         if run.appending_to:
             plan = yield from planning.replan_for_append(plan, run.appending_to)
         yield from self._mix_and_publish(plan, ledger)
+        rolling_back.remember_inputs(run, files)
 
     def _mix_and_publish(self, plan: DatasetPlan, ledger: ContentLedger) -> Iterator[Stage]:
         run = self.discovered()
@@ -98,9 +108,13 @@ class Pipeline:
         run.notes += exports.notes()
         # The jobs may have made the very version that was there, and then there is no news.
         if not (was_sound and run.previous and self.workspace.current_version() == run.previous.path.name):
-            self._written = len(self.mix_jobs.missing)
+            self.written = len(self.mix_jobs.missing)
         elif self.mix_jobs.missing:
             run.notes.append(f"Made {units.count(len(self.mix_jobs.missing), 'shard')} again, with the same bytes.")
+
+    def messages(self) -> tuple[list[str], list[str]]:
+        """The run's notes and its warnings so far."""
+        return ([*self._run.notes], list(dict.fromkeys(self._run.warnings))) if self._run else ([], [])
 
     def conclusion(self, seconds: float) -> list[str]:
         """What to tell the user after the last stage."""
@@ -108,7 +122,7 @@ class Pipeline:
             return self.discovered().notes
         version, state = versions.latest(self.workspace), State.load(self.workspace)
         return self.discovered().notes + summary.lines(
-            version, self._written, seconds, state, self.discovered().warnings
+            version, self.written, seconds, state, self.discovered().warnings
         )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from shardmix.config.model import Config
 from shardmix.model import versions
 from shardmix.model.manifest import Manifest, TransformEntry
+from shardmix.model.rollbacks import Rollback
 from shardmix.model.rule_order import Scope
 from shardmix.model.versions import PublishedVersion
 from shardmix.stages.catalog.discovery import identity
@@ -41,7 +42,11 @@ class Run:
         """Find the latest version and the source files. Those that it lists keep their names."""
         previous = versions.latest(workspace)
         written = [str(path) for path in (workspace.output, workspace.scratch_root) if path]
-        found = discover(config, written, identity.known_files(previous.manifest if previous else None))
+        known = identity.known_files(previous.manifest if previous else None)
+        if Rollback.in_force(workspace):  # The files of the versions that were taken back keep their names too.
+            later = identity.known_files(versions.last_manifest(workspace))
+            known = list({file.identity: file for file in [*known, *later]}.values())
+        found = discover(config, written, known)
         return cls(config, workspace, sizing, previous, found)
 
     @property

@@ -1,0 +1,45 @@
+"""What a rollback leaves behind, so that the next run does not publish the version again that was just taken back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from shardmix.config.model import Config
+from shardmix.config.shaping import shaping, without_group_paths
+from shardmix.model.manifest import Identity
+from shardmix.storage import disk, records
+from shardmix.storage.workspace import Workspace
+
+_NAME = "rollback.json"
+
+
+def inputs_digest(config: Config, contents: Iterable[tuple[Identity, str]], transforms: Iterable[str]) -> str:
+    """A hash of all that a run starts from: the settings, each file's content id, and the digests of the code."""
+    settings = without_group_paths(shaping(config)) | {"order": [list(config.groups), list(config.all_splits)]}
+    return disk.digest(settings, sorted(contents), sorted(transforms))
+
+
+@dataclass(frozen=True)
+class Rollback:
+    version: str  # that was made current
+    newest: str  # the last one to be published
+    inputs: list[str]  # the digests of those that give the newest version
+    # That of a rollback before this one. This record is saved first, so a crash may leave that version current.
+    previous: str | None = None
+
+    @classmethod
+    def in_force(cls, workspace: Workspace) -> "Rollback | None":
+        """The rollback that made the current version current, if one did."""
+        found = records.load(cls, workspace.work / _NAME)
+        current = workspace.current_version()
+        return (
+            replace(found, version=current)
+            if found and current and current in (found.version, found.previous)
+            else None
+        )
+
+    def save(self, workspace: Workspace) -> None:
+        records.save(workspace.work / _NAME, self)
+
+    @staticmethod
+    def forget(workspace: Workspace) -> None:
+        (workspace.work / _NAME).unlink(missing_ok=True)
