@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -86,3 +87,8 @@ def test_the_order_of_groups():
     groups = kit.numbered({"a": [30], "b": [30]})
     found, _ = between(kit.run(groups), kit.run(dict(reversed(groups.items()))))
     assert found.settings == [diff.Change("groups (order)", ["a", "b"], ["b", "a"])]
+
+
+def test_a_skipped_file(first):
+    Path("data/a/bad.parquet").write_text("no Parquet")
+    assert "1 source skipped" in between(first, kit.run(GROUPS, on_bad_file="skip", **SETTINGS))[1]

@@ -102,3 +102,12 @@ def test_a_job_fails_and_a_run_is_locked_out_and_killed(groups):
     killed = status.collect(Workspace(Path("out").absolute())).last_run
     assert (killed.outcome, killed.seconds) == ("failed", None)
     assert "killed" in killed.error
+
+
+def test_sigterm_before_the_run_has_begun():
+    os.mkfifo("my.yaml")  # The run waits for its config, and opening the pipe returns once it does.
+    with subprocess.Popen([kit.BIN / "shardmix", "run", "my.yaml", "--json"], stdout=subprocess.PIPE) as process:
+        with open("my.yaml", "w"):
+            process.terminate()
+            outcome = json.load(process.stdout)
+        assert (outcome["outcome"], outcome["exit_code"], process.wait()) == ("failed", 143, -signal.SIGTERM)

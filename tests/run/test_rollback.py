@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import kit
+from shardmix.cli.status import after_rollback
 from shardmix.errors import InputError, LockedError, ShardmixError
 from shardmix.run.rolling_back import roll_back
 from shardmix.stages.publish import assembly
@@ -39,10 +40,39 @@ def test_it_stays_until_the_sources_change(update):
     Path("data/a/f1.parquet").unlink()
     after = kit.checked(GROUPS, update=update, **SETTINGS)
     assert sorted(after.column()) == [*range(100), *range(200, 300)]
-    assert "ends with this run's version" in after.summary
+    assert "has ended the rollback" in after.summary
     assert "rollback" not in kit.run(GROUPS, update=update, **SETTINGS).summary
     assert (second.path.exists(), third.path.exists()) == (False, True)
     assert back() == first.path
+
+
+def test_a_version_that_was_taken_back_is_passed_over_and_goes_first():
+    first, second, bad = (night(number, keep_versions=4) for number in range(3))
+    back()
+    night(2, rows=90, keep_versions=4)
+    assert [back(), back()] == [second.path, first.path]
+    back(second)
+    night(2, rows=80, keep_versions=4)
+    assert (first.path.exists(), second.path.exists(), bad.path.exists()) == (True, True, False)
+
+
+def test_a_touched_file_that_has_not_settled_does_not_end_it():
+    first, _ = night(0), night(1)
+    back()
+    os.utime("data/a/f0.parquet", (0, 0))
+    os.utime("data/a/f1.parquet")
+    assert "Postponed" in kit.run(GROUPS, settle="1h", **SETTINGS).summary
+    assert kit.run(GROUPS, **SETTINGS).path == first.path
+
+
+def test_it_names_the_files_to_look_at_and_warns_of_new_ones():
+    night(0), night(1)
+    workspace = Workspace(Path("out").absolute())
+    manifest = roll_back(workspace, None).manifest
+    (advice,) = after_rollback(workspace, manifest)
+    assert ("f0.parquet" in advice, "f1.parquet" in advice) == (False, True)
+    kit.numbered({"a": [10]}, first_file=2)
+    assert "f2.parquet. So the next run will publish again" in list(after_rollback(workspace, manifest))[1]
 
 
 def test_files_that_wait_or_are_skipped_are_no_change():

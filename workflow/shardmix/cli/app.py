@@ -283,10 +283,14 @@ def rollback(
     ] = None,
 ) -> None:
     """Make an earlier version current. Runs leave it so until the sources or the config change."""
+    from shardmix.cli.status import after_rollback
     from shardmix.run.rolling_back import roll_back
 
-    target = roll_back(_workspace(output), _version_name(version))
+    workspace = _workspace(output)
+    target = roll_back(workspace, _version_name(version))
     print(f"The current version is {target.path.name}, of {target.manifest.created}.\nShards: {target.path}")
+    for line in after_rollback(workspace, target.manifest):
+        print(line)
 
 
 @app.command()

@@ -44,6 +44,7 @@ class Sources:
     removed: list[SourceChange]
     changed: list[SourceChange]
     moved: list[SourceChange]  # with the same content
+    skipped: list[SourceChange]  # by the new version, as bad files, and not by the old
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
     config = loading.validate(manifest.config)
     settings = {key: value for key, value in config.as_json().items() if key not in OPERATIONAL}
     settings["histograms"] = {name: bins or "no bins given" for name, bins in settings["histograms"].items()}
-    return settings | {"code of the transform": {group: own.digest for group, own in manifest.transforms.items()}}
+    codes = {f"the files of the transform of '{group}'": own.digest for group, own in manifest.transforms.items()}
+    return settings | codes
 
 
 def _columns(manifest: Manifest) -> dict[str, str]:
@@ -125,7 +127,7 @@ def _rows(manifest: Manifest) -> dict[str, int]:
 
 
 def _sources(then: Manifest, now: Manifest) -> Sources:
-    old, found = {entry.identity: entry for entry in then.sources}, Sources([], [], [], [])
+    old, found = {entry.identity: entry for entry in then.sources}, Sources([], [], [], [], [])
     for entry in now.sources:
         earlier = old.pop(entry.identity, None)
         change = SourceChange(entry.group, entry.path, earlier.rows if earlier else None, entry.rows)
@@ -136,6 +138,10 @@ def _sources(then: Manifest, now: Manifest) -> Sources:
         elif earlier.path != entry.path:
             found.moved.append(change)
     found.removed.extend(SourceChange(entry.group, entry.path, entry.rows, None) for entry in old.values())
+    skipped = {file.identity for file in then.skipped}
+    found.skipped.extend(
+        SourceChange(bad.group, bad.path, None, 0) for bad in now.skipped if bad.identity not in skipped
+    )
     return found
 
 

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model.outcomes import Outcome
@@ -43,6 +45,8 @@ def run_task(options: CommandLine, make_task: TaskMaker, reporter: Reporter | No
 def reporting(as_json: bool) -> Iterator[Reporter]:
     """Follow a run to any end. With `as_json`, stdout gets its outcome, and all else that is printed goes to stderr."""
     reporter = Reporter(_json_printer()) if as_json else Reporter()
+    if as_json:
+        signal.signal(signal.SIGTERM, partial(_report_and_die, reporter))  # until the head installs its own handler
     try:
         yield reporter
         if as_json and not reporter.outcome:
@@ -54,6 +58,14 @@ def reporting(as_json: bool) -> Iterator[Reporter]:
     except KeyboardInterrupt:
         reporter.end(ShardmixError("The run was interrupted."))
         raise
+
+
+def _report_and_die(reporter: Reporter, number: int, _frame: object) -> None:
+    error = ShardmixError("The run was stopped by SIGTERM before it began.")
+    error.exit_code = 128 + number  # as a shell shows it
+    reporter.end(error)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 def _json_printer() -> Callable[[Outcome], None]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from shardmix import units
 from shardmix.config import loading
-from shardmix.errors import ShardmixError
+from shardmix.errors import ShardmixError, listing
 from shardmix.model import versions
 from shardmix.model.manifest import Manifest
 from shardmix.model.outcomes import LastRun, Outcome
@@ -36,6 +36,7 @@ class VersionStatus:
     bytes: int
     damaged: list[str]  # the paths of the shards and exported files that `verify` has marked
     export_bytes: int = field(default=0, metadata=OPTIONAL)
+    taken_back: bool = field(default=False, metadata=OPTIONAL)  # by a rollback
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def collect(workspace: Workspace) -> Status:
     run, rollback = _run_status(workspace), Rollback.in_force(workspace)
     return Status(
         current=workspace.current_version(),
-        versions=[_version_status(workspace, version) for version in versions.in_order_of_publishing(workspace)],
+        versions=[_version_status(workspace, version, state) for version in versions.in_order_of_publishing(workspace)],
         run=run,
         pending=_pending(workspace, state, latest.manifest if latest else None) if state.config else Pending(),
         waiting_rows=state.waiting,
@@ -79,7 +80,7 @@ def collect(workspace: Workspace) -> Status:
     )
 
 
-def _version_status(workspace: Workspace, version: versions.PublishedVersion) -> VersionStatus:
+def _version_status(workspace: Workspace, version: versions.PublishedVersion, state: State) -> VersionStatus:
     shards = version.shards
     return VersionStatus(
         id=version.path.name,
@@ -91,6 +92,7 @@ def _version_status(workspace: Workspace, version: versions.PublishedVersion) ->
         bytes=sum(shard.bytes for shard in shards),
         damaged=[file.path for file in version.manifest.stored_files if store.is_damaged(workspace, file)],
         export_bytes=sum(file.bytes for file in version.manifest.export_files),
+        taken_back=version.path.name in state.taken_back,
     )
 
 
@@ -127,6 +129,22 @@ def _pending(workspace: Workspace, state: State, manifest: Manifest | None) -> P
     return pending
 
 
+def after_rollback(workspace: Workspace, current: Manifest) -> Iterator[str]:
+    """Say which files a later run would use again, and whether the very next one will."""
+    state, newest = State.load(workspace), versions.last_manifest(workspace)
+    if not (Rollback.in_force(workspace) and newest and state.config):
+        return
+    kept = {(entry.identity, entry.content_id) for entry in current.sources}
+    if later := [entry.path for entry in newest.sources if (entry.identity, entry.content_id) not in kept]:
+        yield f"Remove or correct any of these that is at fault, or a later run will use it again:{listing(later)}"
+    pending, seen = _pending(workspace, state, newest), {entry.path for entry in ledger.remembered(workspace)}
+    if differing := [*(path for path in pending.new if path not in seen), *pending.changed, *pending.missing]:
+        yield (
+            f"Warning: the sources have changed since the last run, such as {differing[0]}. So the next run will "
+            "publish again, from all files that are there."
+        )
+
+
 def lines(status: Status) -> Iterator[str]:
     """The status for people."""
     yield "Versions, the latest first:" if status.versions else "No version is published."
@@ -158,8 +176,9 @@ def _last_run_lines(last: Outcome) -> Iterator[str]:
     line = f"Last run, started {last.started}: {last.outcome}{took}"
     if last.outcome == "published":
         line += f", wrote {units.count(last.shards_written, 'shard')}, reused {last.shards_reused:,}"
-    yield line + (f", {units.count(len(last.warnings), 'warning')}" if last.warnings else "")
-    for text in [*last.notes, *([f"Error: {last.error}"] if last.error else [])]:
+    yield line
+    warnings = [f"Warning: {warning}" for warning in last.warnings]
+    for text in [*last.notes, *warnings, *([f"Error: {last.error}"] if last.error else [])]:
         yield textwrap.indent(text, "  ")
 
 
@@ -167,6 +186,8 @@ def _version_line(version: VersionStatus, is_current: bool) -> str:
     marks = ["current"] if is_current else []
     if version.pinned:
         marks.append("pinned")
+    if version.taken_back:
+        marks.append("taken back")
     if version.damaged:
         noun = "shard" if all(path.endswith(".parquet") for path in version.damaged) else "file"
         marks.append(f"{units.count(len(version.damaged), noun)} damaged")

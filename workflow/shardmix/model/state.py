@@ -16,7 +16,8 @@ class State:
     version: str | None = None
     plan_hash: str | None = field(default=None, metadata=records.stored_as("recipe"))  # of the plan that made `version`
     files: dict[str, list[str]] = field(default_factory=dict)  # the patterns of each group that `version` came from
-    history: list[str] = field(default_factory=list)  # versions in the order in which they were last current
+    history: list[str] = field(default_factory=list)  # versions in the order in which they were last published
+    taken_back: list[str] = field(default_factory=list)  # the versions that a rollback has gone back from
     # The head sets this when a run has succeeded. It is the digest of the files and settings that give `version`.
     inputs: str | None = None
 

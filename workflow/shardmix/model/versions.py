@@ -69,36 +69,38 @@ def resolve(output: str | os.PathLike[str], version: str | None = None) -> Publi
 
 
 def published(workspace: Workspace) -> list[PublishedVersion]:
-    """The versions that shardmix wrote here, from the oldest to the latest."""
+    """The versions that shardmix wrote here, from the least wanted to the current one: mostly by their age."""
     found = []
     for path in workspace.versions.glob("[!.]*"):
         with contextlib.suppress(ShardmixError):
             version = PublishedVersion.at(path)
             if version.manifest.version == path.name and not path.is_symlink():
                 found.append(version)
-    turns = {name: turn for turn, name in enumerate([*State.load(workspace).history, workspace.current_version()])}
+    state = State.load(workspace)
+    in_order = sorted(state.history, key=lambda name: name not in state.taken_back)
+    turns = {name: turn for turn, name in enumerate([*in_order, workspace.current_version()])}
     # Times have whole seconds. Of two appended versions of one second, the later has more shards.
     return sorted(found, key=lambda each: (turns.get(each.path.name, -1), each.manifest.created, len(each.shards)))
 
 
 def in_order_of_publishing(workspace: Workspace) -> list[PublishedVersion]:
-    """Like `published`, but a version that was rolled back to keeps its place."""
+    """Like `published`, as if there had been no rollback."""
     found, history = published(workspace), State.load(workspace).history
     if not {version.path.name for version in found} <= set(history):  # The work files were lost.
         return sorted(found, key=lambda version: (version.manifest.created, len(version.shards)))
     return sorted(found, key=lambda version: history.index(version.path.name))
 
 
-def before(workspace: Workspace, name: str | None = None) -> PublishedVersion:
-    """The version that was published before the named one, or else before the current one."""
-    name, found = resolve(workspace.output, name).path.name, in_order_of_publishing(workspace)
-    earlier = list(takewhile(lambda version: version.path.name != name, found))
-    if not earlier:
+def before(workspace: Workspace) -> PublishedVersion:
+    """The last version from before the current one that no rollback has taken back."""
+    name, taken_back = resolve(workspace.output).path.name, State.load(workspace).taken_back
+    earlier = takewhile(lambda version: version.path.name != name, in_order_of_publishing(workspace))
+    if not (sound := [version for version in earlier if version.path.name not in taken_back]):
         raise InputError(
-            f"{workspace.output} has no version from before {name}. `shardmix status` lists its versions, and "
-            "keep_versions says how many stay."
+            f"{workspace.output} has no version from before {name}, apart from any that were taken back. Name one "
+            "of those that `shardmix status` lists. keep_versions says how many stay."
         )
-    return earlier[-1]
+    return sound[-1]
 
 
 def last_manifest(workspace: Workspace) -> Manifest | None:

@@ -12,10 +12,11 @@ from shardmix.config.shaping import files_of, shaping, without_group_paths
 from shardmix.errors import InputError, listing
 from shardmix.model import cache_keys
 from shardmix.model.manifest import Manifest, SkippedFile, SourceEntry
+from shardmix.model.rollbacks import Rollback
 from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.run.run import Run
-from shardmix.stages.catalog.ledger import ContentLedger
+from shardmix.stages.catalog.ledger import ContentLedger, remembered
 from shardmix.stages.catalog.schema import views
 from shardmix.stages.schedule.history import History
 from shardmix.storage import fingerprints
@@ -32,6 +33,8 @@ def ready_files(run: Run) -> list[Source] | None:
     ready = [source for source in run.found.sources if source.modified <= limit]
     young = [source for source in run.found.sources if source.modified > limit]
     published = {entry.identity for entry in run.previous_manifest.sources} if run.previous_manifest else set()
+    if young and Rollback.in_force(run.workspace):  # A run without such a file would end the rollback.
+        published |= {entry.identity for entry in remembered(run.workspace)}
     filled_groups = {source.group for source in ready}
     for source in young:
         if source.identity in published or source.group not in filled_groups:

@@ -14,6 +14,7 @@ from shardmix.config.model import Config
 from shardmix.model import versions
 from shardmix.model.jobs import Stage
 from shardmix.model.outcomes import Kind
+from shardmix.model.rollbacks import Rollback
 from shardmix.model.rule_order import RULES, Scope
 from shardmix.model.sources import Source
 from shardmix.model.state import State
@@ -73,8 +74,11 @@ class Pipeline:
         run.apply(self.scope)
         ledger = ContentLedger(run.workspace, run.previous_manifest.sources if run.previous_manifest else [])
         intake = Intake(run, ledger)
+        rollback = Rollback.in_force(run.workspace)
         if self.plan_only or not (yield from rolling_back.holds(run, intake, files)):
             yield from self._from_files(files, intake, ledger)
+        if rollback and not Rollback.in_force(run.workspace):
+            run.notes.append(f"This run has ended the rollback to {rollback.version}.")
         self.result = "unchanged" if self.written is None else "published"
 
     def _from_files(self, files: list[Source], intake: Intake, ledger: ContentLedger) -> Iterator[Stage]:

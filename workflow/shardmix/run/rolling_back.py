@@ -30,7 +30,8 @@ def roll_back(workspace: Workspace, name: str | None) -> PublishedVersion:
         with locks.exclusive(workspace, run_id):
             in_order = versions.in_order_of_publishing(workspace)
             target = versions.resolve(workspace.output, name or versions.before(workspace).path.name)
-            if not target.is_whole() or any(store.is_damaged(workspace, file) for file in target.manifest.stored_files):
+            is_marked = any(store.is_damaged(workspace, file) for file in target.manifest.stored_files)
+            if is_marked or not target.is_whole() or target not in in_order:
                 raise InputError(
                     f"The version {target.path.name} is damaged or incomplete, so it was not made current. "
                     f"`shardmix verify {target.path}` says how. Name another version."
@@ -43,7 +44,16 @@ def roll_back(workspace: Workspace, name: str | None) -> PublishedVersion:
             assembly.switch_current(workspace, target.path.name)
             if target.path.name == newest:
                 Rollback.forget(workspace)
+            _mark_taken_back(workspace, [version.path.name for version in in_order], target.path.name)
     return target
+
+
+def _mark_taken_back(workspace: Workspace, in_order: list[str], current: str) -> None:
+    """A later rollback passes over the versions that this one has left, and they are the first to be deleted."""
+    state, later = State.load(workspace), in_order[in_order.index(current) + 1 :]
+    state.history = in_order
+    state.taken_back = [name for name in in_order if name in [*state.taken_back, *later] and name != current]
+    state.save(workspace)
 
 
 def _inputs_of(workspace: Workspace, version: PublishedVersion) -> list[str]:
@@ -73,14 +83,12 @@ def remember_inputs(run: Run, files: Sequence[Source]) -> None:
 
 
 def holds(run: Run, intake: Intake, files: list[Source]) -> Generator[Stage, None, bool]:
-    """Whether a rollback is to stay in place. Either way the user is told."""
+    """Whether a rollback is to stay in place, which the user is then told."""
     if (rollback := Rollback.in_force(run.workspace)) is None:
         return False
     yield from intake.assign_content_ids(files)
     is_same = _digest(run, files, [own.digest for own in code.of_groups(run.config).values()]) in rollback.inputs
     if not is_same or run.scope.redoes("publish"):
-        cause = "the run is forced" if is_same else "the sources or the config have changed"
-        run.notes.append(f"The rollback to {rollback.version} ends with this run's version, since {cause}.")
         return False
     if not publishing.is_current_and_whole(run):
         raise ShardmixError(

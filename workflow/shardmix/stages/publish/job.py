@@ -51,7 +51,7 @@ def publish(work: PublishWork, context: JobContext) -> None:
         assembly.repair_older_versions(workspace, manifest)
         check_locks()  # Copying shards can take long, and a job that was suspended meanwhile is taken for dead.
         assembly.switch_current(workspace, manifest.version)
-        _record_in_state(work, workspace, replaced=previous.path.name if previous else None)
+        _record_in_state(work, workspace)
         removed = cleanup.Removed()
         cleanup.old_versions(workspace, manifest.config["keep_versions"], removed)
         cleanup.work_files(workspace, removed)
@@ -134,12 +134,11 @@ def _job_receipts(run: Path) -> list[JobReceipt]:
     return [receipt for path in paths if (receipt := records.load(JobReceipt, path))]
 
 
-def _record_in_state(work: PublishWork, workspace: Workspace, replaced: str | None) -> None:
+def _record_in_state(work: PublishWork, workspace: Workspace) -> None:
     state, name = State.load(workspace), work.manifest.version
     state.version, state.plan_hash, state.inputs = name, work.plan_hash, None
     state.files = files_of(work.manifest.config)
-    # After a rollback, the version that was in use comes after those that were taken back, and outlives them.
-    latest_first = dict.fromkeys(each for each in [name, replaced, *reversed(state.history)] if each)
-    state.history = [each for each in reversed(latest_first) if (workspace.versions / each).exists()]
+    state.history = [old for old in state.history if old != name and (workspace.versions / old).exists()] + [name]
+    state.taken_back = [old for old in state.taken_back if old in state.history[:-1]]
     state.save(workspace)
     Rollback.forget(workspace)
