@@ -1,14 +1,17 @@
 """`shardmix status`: versions, the progress of a run, and files that wait. `--json` prints these records."""
 
 import contextlib
+import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
 from shardmix import units
 from shardmix.config import loading
-from shardmix.errors import ShardmixError
+from shardmix.errors import ShardmixError, listing
 from shardmix.model import versions
 from shardmix.model.manifest import Manifest
+from shardmix.model.outcomes import LastRun, Outcome
+from shardmix.model.rollbacks import Rollback
 from shardmix.model.state import State
 from shardmix.run import stalls
 from shardmix.run.progress import Progress, progress
@@ -33,6 +36,7 @@ class VersionStatus:
     bytes: int
     damaged: list[str]  # the paths of the shards and exported files that `verify` has marked
     export_bytes: int = field(default=0, metadata=OPTIONAL)
+    taken_back: bool = field(default=False, metadata=OPTIONAL)  # by a rollback
 
 
 @dataclass(frozen=True)
@@ -57,21 +61,26 @@ class Status:
     run: RunStatus | None
     pending: Pending
     waiting_rows: dict[str, int]
+    last_run: Outcome | None
+    rolled_back_from: str | None  # the version that was published last, if a rollback has made another current
 
 
 def collect(workspace: Workspace) -> Status:
     workspace.refresh()
     state, latest = State.load(workspace), versions.latest(workspace)
+    run, rollback = _run_status(workspace), Rollback.in_force(workspace)
     return Status(
         current=workspace.current_version(),
-        versions=[_version_status(workspace, version) for version in versions.published(workspace)],
-        run=_run_status(workspace),
+        versions=[_version_status(workspace, version, state) for version in versions.in_order_of_publishing(workspace)],
+        run=run,
         pending=_pending(workspace, state, latest.manifest if latest else None) if state.config else Pending(),
         waiting_rows=state.waiting,
+        last_run=LastRun.load(workspace).outcome(is_running=run is not None),
+        rolled_back_from=rollback.newest if rollback else None,
     )
 
 
-def _version_status(workspace: Workspace, version: versions.PublishedVersion) -> VersionStatus:
+def _version_status(workspace: Workspace, version: versions.PublishedVersion, state: State) -> VersionStatus:
     shards = version.shards
     return VersionStatus(
         id=version.path.name,
@@ -83,6 +92,7 @@ def _version_status(workspace: Workspace, version: versions.PublishedVersion) ->
         bytes=sum(shard.bytes for shard in shards),
         damaged=[file.path for file in version.manifest.stored_files if store.is_damaged(workspace, file)],
         export_bytes=sum(file.bytes for file in version.manifest.export_files),
+        taken_back=version.path.name in state.taken_back,
     )
 
 
@@ -119,11 +129,31 @@ def _pending(workspace: Workspace, state: State, manifest: Manifest | None) -> P
     return pending
 
 
+def after_rollback(workspace: Workspace, current: Manifest) -> Iterator[str]:
+    """Say which files a later run would use again, and whether the very next one will."""
+    state, newest = State.load(workspace), versions.last_manifest(workspace)
+    if not (Rollback.in_force(workspace) and newest and state.config):
+        return
+    kept = {(entry.identity, entry.content_id) for entry in current.sources}
+    if later := [entry.path for entry in newest.sources if (entry.identity, entry.content_id) not in kept]:
+        yield f"Remove or correct any of these that is at fault, or a later run will use it again:{listing(later)}"
+    pending, seen = _pending(workspace, state, newest), {entry.path for entry in ledger.remembered(workspace)}
+    if differing := [*(path for path in pending.new if path not in seen), *pending.changed, *pending.missing]:
+        yield (
+            f"Warning: the sources have changed since the last run, such as {differing[0]}. So the next run will "
+            "publish again, from all files that are there."
+        )
+
+
 def lines(status: Status) -> Iterator[str]:
     """The status for people."""
     yield "Versions, the latest first:" if status.versions else "No version is published."
     for version in reversed(status.versions):
         yield _version_line(version, is_current=version.id == status.current)
+    if status.rolled_back_from:
+        yield f"Rolled back from {status.rolled_back_from}. Runs leave that so until the sources or the config change."
+    if status.last_run:
+        yield from _last_run_lines(status.last_run)
     if run := status.run:
         steps = ", ".join(f"{rule} {step.done:,} of {step.total:,}" for rule, step in run.progress.items())
         yield f"Running since {run.started}, as process {run.pid} on {run.host}: {steps or 'planning'}"
@@ -141,10 +171,23 @@ def lines(status: Status) -> Iterator[str]:
         yield "Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in status.waiting_rows.items())
 
 
+def _last_run_lines(last: Outcome) -> Iterator[str]:
+    took = "" if last.seconds is None else f" after {units.duration(last.seconds)}"
+    line = f"Last run, started {last.started}: {last.outcome}{took}"
+    if last.outcome == "published":
+        line += f", wrote {units.count(last.shards_written, 'shard')}, reused {last.shards_reused:,}"
+    yield line
+    warnings = [f"Warning: {warning}" for warning in last.warnings]
+    for text in [*last.notes, *warnings, *([f"Error: {last.error}"] if last.error else [])]:
+        yield textwrap.indent(text, "  ")
+
+
 def _version_line(version: VersionStatus, is_current: bool) -> str:
     marks = ["current"] if is_current else []
     if version.pinned:
         marks.append("pinned")
+    if version.taken_back:
+        marks.append("taken back")
     if version.damaged:
         noun = "shard" if all(path.endswith(".parquet") for path in version.damaged) else "file"
         marks.append(f"{units.count(len(version.damaged), noun)} damaged")

@@ -13,6 +13,7 @@ from shardmix.model.jobs import JobContext
 from shardmix.model.manifest import MANIFEST, Manifest, ShardEntry, SourceEntry
 from shardmix.model.plan_file import PLAN_FILE
 from shardmix.model.receipts import JobReceipt, ShardReceipt
+from shardmix.model.rollbacks import Rollback
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
 from shardmix.model.work import PublishWork
@@ -135,7 +136,9 @@ def _job_receipts(run: Path) -> list[JobReceipt]:
 
 def _record_in_state(work: PublishWork, workspace: Workspace) -> None:
     state, name = State.load(workspace), work.manifest.version
-    state.version, state.plan_hash = name, work.plan_hash
+    state.version, state.plan_hash, state.inputs = name, work.plan_hash, None
     state.files = files_of(work.manifest.config)
     state.history = [old for old in state.history if old != name and (workspace.versions / old).exists()] + [name]
+    state.taken_back = [old for old in state.taken_back if old in state.history[:-1]]
     state.save(workspace)
+    Rollback.forget(workspace)
