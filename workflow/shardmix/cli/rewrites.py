@@ -10,6 +10,7 @@ from shardmix.model.versions import PublishedVersion
 
 # These settings change no shard, or only by way of the sources that they find.
 _HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b|groups\..*\.files$")
+_OTHER_ROWS = "the sources changed, and with them the rows that fall to it"
 _MOST_NAMES = 3
 
 
@@ -52,11 +53,11 @@ class Causes:
             return []
         then, now = self._ranges[0].get(old.path), self._ranges[1].get(new.path)
         if then is None or now is None:
-            return ["the sources changed, and with them the rows that fall to it"]
+            return [_OTHER_ROWS]
         changed = list(dict.fromkeys(part.path for part in now if (part.group, part.path) in self.changed))
         reasons = [f"it has rows of a source that changed ({_named(changed)})"] if changed else []
         if self._rows(then, 0) != self._rows(now, 1):
-            reasons.append("the sources changed, and with them the rows that fall to it")
+            reasons.append(_OTHER_ROWS)
         return reasons
 
     @cached_property
@@ -80,7 +81,7 @@ class Causes:
 
 
 def _bears_on(setting: str, split: str) -> bool:
-    """How another split is cut or shuffled is nothing to this one."""
+    """Whether a setting can change the shards of this split. The `shards` and `shuffle` of another split cannot."""
     other = re.match(r"splits\.(\w+)\.(shards|shuffle)\b", setting)
     return not other or other[1] == split
 

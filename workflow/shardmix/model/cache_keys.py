@@ -16,12 +16,15 @@ from shardmix.storage import disk
 
 if TYPE_CHECKING:
     from shardmix.model.scan_rules import ScanRules, ScanUnit
+    from shardmix.model.tallies import TallyRules, WrittenRows
     from shardmix.model.work import ParquetOptions
     from shardmix.plan.section import Lap
     from shardmix.plan.streams import Pieces
 
 # The fields of a piece that decide which rows it holds and where they go, in the order in which they are hashed.
 _PIECE_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "lap", "position"]
+# Those that decide what a tally counts. There, `shard` is the number of the split.
+_COUNTED_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "shard"]
 
 
 def _with(*values: object, **additions: object) -> str:
@@ -106,6 +109,29 @@ def scan(unit: "ScanUnit", layout: Layout) -> str:
         draws=unit.draws and unit.draws.digest,
         **_reading(source),
     )
+
+
+def shared_rows(units: Iterable["ScanUnit"], layout: Layout) -> str:
+    """The key of a passed check that no row is selected by two of these units of one file."""
+    return disk.digest("shared", [scan(unit, layout) for unit in units])
+
+
+def tally(parts: Iterable["WrittenRows"], rules: "TallyRules", layout: Layout) -> str:
+    """The key of the counts of some written rows."""
+    from numpy.lib.recfunctions import repack_fields
+
+    contents = [
+        (
+            span(part.span),
+            hashlib.sha256(repack_fields(part.pieces[_COUNTED_FIELDS]).tobytes()).hexdigest(),
+            list(part.derive.items()),
+            [(name, str(layout.inputs.field(name).type)) for name in part.columns],
+        )
+        for part in parts
+    ]
+    weights = rules.weights and (rules.weights.digest, bool(rules.weights.column))
+    settings = rules.seed, rules.splits, rules.classes, weights, list(rules.histograms.items()), sorted(layout.revised)
+    return disk.digest("tally", settings, contents)
 
 
 def value_hashes(unit: "ScanUnit", layout: Layout) -> str:

@@ -23,7 +23,8 @@ class Rollback:
     version: str  # that was made current
     newest: str  # the last one to be published
     inputs: list[str]  # the digests of those that give the newest version
-    # That of a rollback before this one. This record is saved first, so a crash may leave that version current.
+    # The version that an earlier rollback made current. This record is saved before `current` moves, so a crash in
+    # between leaves that version current, and it must then still be kept in place.
     previous: str | None = None
 
     @classmethod
@@ -31,11 +32,9 @@ class Rollback:
         """The rollback that made the current version current, if one did."""
         found = records.load(cls, workspace.work / _NAME)
         current = workspace.current_version()
-        return (
-            replace(found, version=current)
-            if found and current and current in (found.version, found.previous)
-            else None
-        )
+        if found is None or current is None or current not in (found.version, found.previous):
+            return None
+        return replace(found, version=current)
 
     def save(self, workspace: Workspace) -> None:
         records.save(workspace.work / _NAME, self)

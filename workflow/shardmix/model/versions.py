@@ -69,7 +69,10 @@ def resolve(output: str | os.PathLike[str], version: str | None = None) -> Publi
 
 
 def published(workspace: Workspace) -> list[PublishedVersion]:
-    """The versions that shardmix wrote here, from the least wanted to the current one: mostly by their age."""
+    """The versions that shardmix wrote here, in the order in which they may be deleted.
+
+    Those that a rollback has taken back come first, then the others from the oldest on, and the current one last.
+    """
     found = []
     for path in workspace.versions.glob("[!.]*"):
         with contextlib.suppress(ShardmixError):
@@ -84,7 +87,7 @@ def published(workspace: Workspace) -> list[PublishedVersion]:
 
 
 def in_order_of_publishing(workspace: Workspace) -> list[PublishedVersion]:
-    """Like `published`, as if there had been no rollback."""
+    """The versions from the oldest to the latest, whichever is current or was taken back."""
     found, history = published(workspace), State.load(workspace).history
     if not {version.path.name for version in found} <= set(history):  # The work files were lost.
         return sorted(found, key=lambda version: (version.manifest.created, len(version.shards)))

@@ -75,7 +75,8 @@ class Pipeline:
         ledger = ContentLedger(run.workspace, run.previous_manifest.sources if run.previous_manifest else [])
         intake = Intake(run, ledger)
         rollback = Rollback.in_force(run.workspace)
-        if self.plan_only or not (yield from rolling_back.holds(run, intake, files)):
+        stays = rollback and not self.plan_only and (yield from rolling_back.holds(run, rollback, intake, files))
+        if not stays:
             yield from self._from_files(files, intake, ledger)
         if rollback and not Rollback.in_force(run.workspace):
             run.notes.append(f"This run has ended the rollback to {rollback.version}.")

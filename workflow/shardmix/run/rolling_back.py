@@ -23,7 +23,7 @@ _NEVER_STUCK = 10**9  # seconds. Whoever rolls back is at hand, and can judge th
 
 
 def roll_back(workspace: Workspace, name: str | None) -> PublishedVersion:
-    """Make the named version current, or else the one before the current one. It waits for no run, but is refused."""
+    """Make the named version current, or else the one before the current one. Raises while a run holds the output."""
     run_id = secrets.token_hex(8)
     with takeover.lock(workspace, run_id, _NEVER_STUCK):
         takeover.end_earlier_runs(workspace, run_id)  # A dead run's publish job may still be about to switch.
@@ -82,10 +82,8 @@ def remember_inputs(run: Run, files: Sequence[Source]) -> None:
             state.save(run.workspace)
 
 
-def holds(run: Run, intake: Intake, files: list[Source]) -> Generator[Stage, None, bool]:
+def holds(run: Run, rollback: Rollback, intake: Intake, files: list[Source]) -> Generator[Stage, None, bool]:
     """Whether a rollback is to stay in place, which the user is then told."""
-    if (rollback := Rollback.in_force(run.workspace)) is None:
-        return False
     yield from intake.assign_content_ids(files)
     is_same = _digest(run, files, [own.digest for own in code.of_groups(run.config).values()]) in rollback.inputs
     if not is_same or run.scope.redoes("publish"):

@@ -171,11 +171,6 @@ def with_derived(
     return frame
 
 
-def meets(frame: pl.DataFrame, text: str, source: Source, relevant: np.ndarray | None = None) -> np.ndarray:
-    """A mask of the rows for which the SQL condition `text` is true, rather than false or null."""
-    return sql.evaluate(text, frame, source.path, relevant).fill_null(False).to_numpy()
-
-
 def with_added(table: pa.Table, layout: Layout, source: Source, numbers: Ints) -> pa.Table:
     """Append the derived columns, the weight and the provenance. `numbers` are the rows' places in the source."""
     derive = layout.derive[source.group]

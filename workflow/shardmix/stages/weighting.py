@@ -39,8 +39,7 @@ def class_members(
     is_open = np.ones(len(frame), bool)
     for name, text in weights.classes.items():
         if text:
-            met = sql.evaluate(text, frame, source.path, is_open if relevant is None else is_open & relevant)
-            members = is_open & met.fill_null(False).to_numpy()
+            members = is_open & sql.meets(text, frame, source.path, is_open if relevant is None else is_open & relevant)
         else:
             members = is_open & (name == source.group)
         if not weights.weaver:

@@ -40,13 +40,16 @@ class S3FileSystem(RemoteFileSystem):
         return [info.path[len(prefix) + 1 :] for info in found if info.is_file]
 
     def is_object(self, path: str) -> bool:
-        return bool(retries.call(path, lambda: client(path).get_file_info(path.removeprefix(SCHEME))).is_file)
+        return bool(_info(path).is_file)
 
     def exists(self, path: str) -> bool:
         from pyarrow import fs
 
-        info = retries.call(path, lambda: client(path).get_file_info(path.removeprefix(SCHEME)))
-        return bool(info.type != fs.FileType.NotFound)
+        return bool(_info(path).type != fs.FileType.NotFound)
+
+
+def _info(path: str) -> Any:
+    return retries.call(path, lambda: client(path).get_file_info(path.removeprefix(SCHEME)))
 
 
 def client(path: str) -> Any:

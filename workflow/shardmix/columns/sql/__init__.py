@@ -4,7 +4,7 @@ An expression is parsed into a tree (`parser`), and each step of the tree become
 the type of a step and computes it (`delegate`), unless it would wrap, lose digits or mistake a NaN.
 """
 
-from shardmix.columns.sql.expression import Scope, columns, evaluate
+from shardmix.columns.sql.expression import Scope, columns, evaluate, meets
 from shardmix.columns.sql.syntax import shortened
 
-__all__ = ["Scope", "columns", "evaluate", "shortened"]
+__all__ = ["Scope", "columns", "evaluate", "meets", "shortened"]

@@ -70,6 +70,11 @@ def evaluate(text: str, frame: pl.DataFrame, path: str, matter: np.ndarray | Non
         return rows.full(term.values(rows))
 
 
+def meets(text: str, frame: pl.DataFrame, path: str, matter: np.ndarray | None = None) -> np.ndarray:
+    """A mask of the rows for which the condition is true, rather than false or null. See `evaluate` for the rest."""
+    return evaluate(text, frame, path, matter).fill_null(False).to_numpy()
+
+
 class Scope:
     """The columns that one group's expressions can use. Checking a derived column adds it to them."""
 

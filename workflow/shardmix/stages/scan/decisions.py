@@ -98,7 +98,7 @@ def select(
     for setting, text in rules.conditions.items():
         # A column is derived as late as possible, so that it cannot fail on rows that are already left out.
         frame = rows.with_derived(frame, source, rules.derived_for([text], []), inside)
-        met = rows.meets(frame, text, source, inside)
+        met = sql.meets(text, frame, source.path, inside)
         frame, selected, inside = frame.filter(met), selected[met], inside[met]
         flow[setting] = int(inside.sum())
     if kept is not None:
@@ -149,7 +149,7 @@ def _assign_splits(
     places = numbers if hashes is None else keys.unit_interval(hashes).astype(np.int64)
     for index, split in enumerate(rules.splits):
         if split.where:
-            matched = rows.meets(decisions.frame, split.where, source, inside) & inside
+            matched = sql.meets(split.where, decisions.frame, source.path, inside) & inside
         else:
             values = places if split.hashes else numbers
             low, high = split.hashes or split.rows or (0, 0)

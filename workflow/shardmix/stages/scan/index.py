@@ -97,7 +97,8 @@ class ScanIndex:
         stored = cached.array("histogram", CELL)
         return stored.load() if stored else np.array([*map(tuple, cached.result.cells)], CELL)
 
-    def _measured_by_group(self, first_generation: bool) -> dict[str, list[ScanUnit]]:
+    def _measured_by_group(self, *, first_generation: bool) -> dict[str, list[ScanUnit]]:
+        """Each group's units of the first generation, or else those of all later ones."""
         units: dict[str, list[ScanUnit]] = {group: [] for group in self.config.groups}
         for unit in self.measured:
             if (unit.source.generation == 0) == first_generation:
@@ -107,7 +108,10 @@ class ScanIndex:
     @cached_property
     def first_cells(self) -> GroupCells:
         """The histogram of each group in the first generation, once the scans are done."""
-        return {group: merged(map(self.histogram, own)) for group, own in self._measured_by_group(True).items()}
+        return {
+            group: merged(map(self.histogram, own))
+            for group, own in self._measured_by_group(first_generation=True).items()
+        }
 
     @cached_property
     def weights(self) -> Weights | None:
@@ -116,7 +120,10 @@ class ScanIndex:
             return None
         if self.upsampling:
             return replace(self.upsampling.weights, table=self.upsampling.mean_copies())
-        results = {group: [self.records[u.key] for u in own] for group, own in self._measured_by_group(True).items()}
+        results = {
+            group: [self.records[u.key] for u in own]
+            for group, own in self._measured_by_group(first_generation=True).items()
+        }
         return reweight.fit(self.config, self.first_cells, results)
 
     def reweight_entry(self) -> ReweightEntry | None:
@@ -125,7 +132,7 @@ class ScanIndex:
             return None
         every = {
             group: merged(chain([self.first_cells[group]], map(self.histogram, later)))
-            for group, later in self._measured_by_group(False).items()
+            for group, later in self._measured_by_group(first_generation=False).items()
         }
         entry = reweight.describe(self.config, self.weights, self.first_cells, every)
         return replace(entry, upsampled=self.upsampling.entries) if self.upsampling else entry

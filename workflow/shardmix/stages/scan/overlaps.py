@@ -19,7 +19,6 @@ from shardmix.plan.cuts import rows_in
 from shardmix.stages import rows
 from shardmix.stages.scan.decisions import select
 from shardmix.stages.scan.units import GroupRules, narrowed
-from shardmix.storage import disk
 from shardmix.storage.packs import SCANS, PackWriter
 
 _ROWS_AT_ONCE = 4_000_000
@@ -44,7 +43,7 @@ def shared_rows(sources: Sequence[Source], groups: dict[str, GroupRules], layout
                 rules, columns = selections[source.group]
                 rules = replace(rules, rows=rows_in(count, groups[source.group].load_range))
                 units.append(ScanUnit("", source, start, min(count, start + _ROWS_AT_ONCE), rules, columns))
-            yield SharedRows(disk.digest("shared", [cache_keys.scan(unit, layout) for unit in units]), units)
+            yield SharedRows(cache_keys.shared_rows(units, layout), units)
 
 
 def _refuse_other_rows(sharers: list[Source]) -> None:

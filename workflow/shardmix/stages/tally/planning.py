@@ -1,13 +1,11 @@
 """The tallies that a plan needs, and the jobs for those that are not cached."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
 import numpy as np
-from numpy.lib.recfunctions import repack_fields
 
 from shardmix.errors import InputError
 from shardmix.model import cache_keys
@@ -22,12 +20,11 @@ from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.site import JobSizing
 from shardmix.stages.schedule.sizes import FILE_COST, ColumnShare
 from shardmix.stages.tally import axes
-from shardmix.storage import disk, packs
+from shardmix.storage import packs
 from shardmix.storage.workspace import Workspace
 from shardmix.units import MB
 
 _BUNDLE_ROWS, _BUNDLE_SPANS = 4_000_000, 500
-_COUNTED_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "shard"]
 _COST_PER_COUNT = 40  # Counting a row along one axis takes about as long as decoding this many bytes.
 _BYTES_PER_CELL = 150
 _PUBLISH_BYTES = 220 * MB  # beside the counts
@@ -47,7 +44,8 @@ class Tallies:
         rules = axes.rules_of(plan.config)
         rules = replace(rules, weights=plan.layout.weights or rules.weights)
         parts = _written_rows(plan, rules) if rules.weights or rules.histograms else []
-        return cls(workspace, plan.layout, rules, [_bundle(some, rules, plan.layout) for some in _in_bundles(parts)])
+        bundles = [Bundle(cache_keys.tally(some, rules, plan.layout), some) for some in _in_bundles(parts)]
+        return cls(workspace, plan.layout, rules, bundles)
 
     @property
     def keys(self) -> list[str]:
@@ -118,18 +116,3 @@ def _in_bundles(parts: list[WrittenRows]) -> Iterator[list[WrittenRows]]:
                 bundle, rows = [], 0
         if bundle:
             yield bundle
-
-
-def _bundle(parts: list[WrittenRows], rules: TallyRules, layout: Layout) -> Bundle:
-    contents = [
-        (
-            cache_keys.span(part.span),
-            hashlib.sha256(repack_fields(part.pieces[_COUNTED_FIELDS]).tobytes()).hexdigest(),
-            list(part.derive.items()),
-            [(name, str(layout.inputs.field(name).type)) for name in part.columns],
-        )
-        for part in parts
-    ]
-    weights = rules.weights and (rules.weights.digest, bool(rules.weights.column))
-    settings = rules.seed, rules.splits, rules.classes, weights, list(rules.histograms.items()), sorted(layout.revised)
-    return Bundle(disk.digest("tally", settings, contents), parts)
