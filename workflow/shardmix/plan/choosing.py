@@ -31,7 +31,7 @@ class Choice:
     appended_shards: int  # how many whole shards they fill, when appending
 
 
-def choose(request: Request, supply: Supply, measures: Measures | None, size: PlanSize) -> Choice:
+def choose(request: Request, supply: Supply, measures: Measures | None) -> Choice:
     """Draw each stream's rows from the supply. `measures` is None where rows are what counts."""
     groups, in_rows = _by_group(request, supply), measures is None
     offered = {group: sum(amount_of(pieces, measures) for pieces in own.values()) for group, own in groups.items()}
@@ -45,10 +45,12 @@ def choose(request: Request, supply: Supply, measures: Measures | None, size: Pl
             group: measured.quotas(request, group, list(own.values()), shares.amounts[group], measures)
             for group, own in groups.items()
         }
-    chosen, left = [], {}
+    chosen, left, size = [], {}, PlanSize()
     for group, strata in groups.items():
+        in_turn = request.takes_in_turn(strata.values())
         for (stratum, pieces), quota in zip(strata.items(), wanted[group], strict=True):
-            laps, left[group, stratum] = _draw(request, group, pieces, quota, size)
+            drawn = _first_rows(request, pieces, quota) if in_turn else _draw(request, group, pieces, quota, size)
+            laps, left[group, stratum] = drawn
             chosen.append(Stream(group, stratum, laps))
     return Choice(chosen, left, shares.capped, appended_shards)
 
@@ -110,13 +112,18 @@ def _row_quotas(groups: dict[str, dict[str, Pieces]], shares: Shares) -> dict[st
     }
 
 
+def _first_rows(request: Request, pieces: Pieces, quota: Quota) -> tuple[Laps, Pieces]:
+    """Take a quota from the rows that have waited longest. Also gives the pieces that stay unused."""
+    if not quota.rows:
+        return Laps(), pieces
+    first, rest = (entities.head if request.entities else streams.head)(pieces, quota.rows)
+    return Laps.once(first), rest
+
+
 def _draw(request: Request, group: str, pieces: Pieces, quota: Quota, size: PlanSize) -> tuple[Laps, Pieces]:
     """Draw a quota from the pieces, with repeats if they have fewer rows. Also gives the pieces that stay unused."""
     if not quota.rows:
         return Laps(), pieces
-    if request.appends:  # An append takes the rows that have waited longest.
-        first, rest = (entities.head if request.entities else streams.head)(pieces, quota.rows)
-        return Laps.once(first), rest
     times, more = divmod(quota.rows, streams.rows_of(pieces))
     if times > MAX_LAPS:
         raise InputError(

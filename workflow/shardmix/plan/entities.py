@@ -25,6 +25,12 @@ def totals(pieces: Pieces, values: NDArray[Any]) -> NDArray[Any]:
     return np.add.reduceat(values, _firsts(pieces)) if len(pieces) else values
 
 
+def largest(pieces: Pieces, values: Ints) -> Ints:
+    """For each piece, the largest of the values that the pieces of its entity have."""
+    firsts = _firsts(pieces)
+    return np.maximum.reduceat(values, firsts).repeat(np.diff(firsts, append=len(pieces))) if len(pieces) else values
+
+
 def _sizes(pieces: Pieces) -> Ints:
     """The rows of each entity."""
     return totals(pieces, lengths(pieces))

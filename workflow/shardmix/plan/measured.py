@@ -57,7 +57,7 @@ def quotas(request: Request, group: str, strata: list[Pieces], wanted: Fraction,
     times, more = divmod(wanted, sum(offered)) if any(offered) else (1, Fraction(0))
     if not more:
         return [Quota(times * count) for count in rows]
-    if request.appends:
+    if request.takes_in_turn(strata):
         return _from_the_start(request, strata, [more * own / sum(offered) for own in offered], measures)
     if request.entities:  # They have no strata.
         drawn = entities.in_random_order(strata[0], request.salt("subset", group))

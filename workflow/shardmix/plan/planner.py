@@ -33,8 +33,7 @@ def plan_section(
     `disk_bytes` estimates what pieces take in a shard, and only `cuts: weaver` needs `files`. `measures` is given
     where the config has a `measure`. There is no section when an append has too few rows for another shard.
     """
-    size = PlanSize()
-    choice = choosing.choose(request, supply, measures, size)
+    choice = choosing.choose(request, supply, measures)
     chosen = choice.streams
     if request.appends:
         count = choice.appended_shards
@@ -43,12 +42,21 @@ def plan_section(
     else:
         estimate = sum(disk_bytes(lap) for stream in chosen for lap in stream.laps)
         count = request.shards.shards(sum(stream.rows for stream in chosen), round(estimate))
+    section = section_of(request, chosen, count, files, measures)
+    section.capped = choice.capped
+    return section, choice.left
+
+
+def section_of(
+    request: Request, chosen: list[Stream], count: int, files: FileSizes, measures: Measures | None
+) -> Section:
+    """Cut streams whose rows are chosen into `count` shards, and place their pieces."""
     _check_shard_count(request, chosen, count)
-    size.add_shards(request.split, chosen, count)
-    section = Section(request, chosen, _cut(request, chosen, count, files, measures), capped=choice.capped)
+    PlanSize().add_shards(request.split, chosen, count)
+    section = Section(request, chosen, _cut(request, chosen, count, files, measures))
     _check_shard_rows(section)
     _place(section)
-    return section, choice.left
+    return section
 
 
 def _check_shard_count(request: Request, chosen: list[Stream], count: int) -> None:

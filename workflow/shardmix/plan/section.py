@@ -4,6 +4,7 @@ Every stream is cut into as many parts as there are shards, and a shard is one p
 laid out stream after stream. A row's place in that layout is its slot, and the slots are shuffled last.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -40,6 +41,11 @@ class Request:
     @property
     def appends(self) -> bool:
         return bool(self.shard_rows or self.shard_measure)
+
+    def takes_in_turn(self, strata: Iterable[Pieces]) -> bool:
+        """Whether a group gives its first rows, and not a uniform subset. Only whole pieces or entities have those."""
+        is_divided = any((streams.lengths(pieces) < pieces["label_rows"]).any() for pieces in strata)
+        return self.appends or (is_divided and not self.entities)
 
     def salt(self, *purpose: str | int) -> int:
         """The key for one use of randomness in this section."""
