@@ -14,7 +14,7 @@ from shardmix.cli.rewrites import Causes
 from shardmix.config import loading
 from shardmix.config.shaping import OPERATIONAL
 from shardmix.errors import listing
-from shardmix.model.manifest import Manifest, SourceEntry
+from shardmix.model.manifest import Manifest, ShardEntry, SourceEntry
 from shardmix.model.versions import PublishedVersion
 
 _ORDERED = ("groups", "splits", "derive", "classes", "bins")  # The order of their keys changes the result.
@@ -152,8 +152,10 @@ def _has_same_content(old: SourceEntry, new: SourceEntry) -> bool:
 def _shards(then: Manifest, now: Manifest, causes: Causes) -> Shards:
     old, found = {shard.path: shard for shard in then.shards}, Shards([], [], [], [])
     old_checksums, new_checksums = ({shard.sha256 for shard in each.shards} for each in (then, now))
+    # A remixed generation that has grown may have moved to other names.
+    peers = {_section(shard): shard for shard in then.shards} if now.config["update"] == "incremental" else {}
     for shard in now.shards:
-        earlier = old.pop(shard.path, None)
+        earlier = old.pop(shard.path, None) or peers.get(_section(shard))
         if shard.sha256 in old_checksums:
             found.kept.append(shard.path)
         elif earlier is None:
@@ -162,6 +164,10 @@ def _shards(then: Manifest, now: Manifest, causes: Causes) -> Shards:
             found.rewritten.append(Rewritten(shard.path, causes.of(earlier, shard)))
     found.removed.extend(path for path, shard in old.items() if shard.sha256 not in new_checksums)
     return found
+
+
+def _section(shard: ShardEntry) -> tuple[str, int]:
+    return shard.path.partition("/")[0], shard.generation
 
 
 def lines(difference: Difference) -> Iterator[str]:

@@ -52,7 +52,7 @@ def _scratch_note(jobs: MixJobs) -> str:
     costs = jobs.costs
     worst = max(jobs.oversized, key=costs.held.__getitem__)
     rows = min(costs.rows_that_fit(index, jobs.sizing.limit) for index in jobs.oversized)
-    helps = rows > 0 and not jobs.plan.options.row_group_rows and jobs.plan.config.update != "append"
+    helps = rows > 0 and not jobs.plan.options.row_group_rows and not jobs.plan.config.grows
     return (
         f"Note: {units.count(len(jobs.oversized), 'shard')} will be shuffled through scratch, which is slower: "
         f"about {units.size(costs.memory[jobs.oversized].sum())} is written there up to twice, and read back. "

@@ -9,7 +9,7 @@ from shardmix.model.plan_file import FileRange, PlanFile
 from shardmix.model.versions import PublishedVersion
 
 # These settings change no shard, or only by way of the sources that they find.
-_HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b|groups\..*\.files$")
+_HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b|groups\..*\.(files$|storage\.)")
 _OTHER_ROWS = "the sources changed, and with them the rows that fall to it"
 _MOST_NAMES = 3
 

@@ -115,8 +115,9 @@ class Config(ConfigSection):
     """How shards are encoded."""
     list_stats: bool = False
     """Adds the columns that are lists of numbers to `stats.json`. Scalar columns are always there."""
-    update: Literal["rebuild", "append"] = "rebuild"
-    """`rebuild` mixes all files again when something changes. `append` mixes only new files, into new shards."""
+    update: Literal["rebuild", "append", "incremental"] = "rebuild"
+    """`rebuild` mixes all files again when something changes. `append` mixes only new files, into new shards.
+    `incremental` does too, and remixes the shards of files that have changed or vanished."""
     settle: Duration = "0s"  # type: ignore[assignment]
     """Leaves files that were modified more recently than this for the next run."""
     keep_versions: Count = 2
@@ -144,6 +145,11 @@ class Config(ConfigSection):
     def has_total(self) -> bool:
         """Whether the config says how much to write, in rows or in its `measure`."""
         return self.total_rows != "auto" or self.total is not None
+
+    @property
+    def grows(self) -> bool:
+        """Whether new files go into a new generation of shards."""
+        return self.update != "rebuild"
 
     @property
     def resamples(self) -> bool:
@@ -190,8 +196,8 @@ class Config(ConfigSection):
         self.access_by_origin()
         bare = [name for name, group in self.groups.items() if not group.weight]
         refuse(self.weighted and bare, f"give a weight to all groups or none. These have none: {', '.join(bare)}")
-        appends = self.update == "append" and self.total_rows != "auto"
-        refuse(appends, "update: append cannot keep a fixed total_rows: remove one of them")
+        appends = self.grows and self.total_rows != "auto"
+        refuse(appends, f"update: {self.update} cannot keep a fixed total_rows: remove one of them")
         return self
 
     @model_validator(mode="after")
@@ -232,12 +238,12 @@ class Config(ConfigSection):
             refuse(self.total, "total counts a measure: give one, or use total_rows")
             return self
         refuse(self.total_rows != "auto", "with measure, give total instead of total_rows")
-        refuse(self.total and self.update == "append", "update: append cannot keep a fixed total: remove one of them")
+        refuse(self.total and self.grows, f"update: {self.update} cannot keep a fixed total: remove one of them")
         natural = all(split.natural for split in self.all_splits.values())
         refuse(self.total and natural, "total has no effect when every split is natural")
         refuse(self.cuts != "rows", f"cuts: {self.cuts} counts rows, and not the measure: remove one of them")
         for split in self.all_splits.values():
-            by_measure = self.shuffle_of(split) != "global" or self.update == "append"
+            by_measure = self.shuffle_of(split) != "global" or self.grows
             refuse(
                 by_measure and (split.shards or self.shards).rows,
                 "shards of equal measure have no fixed number of rows: give shards.count or shards.size instead",
@@ -269,7 +275,7 @@ class Config(ConfigSection):
             return self
         mode, splits = "reweight.mode: upsample", [split for split in self.all_splits.values() if not split.natural]
         refuse(not splits, f"{mode} has no effect when every split is natural")
-        refuse(self.update == "append", f"{mode} counts all rows at once, so it cannot append: use another mode")
+        refuse(self.grows, f"{mode} counts all rows at once, so it cannot append: use another mode")
         refuse(self.measure, f"{mode} counts rows, and not the measure: remove one of them")
         refuse(self.cuts != "rows", f"{mode} needs cuts: rows, not {self.cuts}")
         is_in_order = any(self.shuffle_of(split) == "none" for split in splits)

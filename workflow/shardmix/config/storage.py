@@ -26,7 +26,7 @@ class Storage(ConfigSection):
     """The region of an `s3://` bucket."""
     checksum: bool | Literal["auto"] = "auto"
     """Fetches each new remote file once more in full, so that any later copy of it is recognised. `auto` does that
-    under `update: append`."""
+    under `update: append` and `incremental`."""
 
     @property
     def access(self) -> Access:

@@ -99,6 +99,11 @@ class ShardEntry:
     measure: dict[str, float] | None = field(default=None, metadata=OPTIONAL)  # of each group, if the config has one
 
     @property
+    def number(self) -> int:
+        """The one in its name."""
+        return int(self.path.removesuffix(".parquet").rpartition("-")[2])
+
+    @property
     def amounts(self) -> Mapping[str, float]:
         """What weights count, for each group: the measure if there is one, and else the rows."""
         return self.measure or self.groups

@@ -26,7 +26,7 @@ class State:
     config: dict[str, Any] = field(default_factory=dict)
     directory: str = ""  # where the config's relative paths start
     scratch: str | None = None
-    waiting: dict[str, int] = field(default_factory=dict)  # rows by group, under `update: append`
+    waiting: dict[str, int] = field(default_factory=dict)  # rows by group, under `update: append` or `incremental`
 
     @classmethod
     def load(cls, workspace: Workspace) -> "State":

@@ -6,6 +6,7 @@ from posixpath import dirname
 from typing import Any, NamedTuple
 
 from shardmix.model.exports import ExportDataset
+from shardmix.model.holdings import Holdings
 from shardmix.model.jobs import Shared, Work
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
@@ -237,6 +238,7 @@ class PublishWork(Work):
     rule = "publish"
     manifest: Manifest  # without its id, its time, and the sizes and checksums of the shards
     plan_file: PlanFile
+    holdings: Holdings | None  # of an output that grows
     plan_hash: str  # lets the next run see that it would publish the same again
     source_map: SourceMap
     settings: dict[str, Any]  # those of the config that enter the version's id

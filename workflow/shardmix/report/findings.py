@@ -42,16 +42,17 @@ def _ordered_sources(name: str, split: SplitEntry, drifts: dict[str, Drift]) -> 
 
 def _changed_shares(name: str, shards: list[ShardEntry]) -> Iterator[str]:
     """Warn if a group's share of the last generation differs from its share of the earlier ones."""
+    newest = max(shard.generation for shard in shards)
     old, new = defaultdict[str, float](float), defaultdict[str, float](float)
     for shard in shards:
         for group, amount in shard.amounts.items():
-            (new if shard.generation == shards[-1].generation else old)[group] += amount
+            (new if shard.generation == newest else old)[group] += amount
     if not any(old.values()) or not any(new.values()):
         return
     before = {group: amount / sum(old.values()) for group, amount in old.items()}
     after = {group: new[group] / sum(new.values()) for group in old}
     group = max(old, key=lambda group: abs(before[group] - after[group]))
-    new_rows = sum(shard.rows for shard in shards if shard.generation == shards[-1].generation)
+    new_rows = sum(shard.rows for shard in shards if shard.generation == newest)
     if abs(before[group] - after[group]) > _SHARE_TOLERANCE + 1 / new_rows:
         yield (
             f"The shares of the new shards of '{name}' differ from the old: '{group}' has {after[group]:.1%}, "

@@ -35,6 +35,11 @@ def keep_schema(history: History, layouts: list[Layout], warnings: list[str]) ->
             f"the published schema without them. To include them, {REBUILD}"
         )
         layouts = [_without(layout, gained) for layout in layouts]
+    return keep_derived_types(history, layouts, warnings)
+
+
+def keep_derived_types(history: History, layouts: list[Layout], warnings: list[str]) -> list[Layout]:
+    """Give derived columns their published types, where those can take the same values. Adds to `warnings`."""
     fitted = [with_published_types(layout, history.version) for layout in layouts]
     for now, kept in zip(layouts[-1].output, fitted[-1].output, strict=True):
         if now.type.id != kept.type.id:

@@ -70,8 +70,9 @@ def refuse_shrinking(run: Run, published: Manifest, sources: list[Source]) -> No
     ]
     if lost and config.update == "append":
         raise InputError(
-            f"update: append cannot take rows out of shards:{listing(lost)}\nRestore the files, or mix everything "
-            "again without them by running once with --config update=rebuild allow_shrink=true."
+            f"update: append cannot take rows out of shards:{listing(lost)}\nRestore the files, or remix only their "
+            "shards by setting update: incremental and allow_shrink: true, or mix everything again without them by "
+            "running once with --config update=rebuild allow_shrink=true."
         )
     patterns = State.load(run.workspace).files or files_of(published.config)
     if lost and patterns == files_of(config.as_json()) and not config.allow_shrink:
@@ -87,12 +88,16 @@ def refuse_other_settings(config: Config, previous: Manifest) -> None:
     The groups' patterns may change, since each published file is looked for by its identity and content.
     `rename` and `cast` are left to `refuse_other_views`, and a transform is compared by its content.
     """
+    if config.update == "append" and previous.config["update"] == "incremental":
+        raise InputError(
+            f"update: append cannot follow update: incremental. Keep that, which appends too, or {REBUILD}"
+        )
     now, then = (without_group_paths(shaping(_without_views(each))) for each in (config, validate(previous.config)))
     keys = [key for key in now | then if key not in _FREE_UNDER_APPEND]
     if changed := [key for key in keys if json.dumps(now.get(key)) != json.dumps(then.get(key))]:
         raise InputError(
-            f"update: append needs the settings of the published shards, but these changed: {', '.join(changed)}. "
-            f"Change them back, or {REBUILD}"
+            f"update: {config.update} needs the settings of the published shards, but these changed: "
+            f"{', '.join(changed)}. Change them back, or {REBUILD}"
         )
 
 
@@ -124,24 +129,25 @@ def is_unchanged(source: Source, entry: SourceEntry, ledger: ContentLedger) -> b
     return bool(entry.xxh128 and entry.xxh128 == ledger.checksum(source))
 
 
-def assign_generations(sources: list[Source], history: History, ledger: ContentLedger) -> list[Source]:
-    """Give published sources their generation and new ones the next, and return all in order of generation.
-
-    Refuses a published source whose content has changed.
-    """
+def assign_generations(sources: list[Source], history: History) -> list[Source]:
+    """Give published sources their generation and new ones the next, and return all in order of generation."""
     known = {source.identity: source for source in history.version.manifest.sources}
-    changed = []
     for source in sources:
         entry = known.get(source.identity)
         if entry is None or (not entry.rows and source.footer.rows):
             source.generation = len(history.generations)
-            continue
-        source.generation = entry.generation
-        source.algorithm = history.generations[source.generation].algorithm
-        if not is_unchanged(source, entry, ledger):
-            changed.append(source.path)
-    if changed:
-        raise InputError(
-            f"update: append cannot follow sources that changed:{listing(changed)}\nRestore them, or {REBUILD}"
-        )
+        else:
+            source.generation = entry.generation
+            source.algorithm = history.generations[source.generation].algorithm
     return sorted(sources, key=lambda source: source.generation)
+
+
+def refuse_changes(sources: list[Source], history: History, ledger: ContentLedger) -> None:
+    """Refuse to append where the content of a source of a published generation has changed."""
+    known = {source.identity: source for source in history.version.manifest.sources}
+    published = [source for source in sources if source.generation < len(history.generations)]
+    if changed := [source.path for source in published if not is_unchanged(source, known[source.identity], ledger)]:
+        raise InputError(
+            f"update: append cannot follow sources that changed:{listing(changed)}\nRestore them, or remix only their "
+            f"shards by setting update: incremental, or {REBUILD}"
+        )

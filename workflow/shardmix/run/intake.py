@@ -41,7 +41,7 @@ class Intake:
         sources = yield from self._convert(sources, catalog)
         views.refuse_unknown_names(run.config, sources)
         views.apply(sources)
-        if run.appending_to:
+        if run.appending_to and not run.remixes:
             arrivals.refuse_other_views(sources, run.appending_to.version.manifest)
         run.warnings.extend(reader_warnings(sources))
         if run.previous_manifest:
@@ -51,7 +51,11 @@ class Intake:
         if run.live:
             catalog.save(prune=True)
             self._ledger.save(sources)
-        return arrivals.assign_generations(sources, run.appending_to, self._ledger) if run.appending_to else sources
+        if run.appending_to:
+            sources = arrivals.assign_generations(sources, run.appending_to)
+            if not run.remixes:
+                arrivals.refuse_changes(sources, run.appending_to, self._ledger)
+        return sources
 
     def _read_footers(self, files: list[Source], catalog: Catalog) -> list[Source]:
         _, bad = catalog.describe([file for file in files if not formats.needs_ingest(file)])
@@ -85,7 +89,12 @@ class Intake:
         return [source for source in sources if source.identity not in lost]
 
     def layouts(self, sources: list[Source]) -> list[Layout]:
-        """A layout for each generation, from the sources up to it. New categories thus never change an old shard."""
+        """A layout for each generation, from the sources up to it. New categories thus never change an old shard.
+
+        Under `incremental` there is one for all, since those sources may be gone. The holdings then keep old shards.
+        """
+        if self._run.remixes and not self._only_switches(sources):
+            return [build_layout(self._run.config, sources)]
         layouts: list[Layout] = []
         seen: set[object] = set()
         for generation in range(sources[-1].generation + 1):
@@ -97,6 +106,13 @@ class Intake:
                 layouts.append(build_layout(self._run.config, so_far))
             seen |= shapes
         return layouts
+
+    def _only_switches(self, sources: list[Source]) -> bool:
+        """Whether another kind of `update` has published the last version, and all its sources are as they were."""
+        manifest = self._run.previous_manifest
+        assert manifest
+        published = sum(bool(entry.rows) for entry in manifest.sources)
+        return manifest.config["update"] != "incremental" and len(self.unchanged(sources)) == published
 
     def unchanged(self, sources: list[Source]) -> list[Source]:
         """Those of the sources that are published, with the content and the transformed rows that they have now."""

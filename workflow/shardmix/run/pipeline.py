@@ -18,7 +18,7 @@ from shardmix.model.rollbacks import Rollback
 from shardmix.model.rule_order import RULES, Scope
 from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.run import appending, arrivals, exporting, publishing, rolling_back, summary, takeover
+from shardmix.run import arrivals, exporting, publishing, rolling_back, summary, takeover
 from shardmix.run.intake import Intake
 from shardmix.run.planning import Planning
 from shardmix.run.run import Run, workspace_of
@@ -92,7 +92,7 @@ class Pipeline:
         if (plan := (yield from planning.plan(sources))) is None:
             return
         if self.plan_only:
-            run.warnings.extend(appending.outdated_warning(plan))
+            planning.report(plan)
             run.notes += exporting.outlook(export_planning.ExportPlan.of(plan))
             self.mix_jobs = publishing.mix_jobs(run, plan, missing=set(range(len(plan.keys))))
             return

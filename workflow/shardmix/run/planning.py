@@ -11,7 +11,7 @@ from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
 from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.run import appending, precedence, publishing, stability
+from shardmix.run import appending, precedence, publishing, remixing, stability
 from shardmix.run.intake import Intake
 from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.warnings import schema_warnings
@@ -45,7 +45,13 @@ class Planning:
         scans.refuse_unmatched_splits(filled)
         if run.previous_manifest:
             yield from self._check_stability(scans, filled, run.previous_manifest)
-        if run.appending_to:
+        if run.appending_to and run.remixes:
+            history = run.appending_to
+            history.damaged = history.shards.keys() - appending.intact(run.workspace, history, outdated=[])
+            scans.published_weights = history.version.manifest.reweight
+            layouts = appending.keep_derived_types(history, layouts, run.warnings)
+            layouts = remixing.one_schema(layouts, len(history.generations) + 1)
+        elif run.appending_to:
             layouts = appending.keep_schema(run.appending_to, layouts, run.warnings)
             if reason := appending.reason_to_stop(run.appending_to, layouts, filled[-1]):
                 run.notes.append(reason)
@@ -90,9 +96,9 @@ class Planning:
         run.warnings.extend(stability.moved_files(run.config, sources, published))
 
     def replan_for_append(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, DatasetPlan]:
-        """The plan to publish under `update: append`, once it is known which published shards are outdated."""
+        """The plan to publish, once it is known which published shards are outdated, and whether new files wait."""
         run = self._run
-        if outdated := (yield from self._find_outdated(plan, history)):
+        if not run.remixes and (outdated := (yield from self._find_outdated(plan, history))):
             history.outdated |= outdated
             plan = plan_dataset(plan.scans, plan.layouts, plan.sources, history, self._answers)
             self.record_in_state(plan)
@@ -100,8 +106,15 @@ class Planning:
         if newest == len(history.generations) and all(planned.generation < newest for planned in plan.sections):
             run.notes.append("The new rows are too few for another shard, and wait for more.")
             plan = (yield from self.plan([source for source in plan.sources if source.generation < newest])) or plan
-        run.warnings.extend(appending.outdated_warning(plan))
+        self.report(plan)
         return plan
+
+    def report(self, plan: DatasetPlan) -> None:
+        """Say what the plan does to published generations, other than to keep them."""
+        run = self._run
+        run.warnings.extend(appending.outdated_warning(plan))
+        if run.appending_to and run.remixes:
+            remixing.report(run, run.appending_to, plan, self._intake.unchanged(plan.sources))
 
     def _find_outdated(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, set[str]]:
         """Make the published shards whose keys have changed once more. Gives the paths of those that differ."""
@@ -131,5 +144,5 @@ class Planning:
             state = State.load(run.workspace)
             state.keys = plan.keys + sorted(cached - {""})
             state.config, state.directory, state.scratch = run.config.as_json(), os.getcwd(), str(run.workspace.scratch)
-            state.waiting = dict(+waiting) if run.config.update == "append" else {}
+            state.waiting = dict(+waiting) if run.config.grows else {}
             state.save(run.workspace)

@@ -28,7 +28,7 @@ def assign_arrivals(config: Config, sources: Sequence[Source], published: Manife
     """Give published sources the arrival that they had, and new ones the next. Elsewhere all stay at 0."""
     if not (published and config.dedupe):
         return
-    if config.update == "append" or _copies_may_be_split_apart(config):
+    if config.grows or _copies_may_be_split_apart(config):
         arrivals = {entry.identity: entry.arrival for entry in published.sources if entry.rows}
         newest = 1 + max(arrivals.values())
         for source in sources:
@@ -72,7 +72,7 @@ def _order_notes(config: Config, sources: Sequence[Source], losers: Collection[I
     """Name a file of the latest arrival that has lost rows, and that comes before a file of an earlier one."""
     newest = max(source.arrival for source in sources)
     early = None
-    for source in sources if config.update != "append" else ():
+    for source in () if config.grows else sources:
         if source.arrival == newest and source.identity in losers:
             early = early or source
         elif early and source.arrival < newest:

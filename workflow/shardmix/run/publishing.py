@@ -52,7 +52,9 @@ def _plan_hash(run: Run, plan: DatasetPlan) -> str:
     sources = [(source.identity, source.content_id, source.generation) for source in plan.sources]
     skipped = [file.identity for file in run.found.bad]
     # A rebuild has the same keys as an append that keeps outdated shards, and must still replace those.
-    return disk.digest(plan.keys, sources, skipped, shaping(run.config), *plan.outdated, *ExportPlan.of(plan).keys)
+    further = [*plan.outdated, *ExportPlan.of(plan).keys]
+    further += ["incremental"] if run.config.update == "incremental" else []  # A switch to it records the holdings.
+    return disk.digest(plan.keys, sources, skipped, shaping(run.config), *further)
 
 
 def clean_up(run: Run) -> None:
@@ -121,9 +123,20 @@ class LastStage(NamedTuple):
     jobs: list[Job[Work]]  # those of both, with all others up to the publish job
 
 
+def _kept(run: Run, plan: DatasetPlan) -> set[str]:
+    """The paths of the published shards that stay as they are."""
+    if (history := run.appending_to) is None:
+        return set()
+    intact = appending.intact(run.workspace, history, plan.outdated)
+    if not run.remixes:
+        return intact
+    keys = dict(zip(plan.paths, plan.keys, strict=True))
+    return {path for path in intact if history.shards[path].key == keys.get(path)}
+
+
 def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> LastStage:
     """The jobs that make the missing shards and exports, and publish them."""
-    kept = appending.intact(run.workspace, run.appending_to, plan.outdated) if run.appending_to else set()
+    kept = _kept(run, plan)
     missing = {
         index for index, key in enumerate(plan.keys) if plan.paths[index] not in kept and not is_stored(run, key)
     }
@@ -135,6 +148,7 @@ def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> LastStage:
     work = PublishWork(
         manifest=_draft_manifest(run, plan, exports.plan, ledger),
         plan_file=documents.plan_file(plan),
+        holdings=plan.holdings(),
         plan_hash=_plan_hash(run, plan),
         source_map=source_map(plan),
         settings=without_paths(shaping(run.config)),

@@ -69,7 +69,9 @@ class Run:
         else:
             self.workspace = replace(self.workspace, ignored_caches=frozenset(redone))
         if self.appending_to and self.remakes_shards:
-            self.notes.append("update: append never writes a published shard again, even if it is forced to.")
+            self.notes.append(
+                f"update: {self.config.update} never writes a published shard again just because it is forced to."
+            )
 
     @property
     def remakes_shards(self) -> bool:
@@ -86,4 +88,9 @@ class Run:
     @cached_property
     def appending_to(self) -> History | None:
         """The published generations, if this run appends to them."""
-        return History(self.previous) if self.previous and self.config.update == "append" else None
+        return History(self.previous, self.workspace.work) if self.previous and self.config.grows else None
+
+    @property
+    def remixes(self) -> bool:
+        """Whether it follows changes to the sources of published generations."""
+        return self.previous is not None and self.config.update == "incremental"

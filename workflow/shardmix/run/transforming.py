@@ -39,22 +39,23 @@ class Transforming:
             yield Stage(jobs)
         self.keys = transforms.keys
         results = transforms.results(run.config.schema_rule, catalog)
-        if run.appending_to:
+        if run.appending_to and not run.remixes:
             self._refuse_other_results(results)
         run.warnings.extend([*transforms.warnings(), *self._split_warnings(results)])
         return results
 
     def _refuse_edits(self, published: Manifest) -> None:
+        update = f"update: {self._run.config.update}"
         for group in self._run.config.groups:
             then, now = published.transforms.get(group), self._codes.get(group)
             if then and now and then.digest != now.digest:
                 raise InputError(
-                    f"update: append needs the transform that made the published shards, but one of the settings or "
+                    f"{update} needs the transform that made the published shards, but one of the settings or "
                     f"files of {now.function} has been edited:{listing(now.fingerprints)}\nRestore it, or {REBUILD}"
                 )
             if bool(then) != bool(now):
                 raise InputError(
-                    f"update: append needs the settings of the published shards, but the group '{group}' has "
+                    f"{update} needs the settings of the published shards, but the group '{group}' has "
                     f"{'lost its' if then else 'got a'} transform. Change that back, or {REBUILD}"
                 )
 

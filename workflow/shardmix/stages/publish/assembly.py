@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shardmix.model import versions
 from shardmix.model.exports import ExportFile
+from shardmix.model.holdings import HOLDINGS, Holdings
 from shardmix.model.manifest import MANIFEST, Manifest, StoredFile
 from shardmix.model.versions import PublishedVersion
 from shardmix.report import files
@@ -21,7 +22,7 @@ def as_first_published(
     """Of this run's `texts`, give those that belong to the version. This alone needs no lock.
 
     A version that is there already keeps the plots that it was first published with. They can differ from this run's:
-    early releases stored none, and the plots of jobs depend on which jobs ran.
+    early releases stored none, and the plots of jobs depend on which jobs ran. Nor does it gain or lose its holdings.
     """
     folder = workspace.versions / manifest.version
     if not folder.exists():
@@ -32,7 +33,9 @@ def as_first_published(
         paths = previous.manifest.files
     else:  # no manifest of it is left
         paths = [*texts, *(path for path in files.job_plot_paths(manifest) if (folder / path).exists())]
-    kept = {path: text for path, text in texts.items() if not files.is_plot(path)}
+    kept = {path: text for path, text in texts.items() if not files.is_plot(path) and path != HOLDINGS}
+    if HOLDINGS in paths:
+        kept[HOLDINGS] = texts.get(HOLDINGS) or Holdings([], []).text()
     for path in filter(files.is_plot, paths):
         if (folder / path).exists():
             kept[path] = (folder / path).read_text(encoding="utf-8", errors="replace")

@@ -9,6 +9,7 @@ from shardmix import __version__
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
+from shardmix.model.holdings import HOLDINGS
 from shardmix.model.jobs import JobContext
 from shardmix.model.manifest import MANIFEST, Manifest, ShardEntry, SourceEntry
 from shardmix.model.plan_file import PLAN_FILE
@@ -38,6 +39,8 @@ def publish(work: PublishWork, context: JobContext) -> None:
     manifest.version, manifest.created = _version_id(work), locks.now()
 
     texts = {PLAN_FILE: work.plan_file.text() + "\n"} | _report(work, statistics, context)
+    if work.holdings:
+        texts[HOLDINGS] = work.holdings.text()
     texts = assembly.as_first_published(workspace, manifest, texts, previous)
     manifest.files = [MANIFEST, *texts]
     texts[MANIFEST] = json.dumps(records.to_json(manifest), indent=1, allow_nan=False) + "\n"
@@ -47,6 +50,8 @@ def publish(work: PublishWork, context: JobContext) -> None:
             raise locks.LockLostError
         ledger.remember(workspace, manifest.sources)
         records.save(workspace.work / MANIFEST, manifest)
+        if work.holdings:  # A version that is there already keeps its own file, or has none.
+            records.save(workspace.work / HOLDINGS, work.holdings)
         assembly.assemble(workspace, manifest, texts)
         assembly.repair_older_versions(workspace, manifest)
         check_locks()  # Copying shards can take long, and a job that was suspended meanwhile is taken for dead.

@@ -38,6 +38,7 @@ class ScanIndex:
     records: dict[str, packs.Cached[ScanResult]] = field(default_factory=dict)  # by key, as of the last `load`
     dedupe: DedupeIndex | None = None
     upsampling: Upsampling | None = None  # set by `upsample`
+    published_weights: ReweightEntry | None = None  # They stay, whatever the sources' histograms are now.
 
     @classmethod
     def of(cls, config: Config, layout: Layout, sources: list[Source], workspace: Workspace) -> "ScanIndex":
@@ -118,6 +119,8 @@ class ScanIndex:
         """The weights of `reweight`, once the scans are done. Only the first generation counts, so none changes."""
         if not self.config.reweight:
             return None
+        if self.published_weights and (outline := reweight.outline(self.config)):
+            return replace(outline, table=[own.weights for own in self.published_weights.classes.values()])
         if self.upsampling:
             return replace(self.upsampling.weights, table=self.upsampling.mean_copies())
         results = {
@@ -135,6 +138,8 @@ class ScanIndex:
             for group, later in self._measured_by_group(first_generation=False).items()
         }
         entry = reweight.describe(self.config, self.weights, self.first_cells, every)
+        if self.published_weights:
+            return replace(entry, classes=self.published_weights.classes)
         return replace(entry, upsampled=self.upsampling.entries) if self.upsampling else entry
 
     def resample(self) -> None:

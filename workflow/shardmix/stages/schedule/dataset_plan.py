@@ -9,6 +9,7 @@ from functools import cached_property
 
 from shardmix.config.model import Config
 from shardmix.model import cache_keys
+from shardmix.model.holdings import Holdings
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import ClosedGenerations, Generation
 from shardmix.model.sources import ALGORITHM, Source, Span
@@ -18,7 +19,9 @@ from shardmix.plan.quotas import ShardRule
 from shardmix.plan.section import Request
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.scan.supply import RowSupply
+from shardmix.stages.schedule import held_rows
 from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.incremental import IncrementalSplit
 from shardmix.stages.schedule.measures import KnownAnswers, StoredMeasures
 from shardmix.stages.schedule.sizes import RowSizes
 from shardmix.stages.schedule.split_plan import PlannedSection, SplitPlan, SplitPlanner
@@ -33,6 +36,7 @@ class DatasetPlan:
     spans: list[Span]  # Pieces refer to these by number.
     sizes: RowSizes
     splits: dict[str, SplitPlan]
+    span_keys: list[str]
 
     @property
     def config(self) -> Config:
@@ -70,7 +74,7 @@ class DatasetPlan:
     @cached_property
     def outdated(self) -> list[str]:
         """The paths of the published shards that the sources and settings no longer give."""
-        if self.history is None:
+        if self.history is None or self.config.update == "incremental":
             return []
         up_to_date = set(self.paths) - self.history.outdated
         return [path for path in self.history.shards if path not in up_to_date]
@@ -79,12 +83,22 @@ class DatasetPlan:
     def generations(self) -> list[Generation]:
         """The published generations, followed by any that this plan adds."""
         generations = list(self.history.generations) if self.history else []
+        if self.history and self.config.update == "incremental":
+            newest = max(self.sources[-1].generation, *(planned.generation for planned in self.sections))
+            added = [Generation(ALGORITHM)] if newest == len(generations) else []
+            return [self.history.first_with_sizes(), *generations[1:], *added]
         for number in range(len(generations), len(self.layouts)):
             requests = [split.appended[number] for split in self.splits.values()] if number else []
             rows = {request.split: request.shard_rows for request in requests if request.shard_rows}
             measure = {request.split: request.shard_measure for request in requests if request.shard_measure}
             generations.append(Generation(ALGORITHM, rows, measure))
         return generations
+
+    def holdings(self) -> Holdings | None:
+        """The record of the rows in each generation, for an output that grows. Outdated shards hold other ones."""
+        outdated = set(self.outdated)
+        sections = [planned for planned in self.sections if outdated.isdisjoint(planned.paths)]
+        return held_rows.record(sections, self.span_keys) if self.config.grows else None
 
 
 def plan_dataset(
@@ -95,17 +109,36 @@ def plan_dataset(
     sizes = RowSizes.of(supply.spans, layouts[-1])
     measures = StoredMeasures(supply, config.seed, answers) if config.measure else None
     planner = SplitPlanner(scans, supply, sizes, layouts, history, measures)
-    splits = {name: planner.plan(request) for name, request in _with_totals(planner).items()}
-    plan = DatasetPlan(scans, layouts, sources, history, supply.spans, sizes, splits)
-    span_keys = [cache_keys.span(span) for span in plan.spans]
+    span_keys = [cache_keys.span(span) for span in supply.spans]
+    remixed = history if config.update == "incremental" else None
+    splits = {
+        name: IncrementalSplit(planner, remixed, request, span_keys).plan() if remixed else planner.plan(request)
+        for name, request in _with_totals(planner).items()
+    }
+    plan = DatasetPlan(scans, layouts, sources, history, supply.spans, sizes, splits, span_keys)
     planned_before = closed_before = 0
     for split in splits.values():
         closed_before += split.closed.shards if split.closed else 0
         for planned in split.sections:
             planned.first, planned.first_iteration = planned_before, planned_before + closed_before
-            planned.keys = _shard_keys(plan, planned, span_keys)
+            planned.keys = _shard_keys(plan, planned, planned.layout)
+            planned.row_keys = _shard_keys(plan, planned, planned.layout.for_rows()) if config.grows else []
             planned_before += planned.section.shards
+    if remixed:
+        _keep_published_keys(plan, remixed)
     return plan
+
+
+def _keep_published_keys(plan: DatasetPlan, history: History) -> None:
+    """A shard stays as it is when only the categories or the metadata have changed that other files would give it."""
+    published = {
+        pair for section in history.holdings.sections for pair in zip(section.keys, section.row_keys, strict=True)
+    }
+    for planned in plan.sections:
+        for index, (path, row_key) in enumerate(zip(planned.paths, planned.row_keys, strict=True)):
+            shard = history.shards.get(path)
+            if shard and (shard.key, row_key) in published and path not in history.damaged:
+                planned.keys[index] = shard.key
 
 
 def _with_totals(planner: SplitPlanner) -> dict[str, Request]:
@@ -140,11 +173,11 @@ def _request(config: Config, name: str) -> Request:
     )
 
 
-def _shard_keys(plan: DatasetPlan, planned: PlannedSection, span_keys: list[str]) -> list[str]:
+def _shard_keys(plan: DatasetPlan, planned: PlannedSection, layout: Layout) -> list[str]:
     """A hash of all that determines each shard of a section."""
-    section = planned.section
+    section, span_keys = planned.section, plan.span_keys
     algorithm = plan.generations[planned.generation].algorithm
-    common = cache_keys.section(algorithm, plan.config.seed, plan.options, planned.layout)
+    common = cache_keys.section(algorithm, plan.config.seed, plan.options, layout)
     if section.laps:
         content = cache_keys.pieces(section.pieces, span_keys) + section.cuts.tobytes()
         common = cache_keys.permuted_section(common, content, section.laps)

@@ -11,6 +11,7 @@ from shardmix.plan import streams
 from shardmix.plan.keyed import Ints
 from shardmix.plan.section import Section
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
+from shardmix.stages.schedule.split_plan import SplitPlan
 
 _GRID = 112  # cells along each side, at most
 _MOST_SAMPLES = 400_000
@@ -35,9 +36,7 @@ def source_map(plan: DatasetPlan) -> SourceMap:
         np.array([span.stop - span.start for span in plan.spans]) / edges[-1],
     )
     grids = {
-        name: _grid([planned.section for planned in split.sections], split.shards, places)
-        for name, split in list(plan.splits.items())[:_PLOTTED_SPLITS]
-        if split.sections
+        name: _grid(split, places) for name, split in list(plan.splits.items())[:_PLOTTED_SPLITS] if split.sections
     }
     file_edges, bands, first = (edges / edges[-1]).tolist(), [], 0
     for group, members in groupby(sources, lambda source: source.group):
@@ -47,16 +46,18 @@ def source_map(plan: DatasetPlan) -> SourceMap:
     return SourceMap(grids, file_edges, bands)
 
 
-def _grid(sections: list[Section], shards: int, places: _SpanPlaces) -> list[list[float]]:
+def _grid(split: SplitPlan, places: _SpanPlaces) -> list[list[float]]:
     """Count sampled rows of one split by their place among the sources and by their shard."""
-    width = min(shards, _GRID)
+    sections, shards = [planned.section for planned in split.sections], split.shards
+    width, first = min(shards, _GRID), split.closed.shards if split.closed else 0
     rows = sum(int(section.rows.sum()) for section in sections)
     step = 1 + rows // min(_MOST_SAMPLES, _SAMPLES_PER_CELL * _GRID * width)
     counts = np.zeros(_GRID * width, np.int64)
     for section in sections:
         along, shard = _follow(section, step, places)
         grid_rows = np.minimum(along * _GRID, _GRID - 1).astype(int)
-        counts += np.bincount(grid_rows * width + shard * width // shards, minlength=len(counts))
+        counts += np.bincount(grid_rows * width + (first + shard) * width // shards, minlength=len(counts))
+        first += section.shards
     # Some columns cover one shard more than others, which must not make them darker.
     shards_per_column = np.bincount(np.arange(shards) * width // shards)
     grid: list[list[float]] = (counts.reshape(_GRID, width) / shards_per_column * (shards / width)).round(1).tolist()
@@ -64,7 +65,7 @@ def _grid(sections: list[Section], shards: int, places: _SpanPlaces) -> list[lis
 
 
 def _follow(section: Section, step: int, places: _SpanPlaces) -> tuple[NDArray[np.float64], Ints]:
-    """For every `step`th row of a section: about where it lies among the sources, and its shard within the split."""
+    """For every `step`th row of a section: about where it lies among the sources, and its shard in the section."""
     pieces = section.pieces
     edges = streams.edges_of(streams.lengths(pieces))
     sample = np.arange(0, edges[-1], step)
@@ -75,4 +76,4 @@ def _follow(section: Section, step: int, places: _SpanPlaces) -> tuple[NDArray[n
         shards[own] = section.shards_of_lap(number, pieces["position"][piece[own]] + within[own])
     depth = (pieces["start"][piece] + within) / streams.subset_rows(pieces)[piece]
     spans = pieces["span"][piece]
-    return places.starts[spans] + depth * places.lengths[spans], shards + section.request.first_shard
+    return places.starts[spans] + depth * places.lengths[spans], shards

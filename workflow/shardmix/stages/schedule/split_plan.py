@@ -1,5 +1,6 @@
-"""Planning one split, generation by generation. Without `update: append` there is only one generation."""
+"""Planning one split, generation by generation. Under `update: rebuild` there is only one generation."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,9 @@ class PlannedSection:
     first: int = 0  # the index of its first shard
     first_iteration: int = 0  # that shard's place in the version
     keys: list[str] = field(default_factory=list)  # of its shards in the store
+    row_keys: list[str] = field(
+        default_factory=list
+    )  # the same without categories and metadata, unless it is a rebuild
 
     @property
     def split(self) -> str:
@@ -120,12 +124,16 @@ class SplitPlanner:
         split = self._replay(request, history) if history else self._start(request, None)
         for generation in range(len(history.generations) if history else 0, len(self.layouts)):
             if generation:
-                split.appended[generation] = self._appending(split, generation)
+                new = self.supply.of_split(generation, request.split)
+                split.appended[generation] = self.with_shard_size(request, split.left, new)
             self._add_generation(split, generation, split.appended.get(generation, request))
-        if self.measures:
-            offered = self.offered(request.split, range(len(self.layouts)))
-            split.available_measure = {group: float(amount) for group, amount in offered.items()}
+        split.available_measure = self.offered_measure(request.split, range(len(self.layouts)))
         return split
+
+    def offered_measure(self, split: str, generations: Iterable[int]) -> dict[str, float]:
+        """What `offered` gives, if the config has a `measure`."""
+        amounts = self.offered(split, generations) if self.measures else {}
+        return {group: float(amount) for group, amount in amounts.items()}
 
     def offered(self, split: str, generations: Iterable[int]) -> dict[str, Amount]:
         """What each group's sources of these generations bring to a split: their measure, or else their rows."""
@@ -145,21 +153,40 @@ class SplitPlanner:
         for (group, _), pieces in new.items():
             split.available[group] += streams.rows_of(pieces)
         if generation == 0:
-            _refuse_empty(request, split.available)
+            refuse_empty(request, split.available)
             if self.measures:
                 _refuse_no_measure(request, self.offered(request.split, [0]))
         elif request.entities:
             self._refuse_published_entities(new, split)
         section, split.left = plan_section(
             replace(request, first_shard=split.shards),
-            self._merged(split.left, new),
+            self.merged([split.left, new]),
             self.sizes.on_disk,
-            lambda stream: self._file_sizes(request.split, stream),
+            lambda stream: self.file_sizes(request.split, stream),
             self.measures,
         )
         if section:
-            measures = self.measures.of_shards(section) if self.measures else None
-            split.sections.append(PlannedSection(section, generation, self.layouts[generation], measures))
+            split.sections.append(self.planned(section, generation))
+
+    def planned(self, section: Section, generation: int) -> PlannedSection:
+        measures = self.measures.of_shards(section) if self.measures else None
+        return PlannedSection(section, generation, self.layouts[generation], measures)
+
+    def replayed_sections(self, request: Request) -> list[PlannedSection]:
+        """Those sections of an appended output that come out as published, while their sources have all their rows."""
+        assert self.history
+        rows = {unit.source.identity: unit.source.footer.rows for unit in self.scans.units}
+        other = [each for each in self.history.version.manifest.sources if each.rows != rows.get(each.identity, 0)]
+        split = self._start(request, None)
+        with contextlib.suppress(InputError):
+            for generation in range(min((each.generation for each in other), default=len(self.history.generations))):
+                self._add_generation(split, generation, _as_published(request, self.history, generation))
+        published = self.history.shards_of(request.split)
+        return [
+            planned
+            for planned in split.sections
+            if planned.shard_groups == [shard.groups for shard in published if shard.generation == planned.generation]
+        ]
 
     def _replay(self, request: Request, history: History) -> SplitPlan:
         """Plan the published generations again, to find the rows that wait. If they come out otherwise, close them."""
@@ -181,21 +208,21 @@ class SplitPlanner:
         # Equal counts do not prove equal rows where the shards differ and the choice of rows was corrected.
         return not (any(shard.path in history.outdated for shard in published) and self.scans.is_revised)
 
-    def _appending(self, split: SplitPlan, generation: int) -> Request:
+    def with_shard_size(self, request: Request, *supplies: Supply) -> Request:
         """The request with the size of an appended shard: as the config says, or else as in the first generation."""
         assert self.history
-        request, rule = split.request, split.request.shards
-        unit_bytes = self._bytes_per_unit(split, generation) if rule.size else None
+        rule = request.shards
+        unit_bytes = self._bytes_per_unit(request, supplies) if rule.size else None
         fitting = rule.size / unit_bytes if rule.size and unit_bytes else None
         if self.measures:
             return replace(request, shard_measure=fitting or self.history.first_shard_measure(request.split))
         rows = max(1, int(fitting)) if fitting else rule.rows or self.history.first_shard_rows(request.split)
         return replace(request, shard_rows=rows)
 
-    def _bytes_per_unit(self, split: SplitPlan, generation: int) -> float | None:
-        """What a row, or a unit of the measure, will take on disk in this generation. None if there is none."""
-        amounts, size, weights = defaultdict[str, float](float), defaultdict[str, int](int), split.request.weights
-        for (group, _), pieces in [*split.left.items(), *self.supply.of_split(generation, split.request.split).items()]:
+    def _bytes_per_unit(self, request: Request, supplies: Sequence[Supply]) -> float | None:
+        """What a row of these, or a unit of the measure, will take on disk. None if there is none."""
+        amounts, size, weights = defaultdict[str, float](float), defaultdict[str, int](int), request.weights
+        for (group, _), pieces in (item for supply in supplies for item in supply.items()):
             amounts[group] += float(amount_of(pieces, self.measures))
             size[group] += round(self.sizes.on_disk(pieces))
         filled = [group for group in size if size[group] and amounts[group]]
@@ -204,14 +231,15 @@ class SplitPlanner:
             return None
         return sum(share * size[group] / amounts[group] for group, share in shares.items()) / sum(shares.values())
 
-    def _merged(self, waiting: Supply, new: Supply) -> Supply:
-        """One supply, in which the rows that have been waiting come before the new ones."""
+    def merged(self, supplies: Sequence[Supply]) -> Supply:
+        """One supply, in which the rows of earlier ones come first."""
         config = self.scans.config
         group_order = {group: index for index, group in enumerate(config.groups)}
         merged = {}
-        for name in sorted(waiting.keys() | new.keys(), key=lambda name: (group_order[name[0]], name[1])):
-            pieces = streams.joined([part[name] for part in (waiting, new) if name in part])
-            merged[name] = entities.reunite(pieces) if waiting and config.keep_together else pieces
+        for name in sorted(set().union(*supplies), key=lambda name: (group_order[name[0]], name[1])):
+            parts = [supply[name] for supply in supplies if name in supply]
+            pieces = streams.joined(parts)
+            merged[name] = entities.reunite(pieces) if len(parts) > 1 and config.keep_together else pieces
         return merged
 
     def _refuse_published_entities(self, new: Supply, split: SplitPlan) -> None:
@@ -227,7 +255,7 @@ class SplitPlanner:
                     "cannot add to a shard. Mix everything again by running once with --config update=rebuild."
                 )
 
-    def _file_sizes(self, split: str, stream: Stream) -> tuple[list[int], Interval]:
+    def file_sizes(self, split: str, stream: Stream) -> tuple[list[int], Interval]:
         """For `cuts: weaver`: the rows of each file of a stream, and the part of them that it holds."""
         pieces, spans = streams.joined(stream.laps), self.supply.spans
         whole_spans = streams.are_ranges(pieces).all() and (streams.lengths(pieces) == pieces["label_rows"]).all()
@@ -254,7 +282,7 @@ def _as_published(request: Request, history: History, generation: int) -> Reques
     return replace(request, shard_rows=rows)
 
 
-def _refuse_empty(request: Request, available: dict[str, int]) -> None:
+def refuse_empty(request: Request, available: dict[str, int]) -> None:
     if not any(available.values()):
         raise InputError(f"No row is left for '{request.split}'. Check load_range, where, dedupe and splits.")
     if request.weights and (empty := [group for group, rows in available.items() if not rows]):

@@ -16,7 +16,6 @@ from shardmix.model.plan_file import PLAN_FILE, PlanFile
 from shardmix.model.versions import PublishedVersion
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.catalog.schema.published_schema import with_published_types
-from shardmix.stages.scan import reweight
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.site import JobSizing
@@ -41,7 +40,7 @@ def allowances_of(config: Config, manifest: Manifest) -> list[Allowance]:
         for group, counts in split.groups.items():
             if counts.largest_repeat is not None:  # A row that has a bin is under the allowance of that bin instead.
                 allowances.append(Allowance(name, group, least=0, most=0))
-            elif resized or config.update == "append":
+            elif resized or config.grows:
                 least, rest = divmod(counts.rows, max(1, counts.available))
                 allowances.append(Allowance(name, group, least, most=least + 1 if rest else least))
             else:
@@ -106,10 +105,10 @@ class HashJobs:
 
     def _apply_published_weights(self, scans: ScanIndex, layout: Layout) -> Layout:
         """Give `scans` the manifest's weights. Gives the layout, which has them too if they are written as a column."""
-        outline, published = reweight.outline(self.config), self.version.manifest.reweight
-        if not outline or not published or self.config.upsamples:
+        published = self.version.manifest.reweight
+        if not published or self.config.upsamples:
             return layout
-        scans.weights = replace(outline, table=[own.weights for own in published.classes.values()])
+        scans.published_weights = published
         if self.config.resamples:
             scans.resample()
             return layout

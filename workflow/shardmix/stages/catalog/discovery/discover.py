@@ -108,7 +108,7 @@ def source(config: Config, group: str, name: str, path: str, status: FileStatus)
     found.inode = status.inode
     if found.remote:
         wanted = settings.storage.checksum
-        found.checksummed = config.update == "append" if wanted == "auto" else wanted
+        found.checksummed = config.grows if wanted == "auto" else wanted
     found.rename, found.cast = config.rename_and_cast(group)
     return links.with_linked_files(found)
 

@@ -1,0 +1,79 @@
+"""What the head checks and says under `update: incremental`. `stages/schedule/incremental.py` plans the shards."""
+
+from collections.abc import Iterator, Sequence
+
+from shardmix import units
+from shardmix.config.model import Config
+from shardmix.model.layout import Layout
+from shardmix.model.manifest import Manifest
+from shardmix.model.sources import Source
+from shardmix.run.run import Run
+from shardmix.stages.catalog.schema.published_schema import differing_columns
+from shardmix.stages.schedule.dataset_plan import DatasetPlan
+from shardmix.stages.schedule.history import History
+
+_MOST_NAMES = 5
+
+
+def one_schema(layouts: list[Layout], generations: int) -> list[Layout]:
+    """A layout for each generation. One stays only where it has the columns and types of the last."""
+    last = layouts[-1]
+    fitting = [layout if layout.for_rows() == last.for_rows() else last for layout in layouts]
+    return fitting + [last] * (generations - len(layouts))
+
+
+def report(run: Run, history: History, plan: DatasetPlan, unchanged: Sequence[Source]) -> None:
+    """Tell the user which published shards this plan gives up, and why."""
+    manifest, same = history.version.manifest, {source.identity for source in unchanged}
+    published = {entry.identity for entry in manifest.sources if entry.rows}
+    changed = [source for source in plan.sources if source.identity in published - same]
+    if columns := differing_columns(history.version, plan.layout.output):
+        names = ", ".join(f"'{name}'" for name in columns[:_MOST_NAMES]) + " and more" * (len(columns) > _MOST_NAMES)
+        run.warnings.append(
+            f"The sources have changed the schema in {names}. All shards have one schema, so the published ones are "
+            "rewritten. To avoid that, fix the columns and their types with columns and cast."
+        )
+    vanished = published.difference(source.identity for source in plan.sources)
+    run.notes.extend(_generation_notes(history, plan, len(changed), len(vanished)))
+    _warn_of_moved_rows(run, manifest, changed)
+
+
+def _generation_notes(history: History, plan: DatasetPlan, changed: int, vanished: int) -> Iterator[str]:
+    planned = dict(zip(plan.paths, plan.keys, strict=True))
+    left = {section.generation for section in plan.sections}
+    touched = {shard.generation for path, shard in history.shards.items() if planned.get(path) != shard.key}
+    events = {"changed": changed, "vanished": vanished}
+    causes = " and ".join(f"{units.count(count, 'source')} {event}" for event, count in events.items() if count)
+    results = {"remixed": touched & left, "dropped": touched - left}
+    if told := [f"{_generations(sorted(numbers))} {result}" for result, numbers in results.items() if numbers]:
+        yield f"Incremental update: {causes + ', so ' if causes else ''}{' and '.join(told)}."
+
+
+def _generations(numbers: list[int]) -> str:
+    if len(numbers) == 1:
+        return f"generation {numbers[0]} is"
+    if len(numbers) > _MOST_NAMES:
+        return f"{len(numbers):,} generations are"
+    return f"generations {', '.join(map(str, numbers))} are"
+
+
+def _warn_of_moved_rows(run: Run, manifest: Manifest, changed: list[Source]) -> None:
+    """Without a key, a row's split goes by its place in its file. Nothing tells whether a correction has kept that."""
+    if not (changed and _splits_by_place(run.config)):
+        return
+    rows = {entry.identity: entry.rows for entry in manifest.sources}
+    way_out = "With splits by fraction and a split_key, rows keep their split in any place."
+    if resized := [source for source in changed if source.footer.rows != rows[source.identity]]:
+        source = resized[0]
+        run.warnings.append(
+            f"{source.path} has changed from {rows[source.identity]:,} to {source.footer.rows:,} rows. Rows are split "
+            f"by their place in the file, so those that have moved there may have changed their split. {way_out}"
+        )
+    else:
+        run.notes.append(f"The rows of {changed[0].path} keep their splits if they have kept their places. {way_out}")
+
+
+def _splits_by_place(config: Config) -> bool:
+    splits = config.all_splits.values()
+    by_hash = any(split.fraction for split in splits) and not (config.split_key or config.keep_together)
+    return len(splits) > 1 and (by_hash or any(split.load_range for split in splits))
