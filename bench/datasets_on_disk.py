@@ -40,7 +40,7 @@ def tiny_jets(name: str, counts: dict[str, int], rows: int) -> Path:
     return _made(name, counts, lambda _, __, path: shutil.copy(DATA / "tiny", path))
 
 
-def _scalars(index: int, rows: int) -> pa.Table:
+def scalars(index: int, rows: int) -> pa.Table:
     rng = np.random.default_rng(index)
     floats = {f"x{n}": rng.standard_normal(rows, np.float32) for n in range(5)}
     ints = {"label": rng.integers(0, 100, rows, np.int32), "time": rng.integers(0, 10**12, rows)}
@@ -49,13 +49,13 @@ def _scalars(index: int, rows: int) -> pa.Table:
 
 def narrow() -> Path:
     return _made(
-        "narrow", {"a": 7, "b": 3}, lambda _, n, path: pq.write_table(_scalars(n, 5_000_000), path, compression="zstd")
+        "narrow", {"a": 7, "b": 3}, lambda _, n, path: pq.write_table(scalars(n, 5_000_000), path, compression="zstd")
     )
 
 
 def small_files() -> Path:
     return _made(
-        "small", {"a": 4000, "b": 1000}, lambda _, n, path: pq.write_table(_scalars(n, 2000), path, compression="zstd")
+        "small", {"a": 4000, "b": 1000}, lambda _, n, path: pq.write_table(scalars(n, 2000), path, compression="zstd")
     )
 
 

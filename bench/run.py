@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import datasets_on_disk as data
+import nightly
 import serving
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
 from shardmix.formats.parquet.footer import read_footer
@@ -191,6 +192,10 @@ def planning(repeats: int) -> None:
     )
 
 
+def nights(_: int) -> None:
+    nightly.measure()
+
+
 def loading(repeats: int) -> None:
     subprocess.run([sys.executable, HERE / "loading.py", str(repeats)], check=True)
 
@@ -210,6 +215,7 @@ CASES = {
         deep,
         report,
         planning,
+        nights,
         loading,
     )
 }

@@ -126,8 +126,10 @@ def test_rows_wait_for_the_other_group():
     kit.run(groups, **INCREMENTAL)
     expected += night(2, rows=60, folder="a") + night(3, rows=20, folder="b")
     assert "Waiting rows: a 40" in kit.checked(groups, **INCREMENTAL).summary
-    expected += night(4, folder="b")
-    assert sorted(kit.checked(groups, **INCREMENTAL).column()) == sorted(expected)
+    expected += night(4, rows=10, folder="a") + night(5, rows=50, folder="b")
+    result = kit.checked(groups, **INCREMENTAL)
+    assert sorted(result.column()) == sorted(expected)
+    assert [shard["generation"] for shard in shards(result).values()] == [0, 0, 0, 0, 1, 1, 2, 3, 3, 3, 3]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,8 @@ def test_other_files_categories_change_no_shard_until_it_is_lost(first):
     assert same_bytes(old, result) == [0, 1]
     old = result.contents()
     os.unlink("nights/0.parquet")
-    assert same_bytes(old, result := kit.checked(GROUPS, **INCREMENTAL)) == [2, 3]
+    result = kit.checked(GROUPS, **INCREMENTAL)
+    assert same_bytes(old, result) == [2, 3]
     result.files()[0].write_bytes(b"")
     repaired = kit.checked(GROUPS, **INCREMENTAL)
     assert (repaired.written, repaired.column("kind")) == (1, ["dog"] * 40)

@@ -105,6 +105,21 @@ def test_append_continues(release, shuffle):
     assert new.column("twice") == [2 * row for row in new.column()]
 
 
+@pytest.mark.parametrize("shuffle", ["ranges", "global"])
+def test_an_appended_output_switches_to_incremental(release, shuffle):
+    settings = APPEND | {"shuffle": shuffle, "derive": {"twice": "id * 2"}, "where": "id >= 0"}
+    for night in range(4):  # The second leaves 10 rows to the third, which leaves 5 to the fourth.
+        rows = [40, 50, 35, 35][night]
+        groups = kit.numbered({"a": [rows]}, start=100 * night, first_file=night)
+        old = release.run(groups, **settings)
+    files, settings = on_disk(old), settings | {"update": "incremental", "allow_shrink": True}
+    assert kit.run(groups, **settings).path == old.path
+    Path("data/a/f1.parquet").unlink()
+    result = kit.checked(groups, **settings)
+    assert [int(name[12:18]) for name, _ in sorted(files.items() & on_disk(result).items())] == [0, 1, 6, 7]
+    assert sorted(result.column()) == [*range(40), *range(200, 235), *range(300, 335)]
+
+
 def test_append_of_csv_continues_with_the_rows_that_waited(release):
     groups = csv_file("d/0.csv", range(30))
     release.run(groups, **APPEND)

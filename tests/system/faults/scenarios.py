@@ -17,7 +17,7 @@ import kit
 from system.faults import moments
 from system.faults.processes import ForkServer, Request
 
-STARTS = ("first run", "rebuild", "append")
+STARTS = ("first run", "rebuild", "append", "incremental")
 _FILE_ROWS = 60
 _SETTINGS = {
     "where": "id % 4 > 0",
@@ -58,11 +58,16 @@ def build(server: ForkServer, folder: Path, start: str, shuffle: str) -> Scenari
     """Write a scenario's sources and older version into `folder`, and make and check its undisturbed run."""
     data, template, calm = folder / "data", folder / "template", folder / "calm"
     groups = {group: str(data / group) for group in "ab"}
-    settings = _SETTINGS | {"shuffle": shuffle} | ({"update": "append"} if start == "append" else {})
+    settings = _SETTINGS | {"shuffle": shuffle} | ({"update": start} if start in ("append", "incremental") else {})
     template.mkdir()
     with contextlib.chdir(template):
         rows = _write_sources(data, range(2))
+        if start == "incremental":
+            _write_sources(data, range(4, 5))
+            settings["allow_shrink"] = True
         older = None if start == "first run" else contents(kit.run(groups, **settings))
+        for aged_out in data.glob("*/f4.*"):
+            aged_out.unlink()
         rows += _write_sources(data, range(2, 4))
         kit.config_file(groups, **settings)
     _copy(template, calm)

@@ -50,7 +50,7 @@ class Planning:
             history.damaged = history.shards.keys() - appending.intact(run.workspace, history, outdated=[])
             scans.published_weights = history.version.manifest.reweight
             layouts = appending.keep_derived_types(history, layouts, run.warnings)
-            layouts = remixing.one_schema(layouts, len(history.generations) + 1)
+            layouts = remixing.one_schema(layouts, history)
         elif run.appending_to:
             layouts = appending.keep_schema(run.appending_to, layouts, run.warnings)
             if reason := appending.reason_to_stop(run.appending_to, layouts, filled[-1]):

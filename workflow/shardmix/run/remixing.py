@@ -11,15 +11,16 @@ from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.published_schema import differing_columns
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.history import History
+from shardmix.stages.schedule.incremental import NEW_GENERATIONS
 
 _MOST_NAMES = 5
 
 
-def one_schema(layouts: list[Layout], generations: int) -> list[Layout]:
+def one_schema(layouts: list[Layout], history: History) -> list[Layout]:
     """A layout for each generation. One stays only where it has the columns and types of the last."""
     last = layouts[-1]
     fitting = [layout if layout.for_rows() == last.for_rows() else last for layout in layouts]
-    return fitting + [last] * (generations - len(layouts))
+    return fitting + [last] * (len(history.generations) + NEW_GENERATIONS - len(layouts))
 
 
 def report(run: Run, history: History, plan: DatasetPlan, unchanged: Sequence[Source]) -> None:

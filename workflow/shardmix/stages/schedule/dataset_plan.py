@@ -85,7 +85,7 @@ class DatasetPlan:
         generations = list(self.history.generations) if self.history else []
         if self.history and self.config.update == "incremental":
             newest = max(self.sources[-1].generation, *(planned.generation for planned in self.sections))
-            added = [Generation(ALGORITHM)] if newest == len(generations) else []
+            added = [Generation(ALGORITHM)] * (newest + 1 - len(generations))
             return [self.history.first_with_sizes(), *generations[1:], *added]
         for number in range(len(generations), len(self.layouts)):
             requests = [split.appended[number] for split in self.splits.values()] if number else []

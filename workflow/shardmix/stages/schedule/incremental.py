@@ -2,18 +2,16 @@
 
 A generation keeps its section if the sources still offer all rows that it holds. All other rows are free. Each of the
 other generations is remixed from the free rows that had arrived by its time, and a new generation takes what is left.
-Unlike an append, a section uses all the rows that it can. So it seldom leaves rows to a later one, which would then
-have to be remixed when their file ages out.
+A section that holds rows of an older file must be remixed when that ages out. So unlike an append, a section uses all
+the rows that it can, and what the weights leave over goes into a small generation of its own.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardmix.errors import InputError
 from shardmix.plan import choosing, entities, numbering, planner, quotas, remainders, streams
@@ -25,7 +23,18 @@ from shardmix.stages.schedule import held_rows
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.split_plan import SplitPlan, SplitPlanner, refuse_empty
 
+NEW_GENERATIONS = 2  # at most: one for the new files, and one for what the weights have left over
 _ROUNDING = 1 + 1e-12  # Sums of measures may fall short by this much.
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """The free rows that a section may draw from."""
+
+    supply: Supply
+    others: Supply  # the free rows that it may not
+    amount: float  # the rows or the measure that the weights can use
+    fills: float  # the number of shards of the usual size that this makes
 
 
 @dataclass
@@ -46,7 +55,7 @@ class IncrementalSplit:
         kept = self._kept(offered)
         split = SplitPlan(request, available, left=self._free(offered, kept))
         numbers = self.history.numbers(request.split)
-        for generation in [*sorted(numbers), newest]:
+        for generation in [*sorted(numbers), *range(newest, newest + NEW_GENERATIONS)]:
             if generation in kept:
                 own = replace(request, first_shard=numbers[generation].start)
                 section: Section | None = self._section(own, kept[generation], len(numbers[generation]))
@@ -115,59 +124,49 @@ class IncrementalSplit:
 
     def _mix(self, split: SplitPlan, generation: int, numbers: dict[int, range]) -> Section | None:
         """Make a generation's shards from the rows that are left in `split`, and take those out."""
-        measures, rule = self.planner.measures, self.request.shards
-        ready = {name: pieces[self._arrival(pieces) <= generation] for name, pieces in split.left.items()}
-        amount = quotas.most_without_repeats(self._amounts(ready), self.request.weights)
-        sized = self.planner.with_shard_size(self.request, ready)
-        fills = float(amount) / (sized.shard_rows or sized.shard_measure or 1) * _ROUNDING
-        is_new = generation not in numbers
-        if not amount or (is_new and split.sections and fills < rule.multiple_of):
+        multiple_of = self.request.shards.multiple_of
+        pool = self._pool(split.left, range(generation, generation + 1))
+        if not self.request.weights or pool.fills < multiple_of:
+            pool = self._pool(split.left, range(generation + 1))
+        may_wait = generation not in numbers and split.sections
+        if not pool.amount or (may_wait and pool.fills < multiple_of):
             return None
 
-        count = self._shard_count(generation, float(amount), fills)
+        count = self._shard_count(generation, pool)
         request = replace(self.request, first_shard=numbering.first_number(numbers, generation, count))
-        drawn = self._to_draw_from(split.left, generation, amount)
-        supply = _without_empty_strata({name: pieces[drawn[name]] for name, pieces in split.left.items()})
-        choice = choosing.choose(request, supply, measures)
+        choice = choosing.choose(request, _without_empty_strata(pool.supply), self.planner.measures)
         items = sum(entities.count(stream) if request.entities else stream.rows for stream in choice.streams)
-        if not (count := min(count, items - items % rule.multiple_of)):
+        if not (count := min(count, items - items % multiple_of)):
             return None
-        for name, pieces in split.left.items():
-            left = streams.joined([choice.left.get(name, pieces[:0]), pieces[~drawn[name]]])
+        for name, others in pool.others.items():
+            left = streams.joined([choice.left.get(name, others[:0]), others])
             split.left[name] = left[self._arrival(left).argsort(kind="stable")]
         return self._section(request, choice.streams, count)
 
-    def _to_draw_from(
-        self, left: Supply, generation: int, amount: Fraction
-    ) -> dict[tuple[str, str], NDArray[np.bool_]]:
-        """Masks of pieces. A group takes no older rows if this generation brings all that its weight asks for."""
-        arrivals = {name: self._arrival(pieces) for name, pieces in left.items()}
-        own = self._amounts({name: pieces[arrivals[name] == generation] for name, pieces in left.items()})
-        weights = self.request.weights or {}
-        enough = {group for group, weight in weights.items() if own[group] >= amount * weight / sum(weights.values())}
-        return {
-            name: arrival == generation if name[0] in enough else arrival <= generation
-            for name, arrival in arrivals.items()
-        }
+    def _pool(self, left: Supply, arrivals: range) -> _Pool:
+        supply, others = {}, {}
+        amounts: dict[str, quotas.Amount] = dict.fromkeys(self.planner.scans.config.groups, 0)
+        for name, pieces in left.items():
+            arrival = self._arrival(pieces)
+            is_in = (arrivals.start <= arrival) & (arrival < arrivals.stop)
+            supply[name], others[name] = pieces[is_in], pieces[~is_in]
+            amounts[name[0]] += amount_of(supply[name], self.planner.measures)
+        amount = float(quotas.most_without_repeats(amounts, self.request.weights))
+        sized = self.planner.with_shard_size(self.request, supply)
+        return _Pool(supply, others, amount, amount / (sized.shard_rows or sized.shard_measure or 1) * _ROUNDING)
 
     def _arrival(self, pieces: Pieces) -> Ints:
         """The generation of each piece. An entity has arrived only with its last rows."""
         own: Ints = self._generations[pieces["span"]]
         return entities.largest(pieces, own) if self.request.entities else own
 
-    def _amounts(self, supply: Supply) -> dict[str, quotas.Amount]:
-        amounts: dict[str, quotas.Amount] = dict.fromkeys(self.planner.scans.config.groups, 0)
-        for (group, _), pieces in supply.items():
-            amounts[group] += amount_of(pieces, self.planner.measures)
-        return amounts
-
-    def _shard_count(self, generation: int, amount: float, fills: float) -> int:
-        """As many as the generation had, if it has as much as before, and else as many as it `fills`."""
+    def _shard_count(self, generation: int, pool: _Pool) -> int:
+        """As many as the generation had, if it has as much as before, and else as many as the pool fills."""
         rule = self.request.shards
         published = [shard for shard in self.history.shards_of(self.request.split) if shard.generation == generation]
-        if abs(sum(sum(shard.amounts.values()) for shard in published) - amount) < 1 and published:
+        if abs(sum(sum(shard.amounts.values()) for shard in published) - pool.amount) < 1 and published:
             return len(published)
-        wanted = math.ceil(int(amount) / rule.rows) if rule.rows else round(fills)
+        wanted = math.ceil(int(pool.amount) / rule.rows) if rule.rows else round(pool.fills)
         return math.ceil(max(wanted, 1) / rule.multiple_of) * rule.multiple_of
 
     def _section(self, request: Request, chosen: list[Stream], count: int) -> Section:
