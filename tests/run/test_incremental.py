@@ -74,7 +74,7 @@ def test_a_corrected_file_remixes_its_generation_and_diff_says_so():
     assert (result.written, same_bytes(old, result)) == (2, [0, 1, 4, 5])
     assert {row["x"] for row in result.table().to_pylist() if row["id"] // 1000 == 1} == {7}
     assert "1 source changed, so generation 1 is remixed." in result.summary
-    assert "2 shards, since it has rows of a source that changed" in kit.command("shardmix", "diff", "out").stdout
+    assert "2 shards, since a source of its generation changed" in kit.command("shardmix", "diff", "out").stdout
 
 
 def test_a_generation_that_outgrows_its_names_follows_the_others():
@@ -272,3 +272,14 @@ def test_a_run_builds_on_the_version_that_was_rolled_back_to():
 def test_what_it_cannot_follow_is_refused(settings, cause):
     nights(1)
     assert cause in kit.refusal(GROUPS, **INCREMENTAL | settings)
+
+
+@pytest.mark.parametrize("settings", [{"keep_together": "x", "shuffle": "global"}, {"measure": "x * 10"}])
+def test_a_rebuilt_output_switches_without_a_new_shard(settings):
+    groups = {name: {"files": name, "weight": 1} for name in "ab"}
+    night(0, rows=333, folder="a")
+    night(1, rows=100, folder="b")
+    settings = INCREMENTAL | settings | {"shards": {"size": 500}}
+    rebuilt = kit.run(groups, **settings | {"update": "rebuild"})
+    switched = kit.checked(groups, **settings)
+    assert (switched.path, switched.written) == (rebuilt.path, 0)

@@ -1,6 +1,7 @@
 """Why a shard of one version has other bytes than the shard of the same name in another. `diff` shows the reasons."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,7 +30,12 @@ class Causes:
         """The reasons, each of which completes the words "rewritten, since"."""
         if old.key == new.key:
             return ["other versions of the libraries wrote the same rows"]
-        reasons = self._common(new.path.partition("/")[0]) + self._from_sources(old, new)
+        reasons = self._common(new.path.partition("/")[0])
+        if self.new.manifest.config["update"] == "incremental":
+            reasons += self._of_generations[new.generation]
+            reasons = reasons or self._from_sources(old, new)
+        else:
+            reasons += self._from_sources(old, new)
         return reasons or ["a release reads or computes its rows otherwise, or they were appended in other steps"]
 
     def _common(self, split: str) -> list[str]:
@@ -47,6 +53,21 @@ class Causes:
     def _has_other_weights(self) -> bool:
         old, new = (version.manifest.reweight for version in (self.old, self.new))
         return bool(old and new and [*old.classes.values()] != [*new.classes.values()])
+
+    @cached_property
+    def _of_generations(self) -> defaultdict[int, list[str]]:
+        """Under `incremental`, what has become of the sources of each generation."""
+        present = {entry.identity: entry for entry in self.new.manifest.sources}
+        paths = defaultdict(list)
+        for entry in self.old.manifest.sources:
+            if (now := present.get(entry.identity)) is None:
+                paths[entry.generation, "vanished"].append(entry.path)
+            elif (now.group, now.path) in self.changed:
+                paths[entry.generation, "changed"].append(now.path)
+        reasons = defaultdict(list)
+        for (generation, event), own in paths.items():
+            reasons[generation].append(f"a source of its generation {event} ({_named(own)})")
+        return reasons
 
     def _from_sources(self, old: ShardEntry, new: ShardEntry) -> list[str]:
         if not self.has_other_sources:

@@ -34,9 +34,12 @@ def _ordered_sources(name: str, split: SplitEntry, drifts: dict[str, Drift]) -> 
     columns = [column for column, drift in drifts.items() if drift.beyond_chance and drift.ratio > least_ratio]
     if columns and split.shuffle == "ranges":
         more = f" and {len(columns) - _NAMED_COLUMNS} more" if len(columns) > _NAMED_COLUMNS else ""
+        way_out = "use shuffle: global"
+        if len({shard.generation for shard in split.shards}) > 1:
+            way_out += " with update: rebuild, since each generation is mixed on its own"
         yield (
             f"The shards of '{name}' differ far beyond chance in {', '.join(columns[:_NAMED_COLUMNS])}{more}. "
-            "The sources seem to be ordered by that. If it matters for training, use shuffle: global."
+            f"The sources seem to be ordered by that. If it matters for training, {way_out}."
         )
 
 

@@ -32,7 +32,7 @@ def report(run: Run, history: History, plan: DatasetPlan, unchanged: Sequence[So
         names = ", ".join(f"'{name}'" for name in columns[:_MOST_NAMES]) + " and more" * (len(columns) > _MOST_NAMES)
         run.warnings.append(
             f"The sources have changed the schema in {names}. All shards have one schema, so the published ones are "
-            "rewritten. To avoid that, fix the columns and their types with columns and cast."
+            "rewritten. The settings columns and cast keep a schema as it is."
         )
     vanished = published.difference(source.identity for source in plan.sources)
     run.notes.extend(_generation_notes(history, plan, len(changed), len(vanished)))
