@@ -97,7 +97,7 @@ class IncrementalSplit:
         return {generation: chosen for generation, chosen in held.items() if not any(map(has_grown, chosen))}
 
     def _published(self) -> Iterator[tuple[int, list[Stream]]]:
-        """The streams of each generation, as far as they are recorded, or else as another kind of `update` made them."""
+        """The streams of each generation, as they are recorded, or else as another kind of `update` made them."""
         if self.history.holdings.sections:
             yield from held_rows.streams_by_generation(self.history.holdings, self.request.split, self.span_keys)
         elif self.history.version.manifest.config["update"] != "incremental":

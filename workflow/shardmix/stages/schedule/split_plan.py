@@ -173,7 +173,7 @@ class SplitPlanner:
         return PlannedSection(section, generation, self.layouts[generation], measures)
 
     def replayed_sections(self, request: Request) -> list[PlannedSection]:
-        """The sections that `append` plans again just as they are published, while their sources have all their rows."""
+        """The sections that `append` plans again as they are published, while their sources have all their rows."""
         assert self.history
         rows = {unit.source.identity: unit.source.footer.rows for unit in self.scans.units}
         other = [each for each in self.history.version.manifest.sources if each.rows != rows.get(each.identity, 0)]
