@@ -187,3 +187,13 @@ def test_a_damaged_shard_is_repaired(groups):
     os.truncate(first.files()[1], 10)
     again = kit.checked(groups, **APPEND)
     assert (again.written, again.contents()) == (1, contents)
+
+
+def test_sources_that_give_other_columns_stop_the_run_with_a_warning():
+    kit.write("d/year=1/f.parquet", {"id": range(40)})
+    first = kit.run({"a": "d"}, **APPEND)
+    os.rename("d/year=1", "d/day=1")
+    config = kit.config_file({"a": "d"}, **APPEND)
+    outcome = json.loads(kit.command("shardmix", "run", config, "--json").stdout)
+    assert (outcome["path"], "other columns or types in year, day" in outcome["warnings"][0]) == (str(first.path), True)
+    assert "No rows can be added" in kit.command("shardmix", "plan", config, code=1).stderr

@@ -148,6 +148,7 @@ def test_refusals():
     second = night(1, before=during_a_run)
     back()
     first.files()[0].unlink()
+    assert "No run repairs" in kit.command("shardmix", "verify", "out", code=1).stderr
     with pytest.raises(ShardmixError, match="was rolled back to and is damaged"):
         kit.run(GROUPS, **SETTINGS)
     back(second)

@@ -175,7 +175,8 @@ def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) ->
 
     pipeline = _planned(_read_config(config), context.args)
     if pipeline.mix_jobs is None:
-        raise ShardmixError(" ".join(pipeline.discovered().notes) or "There is no plan until its jobs have run.")
+        notes, warnings = pipeline.messages()
+        raise ShardmixError(" ".join([*notes, *warnings]) or "There is no plan until its jobs have run.")
     if as_json:
         print(documents.plan_file(pipeline.mix_jobs.plan, pipeline.mix_jobs).text())
     else:

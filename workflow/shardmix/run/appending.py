@@ -65,7 +65,7 @@ def reason_to_stop(history: History, layouts: list[Layout], newest: Source) -> s
         return None
     if newest.generation < len(history.generations):
         return (
-            f"Warning: the published shards are kept, but their sources now give other columns or types in "
+            f"The published shards are kept, but their sources now give other columns or types in "
             f"{differing}. {_SEE_NOTES} No rows can be added until you {REBUILD}"
         )
     raise InputError(

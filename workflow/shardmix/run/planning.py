@@ -54,7 +54,7 @@ class Planning:
         elif run.appending_to:
             layouts = appending.keep_schema(run.appending_to, layouts, run.warnings)
             if reason := appending.reason_to_stop(run.appending_to, layouts, filled[-1]):
-                run.notes.append(reason)
+                run.warnings.append(reason)
                 return None
         layouts = yield from self._scan(scans, layouts)
         if scans.dedupe:

@@ -78,8 +78,6 @@ class Reporter:
         if self.pipeline is None:
             return outcome
         notes, warnings = self.pipeline.messages()
-        warnings += [note.removeprefix("Warning: ") for note in notes if note.startswith("Warning: ")]
-        notes = [note for note in notes if not note.startswith("Warning: ")]
         written = self.pipeline.written if outcome.outcome == "published" else None
         return replace(outcome, shards_written=written or 0, warnings=warnings, notes=notes)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from shardmix.errors import ShardmixError, listing
 from shardmix.model.exports import FOLDER
 from shardmix.model.manifest import MANIFEST, StoredFile
+from shardmix.model.rollbacks import Rollback
 from shardmix.model.versions import PublishedVersion
 from shardmix.storage import disk
 
@@ -43,6 +44,8 @@ def conclude(version: PublishedVersion, damaged: Sequence[StoredFile], problems:
             for file in damaged:
                 workspace.mark_damaged(file.sha256)
             advice = "The next run of the same config repairs the damaged files."
+            if Rollback.in_force(workspace):
+                advice = "No run repairs a version during a rollback. Roll back to another, or let a run publish."
         except OSError:
             advice = "Verify again as a user who can write to the output, and the next run will repair the damage."
     raise ShardmixError(f"{version.path} failed the check:{listing(problems, most=20)}\n{advice}")
