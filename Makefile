@@ -53,7 +53,7 @@ bench: .venv/.trainers
 	DAFT_PYTHON="$(CURDIR)/.venv/daft/bin/python" $(BIN)/python bench/run.py $(CASES)
 
 pins: .venv/.run
-	$(COMPILE) $(addprefix --extra ,gs hdf5 hf https images root xrootd) --group dev --output-file envs/requirements-dev.txt
+	$(COMPILE) $(addprefix --extra ,gs hdf5 hf https images root upload xrootd) --group dev --output-file envs/requirements-dev.txt
 	$(COMPILE) --constraint envs/requirements-dev.txt --output-file envs/requirements.txt
 
 .venv/.run: envs/requirements.txt pyproject.toml

@@ -7,6 +7,7 @@ dependencies:
   - pip
   - pip:
       - awkward==2.15.1
+      - boto3==1.45.8
       - bracex==3.4
       - charset-normalizer==3.5.3
       - google-cloud-storage==3.18.2

@@ -31,6 +31,14 @@ def _plots_where_they_matter(request, monkeypatch):
         monkeypatch.delenv(SKIP_PLOTS)
 
 
+@pytest.fixture
+def bucket(tmp_path):
+    import bucket_kit
+
+    with bucket_kit.prefix(tmp_path) as place:
+        yield place
+
+
 def pytest_terminal_summary(terminalreporter):
     """Count the lines that passed tests have recorded as `tally`. That is how the fault harness says what it hit."""
     passed = terminalreporter.stats.get("passed", [])

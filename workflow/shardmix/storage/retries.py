@@ -61,9 +61,9 @@ class ObjectChangedError(RemoteError):
         super().__init__("it changed while it was read")
 
 
-def call(path: str, action: Callable[[], Result]) -> Result:
+def call(path: str, action: Callable[[], Result], verb: str = "read") -> Result:
     """Do something with the file or folder at `path`, and do it again after each passing fault."""
-    attempts = _Attempts(path)
+    attempts = _Attempts(path, verb)
     while True:
         try:
             return action()
@@ -100,8 +100,8 @@ def is_storage_fault(error: BaseException) -> bool:
 class _Attempts:
     """Counts the failures in a row at one path."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, verb: str = "read") -> None:
+        self._path, self._verb = path, verb
         self._unrelated = sys.exception()  # what the caller was handling, which Python chains to every new error
         self.failures = 0
 
@@ -115,7 +115,7 @@ class _Attempts:
                 f"{self._path} changed during the run, so nothing was published. Run again once it is complete."
             ) from None
         _, from_s3, reply = str(fault).rpartition(_S3_ERROR)
-        problem = f"Cannot read {self._path}: {(fault.strerror or reply).rstrip(' .:')}"
+        problem = f"Cannot {self._verb} {self._path}: {(fault.strerror or reply).rstrip(' .:')}"
         if from_s3 and _S3_REFUSAL.search(reply):
             raise AccessError(f"{problem}. Check the AWS credentials, region and endpoint. {_PUBLIC}") from None
         if isinstance(fault, RemoteError) and fault.advice:

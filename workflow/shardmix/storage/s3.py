@@ -52,11 +52,19 @@ def _info(path: str) -> Any:
     return retries.call(path, lambda: client(path).get_file_info(path.removeprefix(SCHEME)))
 
 
+def with_environment(given: access.Access) -> access.Access:
+    """A group's `storage` comes before the environment."""
+    variable = os.environ.get
+    return given._replace(
+        endpoint=given.endpoint or variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL"),
+        region=given.region or variable("AWS_REGION") or variable("AWS_DEFAULT_REGION"),
+    )
+
+
 def client(path: str) -> Any:
-    """pyarrow's client for a path's bucket. The group's `storage` comes before the environment."""
-    given, variable = access.of(path), os.environ.get
-    endpoint = given.endpoint or variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
-    return _client(endpoint, given.region or variable("AWS_REGION") or variable("AWS_DEFAULT_REGION"), given.anonymous)
+    """pyarrow's client for a path's bucket."""
+    given = with_environment(access.of(path))
+    return _client(given.endpoint, given.region, given.anonymous)
 
 
 @cache
