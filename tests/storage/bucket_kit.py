@@ -15,7 +15,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 import server_kit
-from shardmix.storage import access, retries
+from shardmix.storage import access, gcs, retries
 
 SECRET = "dummy-secret-that-must-not-leak"
 _ORACLE = "oracle"  # the key of the tests' own client, whose requests are neither recorded nor disturbed
@@ -104,3 +104,15 @@ def prefix(home):
         place.client.create_bucket(Bucket=place.name)
         yield place
     server.shutdown()
+
+
+@contextmanager
+def google(home):
+    """The address of an empty prefix on Google's stand-in, which the library then uses without a login."""
+    server_kit.needs_own_network()
+    with server_kit.gcs() as endpoint, pytest.MonkeyPatch.context() as patch:
+        server_kit.without_logins(patch, home)
+        patch.setenv("STORAGE_EMULATOR_HOST", endpoint)
+        patch.setattr(access, "_by_origin", {})
+        patch.setattr(gcs, "_client", cache(gcs._client.__wrapped__))  # A client remembers the variable.
+        yield f"gs://bucket/{secrets.token_hex(6)}"

@@ -7,6 +7,7 @@ import random
 
 import pytest
 
+import bucket_kit
 from shardmix.storage import buckets, retries
 from shardmix.storage.bucket import Content
 
@@ -19,9 +20,13 @@ def send(url, key, data):
     place.send(key, Content.read(lambda: io.BytesIO(data), place.part_size(len(data))))
 
 
-@pytest.fixture
-def url(bucket):
-    return bucket.url
+@pytest.fixture(params=list(buckets.WRITABLE))
+def url(request, tmp_path):
+    if request.param == "s3":
+        yield request.getfixturevalue("bucket").url
+    else:
+        with bucket_kit.google(tmp_path) as address:
+            yield address
 
 
 def test_what_every_scheme_does(url):

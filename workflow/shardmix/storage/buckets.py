@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from shardmix.storage.bucket import Bucket
+from shardmix.storage.gcs_bucket import GcsBucket
 from shardmix.storage.s3_bucket import S3Bucket
 
-WRITABLE: dict[str, Callable[[str], Bucket]] = {"s3": S3Bucket}
+WRITABLE: dict[str, Callable[[str], Bucket]] = {"s3": S3Bucket, "gs": GcsBucket}
 
 
 def at(url: str) -> Bucket:

@@ -17,23 +17,23 @@ from shardmix.storage.remote import RemoteFileSystem, RemoteObject, absent, fing
 from shardmix.storage.retries import RemoteError
 
 _ADVICE = "Check the Google credentials, or set storage: {anonymous: true} for a public bucket."
-_ONCE = {"retry": None, "timeout": (10, 60)}  # `retries` repeats the whole step.
+ONCE = {"retry": None, "timeout": (10, 60)}  # `retries` repeats the whole step.
 
 
 class GcsFileSystem(RemoteFileSystem):
     settings = ("anonymous", "endpoint")
 
     def look_up(self, path: str) -> RemoteObject:
-        with _bucket(path) as (bucket, key):
-            blob = bucket.get_blob(key, **_ONCE) if key else None
+        with bucket_of(path) as (bucket, key):
+            blob = bucket.get_blob(key, **ONCE) if key else None
         if blob is None:
             raise absent(path)
 
         def fetch(start: int, stop: int) -> bytes:
-            with _bucket(path) as (bucket, key):
+            with bucket_of(path) as (bucket, key):
                 same = bucket.blob(key, generation=blob.generation)
                 return bytes(
-                    same.download_as_bytes(start=start, end=stop - 1, raw_download=True, checksum=None, **_ONCE)
+                    same.download_as_bytes(start=start, end=stop - 1, raw_download=True, checksum=None, **ONCE)
                 )
 
         md5 = base64.b64decode(blob.md5_hash or "").hex()  # A composite object has none.
@@ -42,26 +42,26 @@ class GcsFileSystem(RemoteFileSystem):
 
     def list_below(self, folder: str) -> list[str]:
         try:
-            with _bucket(folder) as (bucket, key):
+            with bucket_of(folder) as (bucket, key):
                 prefix = f"{key}/" if key else ""
-                names = [blob.name for blob in bucket.list_blobs(prefix=prefix, **_ONCE)]
+                names = [blob.name for blob in bucket.list_blobs(prefix=prefix, **ONCE)]
         except FileNotFoundError:
             return []
         return [name.removeprefix(prefix) for name in names if not name.endswith("/")]
 
 
 @contextmanager
-def _bucket(path: str) -> Iterator[tuple[Any, str]]:
+def bucket_of(path: str, given: access.Access | None = None, advice: str = _ADVICE) -> Iterator[tuple[Any, str]]:
     """The library's bucket for a path, and the key in it. Until the context ends, the library's errors become ours."""
     require("google.cloud.storage", "gs")
     replies, logins = require("google.api_core.exceptions", "gs"), require("google.auth.exceptions", "gs")
     name, _, key = path.removeprefix("gs://").partition("/")
     try:
-        yield _client(access.of(path), os.getpid()).bucket(name), key
+        yield _client(given or access.of(path), os.getpid()).bucket(name), key
     except replies.GoogleAPICallError as error:
-        raise web.refusal(path, int(error.code or 500), _ADVICE) from None
+        raise web.refusal(path, int(error.code or 500), advice) from None
     except (logins.DefaultCredentialsError, logins.RefreshError):
-        raise RemoteError("there are no valid credentials", _ADVICE) from None
+        raise RemoteError("there are no valid credentials", advice) from None
     except Exception as error:  # It passes on those of requests and urllib3.
         raise RemoteError(f"the request failed with {type(error).__name__}") from None
 
