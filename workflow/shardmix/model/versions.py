@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from shardmix.errors import InputError, ShardmixError
 from shardmix.model.manifest import FORMAT_VERSION, MANIFEST, Manifest, ShardEntry
 from shardmix.model.state import State
 from shardmix.storage import disk, records
 from shardmix.storage.workspace import Workspace
+
+
+def refuse_newer(place: object, stored: dict[str, Any], known: int) -> None:
+    """Refuse a stored record whose format is later than the `known` one."""
+    if isinstance(number := stored.get("format_version"), int) and number > known:
+        raise InputError(f"{place} was written by a newer shardmix, in format {number}. Upgrade.")
 
 
 @dataclass(frozen=True)
@@ -23,8 +30,7 @@ class PublishedVersion:
     def at(cls, path: Path) -> "PublishedVersion":
         """The version in this folder. Raises InputError if it is too new, and else ShardmixError if it is damaged."""
         stored = disk.read_json(path / MANIFEST, {})
-        if isinstance(number := stored.get("format_version"), int) and number > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer shardmix, in format {number}. Upgrade.")
+        refuse_newer(path, stored, FORMAT_VERSION)
         if (manifest := records.parsed(Manifest, stored)) is None:
             raise ShardmixError(f"{path / MANIFEST} is missing or damaged. Run the pipeline again to restore it.")
         return cls(path, manifest)
