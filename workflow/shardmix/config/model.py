@@ -23,6 +23,7 @@ from shardmix.config.sections import (
     Transform,
     TransformSetting,
 )
+from shardmix.config.storage import UploadAddress
 from shardmix.config.values import CastType, Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
 from shardmix.errors import did_you_mean
 from shardmix.storage import access, files
@@ -111,6 +112,8 @@ class Config(ConfigSection):
     """Columns to count by split and class, for `stats.json` and the report. A mapping also gives their bins."""
     export: Export | None = None
     """Further forms in which the shards are written."""
+    upload: UploadAddress | None = None
+    """Where each published version is copied to, as in `s3://bucket/prefix` or `gs://bucket/prefix`."""
     parquet: Parquet = Parquet.model_construct()
     """How shards are encoded."""
     list_stats: bool = False
@@ -121,7 +124,7 @@ class Config(ConfigSection):
     settle: Duration = "0s"  # type: ignore[assignment]
     """Leaves files that were modified more recently than this for the next run."""
     keep_versions: Count = 2
-    """How many of the latest versions stay on disk. Pinned ones stay as well."""
+    """How many of the latest versions stay on disk, and in the bucket of `upload`. Pinned ones stay as well."""
     allow_shrink: bool = False
     """Publishes even though a source of the current version has vanished or turned bad."""
     requires: Texts | None = None

@@ -11,7 +11,7 @@ from shardmix.config.model import Config
 Settings = dict[str, Any]
 
 # These decide only how and when the work is done.
-OPERATIONAL = {"output", "execution", "settle", "keep_versions", "allow_shrink", "update", "requires"}
+OPERATIONAL = {"output", "execution", "settle", "keep_versions", "allow_shrink", "update", "requires", "upload"}
 
 # The keys of format version 1 with their defaults. Published ids rest on these, so they never change or grow.
 _READ = dict.fromkeys(

@@ -1,13 +1,13 @@
 """A group's `storage`, and the rules for remote addresses. Both end up in manifests, so neither may hold a secret."""
 
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from shardmix.config.base import ConfigSection, refuse
 from shardmix.config.values import Text
-from shardmix.storage import files
+from shardmix.storage import buckets, files
 from shardmix.storage.access import SIGNED_URLS, Access
 
 _ADDRESS = re.compile(r"(?P<scheme>\w+)://(?P<host>[^/]*)(?P<path>.*)", re.DOTALL)
@@ -61,3 +61,16 @@ def refuse_secrets(text: str) -> None:
     host = re.sub(r":\d{1,5}$", "", address["host"]) if system and system.takes_port else address["host"]
     query = r"\?[\w.%-]+=" if system and system.can_list else r"[?#]"
     refuse(re.search("[@:]", re.sub(r"^\[[0-9a-f:]+\]$", "", host)) or re.search(query, text), _NO_SECRETS)
+
+
+def _upload_address(text: str) -> str:
+    refuse_secrets(text)
+    scheme, _, place = (url := text.rstrip("/")).partition("://")
+    forms = " or ".join(f"{name}://BUCKET/PREFIX" for name in buckets.WRITABLE)
+    refuse(scheme not in buckets.WRITABLE or not place, f"should be {forms}. No other place can be uploaded to")
+    is_odd = re.search(r"[*?#$\[{\\\x00-\x1f]", place) or {"", ".", ".."} & set(place.split("/"))
+    refuse(is_odd, "should name one folder in full, without wildcards, variables, //, . or ..")
+    return url
+
+
+UploadAddress = Annotated[Text, AfterValidator(_upload_address)]
