@@ -1,13 +1,17 @@
 """A prefix on moto that records its requests and can misbehave, and a reader of uploads that uses only boto3."""
 
+import hashlib
 import io
+import json
 import logging
 import secrets
 import threading
 from contextlib import contextmanager
 from functools import cache
+from pathlib import PurePath
 
 import boto3
+import pyarrow.parquet as pq
 import pytest
 from botocore.loaders import create_loader
 from moto.server import create_backend_app
@@ -81,6 +85,53 @@ class Prefix:
 
     def delete(self, key):
         self.client.delete_object(**self.at(key))
+
+    def pointer(self):
+        return json.loads(self.get("current.json"))
+
+    def manifest(self, version=None):
+        return json.loads(self.get(f"versions/{version or self.pointer()['version']}/manifest.json"))
+
+    def ids(self, version=None, split="train"):
+        """The rows of a version, found as the manual says."""
+        shards = self.manifest(version)["splits"][split]["shards"]
+        tables = [pq.read_table(io.BytesIO(self.get(object_of(shard)))) for shard in shards]
+        return [number for table in tables for number in table["id"].to_pylist()]
+
+    def needed(self):
+        """The keys of all versions that the pointer lists, each of which must be whole."""
+        keys = {"current.json", "shardmix-owner.json"}
+        for manifest in map(self.manifest, self.pointer()["versions"]):
+            keys |= {f"versions/{manifest['version']}/{name}" for name in manifest["files"]}
+            for file in stored_files(manifest):
+                assert hashlib.sha256(self.get(object_of(file))).hexdigest() == file["sha256"]
+                keys.add(object_of(file))
+        assert keys <= self.listing()
+        return keys
+
+    def holds_only(self, *results):
+        """Whether these versions are there, with the last one current, and nothing else."""
+        names, pointer = [result.path.name for result in results], self.pointer()
+        assert (pointer["version"], sorted(pointer["versions"])) == (names[-1], sorted(names))
+        assert (self.listing(), self.unfinished()) == (self.needed(), [])
+        return True
+
+
+def stored_files(manifest):
+    export = manifest.get("hdf5", {"files": [], "dicts": []})
+    return (
+        [shard for split in manifest["splits"].values() for shard in split["shards"]]
+        + export["files"]
+        + export["dicts"]
+    )
+
+
+def object_of(file):
+    return f"objects/{file['sha256']}{PurePath(file['path']).suffix}"
+
+
+def objects_of(result):
+    return sorted(set(map(object_of, stored_files(result.manifest))))
 
 
 @contextmanager

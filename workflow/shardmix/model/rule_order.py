@@ -18,6 +18,7 @@ RULES = {
     "export": 9,
     "tally": 10,
     "publish": 11,
+    "upload": 12,
 }
 _BEYOND = max(RULES.values()) + 1
 

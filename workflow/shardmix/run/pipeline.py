@@ -18,7 +18,7 @@ from shardmix.model.rollbacks import Rollback
 from shardmix.model.rule_order import RULES, Scope
 from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.run import arrivals, exporting, publishing, rolling_back, summary, takeover
+from shardmix.run import arrivals, exporting, publishing, rolling_back, summary, takeover, uploading
 from shardmix.run.intake import Intake
 from shardmix.run.planning import Planning
 from shardmix.run.run import Run, workspace_of
@@ -68,6 +68,13 @@ class Pipeline:
             self._lock.close()
 
     def stages(self) -> Iterator[Stage]:
+        if not self.plan_only:
+            uploading.prepare(self.discovered(), self.scope)
+        yield from self._up_to_publishing()
+        if not self.plan_only:
+            yield from uploading.stages(self.discovered(), self.scope)
+
+    def _up_to_publishing(self) -> Iterator[Stage]:
         run = self.discovered()
         if (files := arrivals.ready_files(run)) is None:
             return
@@ -109,7 +116,7 @@ class Pipeline:
             publishing.clean_up(run)
             return
         self.mix_jobs, exports, jobs = publishing.last_stage(run, plan, ledger)
-        yield Stage(jobs, last=True)
+        yield Stage(jobs, last=not run.config.upload)
         run.notes += exports.notes()
         # The jobs may have made the very version that was there, and then there is no news.
         if not (was_sound and run.previous and self.workspace.current_version() == run.previous.path.name):
@@ -141,4 +148,5 @@ def _rules_of(config: Config) -> list[str]:
     unused |= set() if shuffles - {"global"} else {"mix"}
     unused |= set() if config.reweight or config.histograms else {"tally"}
     unused |= set() if config.export else {"export"}
+    unused |= set() if config.upload else {"upload"}
     return [rule for rule in RULES if rule not in unused]

@@ -178,7 +178,8 @@ class Session:
         """What a dry run cannot show, because it is planned from the results of the jobs that it does show."""
         if not self.stages or self.stages[-1].last:
             return []
-        later = self.task.rules[self.task.rules.index(self.stages[-1].jobs[0].rule) + 1 :]
+        shown = "publish" if self.stages[-1].plan else self.stages[-1].jobs[0].rule
+        later = self.task.rules[self.task.rules.index(shown) + 1 :]
         return [f"The next stage is planned from the results of these jobs. Then may follow: {', '.join(later)}."]
 
     def stop_jobs(self) -> None:

@@ -21,6 +21,7 @@ _FUNCTIONS = {
     "export": "export.job:export",
     "tally": "tally.job:tally",
     "publish": "publish.job:publish",
+    "upload": "upload.job:upload",
     "hash": "verify.hashing:hash_rows",
     "compare": "verify.comparing:compare",
     "compare_export": "verify.exports:compare",
