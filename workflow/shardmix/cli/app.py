@@ -20,6 +20,7 @@ from shardmix.cli.launch import layers_of, reporting, run_task
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model import versions
 from shardmix.model.state import State
+from shardmix.model.uploads import UploadState
 from shardmix.run.bundle import HOME
 from shardmix.run.head import Layers
 from shardmix.run.snakemake_adapter.command_line import CommandLine
@@ -285,27 +286,35 @@ def rollback(
 ) -> None:
     """Make an earlier version current. Runs leave it so until the sources or the config change."""
     from shardmix.cli.status import after_rollback
-    from shardmix.run.rolling_back import roll_back
+    from shardmix.run.rolling_back import roll_back, roll_back_upload
 
     workspace = _workspace(output)
     target = roll_back(workspace, _version_name(version))
     print(f"The current version is {target.path.name}, of {target.manifest.created}.\nShards: {target.path}")
     for line in after_rollback(workspace, target.manifest):
         print(line)
+    if said := roll_back_upload(workspace):
+        print(said)
 
 
 @app.command()
 def gc(output: Output) -> None:
     """Delete versions beyond keep_versions, and unused work files. It is safe during a run."""
     workspace, removed = _workspace(output), cleanup.Removed()
-    with locks.exclusive(workspace, frees_space=True):
+    with locks.exclusive(workspace, frees_space=True) as check_lock:
         if settings := State.load(workspace).config:
             cleanup.old_versions(workspace, settings["keep_versions"], removed)
         if not (busy := locks.is_running(workspace)):
             cleanup.work_files(workspace, removed)
-    print(f"Removed {units.count(len(removed.versions), 'version')} and freed {units.size(removed.bytes)}.")
-    if busy:
-        print("A run is active, so its work files were left alone.")
+        print(f"Removed {units.count(len(removed.versions), 'version')} and freed {units.size(removed.bytes)}.")
+        upload = UploadState.load(workspace)
+        if busy:
+            print(f"A run is active, so its work files{' and its upload' if upload else ''} were left alone.")
+        elif upload:
+            from shardmix.run import uploading
+
+            if said := uploading.without_jobs(workspace, check_lock):
+                print(said)
 
 
 def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
@@ -314,6 +323,8 @@ def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
     with locks.exclusive(workspace):
         path = versions.resolve(workspace.output, _version_name(version)).path
         cleanup.set_pin(workspace, path.name, pinned)
+    if pinned and (upload := UploadState.load(workspace)) and upload.url and path.name not in upload.versions:
+        print(f"Note: {upload.url} lacks this version until the next run has sent it.", file=sys.stderr)
     return path
 
 

@@ -13,6 +13,7 @@ from shardmix.model.manifest import Manifest
 from shardmix.model.outcomes import LastRun, Outcome
 from shardmix.model.rollbacks import Rollback
 from shardmix.model.state import State
+from shardmix.model.uploads import UploadState
 from shardmix.run import stalls
 from shardmix.run.progress import Progress, progress
 from shardmix.stages.catalog import ledger
@@ -55,6 +56,15 @@ class Pending:
 
 
 @dataclass(frozen=True)
+class UploadStatus:
+    """What the bucket had when this output last saw it."""
+
+    url: str
+    current: str | None
+    versions: list[str]
+
+
+@dataclass(frozen=True)
 class Status:
     current: str | None
     versions: list[VersionStatus]
@@ -63,12 +73,14 @@ class Status:
     waiting_rows: dict[str, int]
     last_run: Outcome | None
     rolled_back_from: str | None  # the version that was published last, if a rollback has made another current
+    upload: UploadStatus | None = field(default=None, metadata=OPTIONAL)
 
 
 def collect(workspace: Workspace) -> Status:
     workspace.refresh()
     state, latest = State.load(workspace), versions.latest(workspace)
     run, rollback = _run_status(workspace), Rollback.in_force(workspace)
+    upload = UploadState.load(workspace)
     return Status(
         current=workspace.current_version(),
         versions=[_version_status(workspace, version, state) for version in versions.in_order_of_publishing(workspace)],
@@ -77,6 +89,7 @@ def collect(workspace: Workspace) -> Status:
         waiting_rows=state.waiting,
         last_run=LastRun.load(workspace).outcome(is_running=run is not None),
         rolled_back_from=rollback.newest if rollback else None,
+        upload=UploadStatus(upload.url, upload.current, upload.versions) if upload and upload.url else None,
     )
 
 
@@ -152,6 +165,7 @@ def lines(status: Status) -> Iterator[str]:
         yield _version_line(version, is_current=version.id == status.current)
     if status.rolled_back_from:
         yield f"Rolled back from {status.rolled_back_from}. Runs leave that so until the sources or the config change."
+    yield from _upload_lines(status)
     if status.last_run:
         yield from _last_run_lines(status.last_run)
     if run := status.run:
@@ -169,6 +183,12 @@ def lines(status: Status) -> Iterator[str]:
         yield f"Pending files are unknown: {pending.error}"
     if status.waiting_rows:
         yield "Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in status.waiting_rows.items())
+
+
+def _upload_lines(status: Status) -> Iterator[str]:
+    if upload := status.upload:
+        behind = "" if upload.current == status.current else f" The upload of {status.current} is pending."
+        yield f"{upload.url} {f'is at version {upload.current}' if upload.current else 'has no version yet'}.{behind}"
 
 
 def _last_run_lines(last: Outcome) -> Iterator[str]:

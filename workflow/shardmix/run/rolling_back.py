@@ -2,16 +2,18 @@
 
 import secrets
 from collections.abc import Generator, Sequence
+from functools import partial
 
 from shardmix.config import loading
-from shardmix.errors import InputError, ShardmixError
+from shardmix.errors import InputError, LockedError, ShardmixError
 from shardmix.model import versions
 from shardmix.model.jobs import Stage
 from shardmix.model.rollbacks import Rollback, inputs_digest
 from shardmix.model.sources import Source
 from shardmix.model.state import State
+from shardmix.model.uploads import UploadState
 from shardmix.model.versions import PublishedVersion
-from shardmix.run import publishing, takeover
+from shardmix.run import publishing, takeover, uploading
 from shardmix.run.intake import Intake
 from shardmix.run.run import Run
 from shardmix.stages.catalog.transform import code
@@ -46,6 +48,19 @@ def roll_back(workspace: Workspace, name: str | None) -> PublishedVersion:
                 Rollback.forget(workspace)
             _mark_taken_back(workspace, [version.path.name for version in in_order], target.path.name)
     return target
+
+
+def roll_back_upload(workspace: Workspace) -> str | None:
+    """Point the bucket at the current version, if the output has one. Raises if that must wait for the next run."""
+    if UploadState.load(workspace) is None:
+        return None
+    run_id = secrets.token_hex(8)
+    try:
+        held = takeover.lock(workspace, run_id, _NEVER_STUCK)
+    except LockedError:  # Whoever took this for a refusal would roll back once more.
+        return "A run has started meanwhile, and will bring any upload up to date."
+    with held:
+        return uploading.without_jobs(workspace, partial(locks.check_held, workspace, run_id))
 
 
 def _mark_taken_back(workspace: Workspace, in_order: list[str], current: str) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from shardmix.stages.upload import job, ownership, switching
 from shardmix.stages.upload.survey import Survey
 from shardmix.storage import access, buckets, locks
 from shardmix.storage.retries import StorageError
+from shardmix.storage.workspace import Workspace
 
 
 def _state_of(run: Run) -> UploadState:
@@ -76,3 +77,23 @@ def _to_send(run: Run, survey: Survey, checks_all: bool) -> dict[str, list[Trans
         else:
             run.notes.append(f"Warning: the version {name} is damaged on the disk, so it was not uploaded.")
     return found
+
+
+def without_jobs(workspace: Workspace, check_lock: Callable[[], None]) -> str | None:
+    """Make the bucket follow a rollback or `gc`, and say what was done. Raises if that must wait for the next run."""
+    state, current = UploadState.load(workspace), workspace.current_version()
+    if state is None or state.url is None or current is None:
+        return None
+    access.configure({access.origin(state.url): state.access})
+    try:
+        bucket = buckets.at(state.url)
+        owner, pointer = ownership.check(bucket, workspace, state)
+        survey = Survey.take(bucket, pointer, workspace, state)
+        if owner is None or (freed := switching.switch(survey, state, (), check_lock)) is None:
+            raise ShardmixError(f"It lacks files of {current}, which only a run sends.")
+    except ShardmixError as error:
+        stale = f", and its readers still get {state.current}" if state.current not in (None, current) else ""
+        raise ShardmixError(
+            f"That is done on the disk, but pending for {state.url}{stale}. The next run sees to it.\n{error}"
+        ) from None
+    return f"{state.url} is at version {current}." + (f" Freed {units.size(freed)} there." if freed else "")
