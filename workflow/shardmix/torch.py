@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from shardmix.api import opening, tensors
+from shardmix.api import opening, shard_rows, tensors
 from shardmix.errors import InputError, did_you_mean, require
-from shardmix.model import versions
+from shardmix.model import uploaded
 from shardmix.plan import keyed
 
 if TYPE_CHECKING:
@@ -46,7 +44,7 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         world_size: int | None = None,
         version: str | None = None,
     ) -> None:
-        published = versions.resolve(output, version)
+        published = uploaded.resolve(output, version)
         self._files = opening.Version(published).files(split)
         self._rows: list[int] = [shard.rows for shard in published.manifest.splits[split].shards]
         names = [column.name for column in published.manifest.schema]
@@ -147,28 +145,12 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         left_over: list[pa.Table] = []  # less than a batch, which the next row group fills up
         for shard in order:
             within = max(start - shard_start, 0), min(stop - shard_start, self._rows[shard])
-            for table in self._read(self._files[shard], *within):
+            for table in shard_rows.read(self._files[shard], self._columns, *within):
                 rows = pa.concat_tables([*left_over, table])
                 whole = len(rows) - len(rows) % self._batch_size
                 yield from (rows.slice(first, self._batch_size) for first in range(0, whole, self._batch_size))
                 left_over = [rows.slice(whole)] if whole < len(rows) else []
             shard_start += self._rows[shard]
-
-    def _read(self, path: Path, start: int, stop: int) -> Iterator[pa.Table]:
-        """Yield rows [start, stop) of a shard, one row group at a time.
-
-        It reads with pyarrow, since polars' threads do not survive the fork that starts a worker.
-        """
-        if start >= stop:
-            return
-        with pq.ParquetFile(path) as file:
-            group_start = 0
-            for group in range(file.num_row_groups):
-                group_stop = group_start + file.metadata.row_group(group).num_rows
-                if group_start < stop and group_stop > start:
-                    wanted = slice(max(start - group_start, 0), stop - group_start)
-                    yield file.read_row_group(group, self._columns, use_threads=False)[wanted]
-                group_start = group_stop
 
 
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -18,7 +18,7 @@ import typer
 from shardmix import __version__, formats, units
 from shardmix.cli.launch import layers_of, reporting, run_task
 from shardmix.errors import InputError, ShardmixError, as_user_error
-from shardmix.model import versions
+from shardmix.model import uploaded, versions
 from shardmix.model.state import State
 from shardmix.model.uploads import UploadState
 from shardmix.run.bundle import HOME
@@ -205,7 +205,7 @@ def run(
 @app.command(context_settings=_FORWARDING)
 def verify(
     context: typer.Context,
-    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="An output folder, or a version's folder.")],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="An output folder, a version's folder or an upload.")],
     deep: Annotated[bool, typer.Option("--deep", help="Also compare every row with the sources, in jobs.")] = False,
     run_transform: Annotated[
         bool, typer.Option("--run-transform", help="Let --deep run the code that a copied version's manifest names.")
@@ -215,8 +215,13 @@ def verify(
 
     With --deep, further options go to Snakemake, such as --profile cluster.
     """
-    version = versions.resolve(output)
+    version = uploaded.resolve(output)
     if deep:
+        if isinstance(version, uploaded.UploadedVersion):
+            raise InputError(
+                f"--deep reads a version on a disk. Run it on OUTPUT/versions/{version.manifest.version}. Without "
+                "--deep, verify then shows that the upload has the same bytes."
+            )
         from shardmix.config import loading
         from shardmix.stages.verify.deep import DeepCheck
 
@@ -229,10 +234,13 @@ def verify(
     elif context.args:
         raise InputError(f"'{context.args[0]}' is not an option of verify. Options for Snakemake need --deep.")
     else:
-        from shardmix.stages.verify import checksums
+        from shardmix.stages.verify import checksums, objects
 
-        checksums.check(version)
-        lines = [f"OK: {units.count(len(version.shards), 'shard')} of {version.path} match their checksums."]
+        if isinstance(version, uploaded.UploadedVersion):
+            objects.check(version)
+        else:
+            checksums.check(version)
+        lines = [f"OK: {units.count(len(version.manifest.shards), 'shard')} of {version.path} match their checksums."]
         if files := version.manifest.export_files:
             lines.append(f"So do the {units.count(len(files), 'file')} of its export.")
     print("\n".join(lines))
@@ -240,6 +248,8 @@ def verify(
 
 def _workspace(output: Path) -> Workspace:
     """Give the workspace of an output folder, which may also be named by its link `current`."""
+    if uploaded.is_address(output):
+        raise InputError("Of the commands, only verify takes an upload. Give the folder that the config calls output.")
     folder = output.expanduser().absolute()
     workspace = Workspace(folder.parent if folder.name == "current" and folder.is_symlink() else folder)
     if not workspace.work.is_dir():

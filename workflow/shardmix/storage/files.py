@@ -9,7 +9,7 @@ import os
 from typing import TYPE_CHECKING
 
 from shardmix.errors import InputError
-from shardmix.storage import access
+from shardmix.storage import access, retries
 from shardmix.storage.file_system import FileStatus, FileSystem
 from shardmix.storage.gcs import GcsFileSystem
 from shardmix.storage.hub import HubFileSystem
@@ -51,6 +51,17 @@ def open_native(path: str) -> "pa.NativeFile":
 def status(path: str) -> FileStatus:
     """A file's size, age and fingerprint."""
     return _file_system(path).status(path)
+
+
+def read(path: str, count: int | None = None) -> bytes:
+    """The present content of a small file, or the first `count` bytes of any. A passing fault is retried."""
+
+    def attempt() -> bytes:
+        with open(path) as file:
+            return file.read(count)
+
+    status(path)  # A remote file is opened as it was last looked up.
+    return retries.call(path, attempt)
 
 
 def is_remote(path: str) -> bool:

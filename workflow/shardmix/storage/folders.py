@@ -129,12 +129,7 @@ class RemoteFolders(Folders):
             self._listed.setdefault(folder, {})[name] = Entry.FILE
 
     def read(self, path: str, count: int | None = None) -> bytes:
-        def attempt() -> bytes:
-            with files.open(path) as file:
-                return file.read(count)
-
-        files.status(path)  # The file is opened as it was last looked up.
-        return retries.call(path, attempt)
+        return files.read(path, count)
 
     def resolved(self, folder: str) -> str:
         return folder

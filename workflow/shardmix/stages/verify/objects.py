@@ -1,0 +1,38 @@
+"""Checking the objects of an uploaded version against its manifest, by reading them all."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from shardmix.errors import ShardmixError, listing
+from shardmix.model import uploaded
+from shardmix.model.manifest import StoredFile
+from shardmix.model.uploaded import UploadedVersion
+from shardmix.storage import files, retries
+
+
+def _sha256(address: str) -> str:
+    with files.open(address) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _damage(version: UploadedVersion, file: StoredFile) -> str | None:
+    address = version.address(file)
+    try:
+        if (size := files.status(address).size) != file.bytes:
+            return f"{file.path} has {size:,} bytes instead of {file.bytes:,}: {address}"
+        is_sound = retries.call(address, partial(_sha256, address)) == file.sha256
+    except (FileNotFoundError, retries.SourceChangedError):
+        return f"{file.path} is missing: {address}"
+    return None if is_sound else f"{file.path} has the wrong checksum: {address}"
+
+
+def check(version: UploadedVersion) -> None:
+    with ThreadPoolExecutor(4) as pool:
+        problems = list(filter(None, pool.map(partial(_damage, version), version.manifest.stored_files)))
+    if problems:
+        uploaded.resolve(version.path)  # This says so if the whole version was deleted meanwhile.
+        raise ShardmixError(
+            f"{version.path} failed the check:{listing(problems, most=20)}\n"
+            "Delete the damaged objects, and the next run sends them again."
+        )
