@@ -64,11 +64,12 @@ def with_environment(given: access.Access) -> access.Access:
 def client(path: str) -> Any:
     """pyarrow's client for a path's bucket."""
     given = with_environment(access.of(path))
-    return _client(given.endpoint, given.region, given.anonymous)
+    return _client(given.endpoint, given.region, given.anonymous, os.getpid())
 
 
 @cache
-def _client(endpoint: str | None, region: str | None, anonymous: bool) -> Any:
+def _client(endpoint: str | None, region: str | None, anonymous: bool, process: int) -> Any:
+    """A forked process must not use its parent's connections."""
     from pyarrow import fs
 
     return fs.S3FileSystem(
