@@ -14,7 +14,7 @@ from shardmix.config.model import MAX_FILES, Config
 from shardmix.errors import InputError
 from shardmix.model.manifest import KnownFile, SkippedFile
 from shardmix.model.sources import Source, hive_values
-from shardmix.stages.catalog.discovery import links
+from shardmix.stages.catalog.discovery import links, uploads
 from shardmix.stages.catalog.discovery.braces import too_many
 from shardmix.stages.catalog.discovery.identity import assign_names
 from shardmix.stages.catalog.discovery.left_out import LeftOut
@@ -73,7 +73,9 @@ def _sources_of(
     settings = config.groups[group]
     sources: dict[object, Source] = {}
     for pattern in patterns:
+        uploads.refuse_own(group, pattern, config.upload)
         paths = _paths(group, settings.format, pattern, written, found)
+        uploads.refuse_any(pattern, paths)
         for path, status in zip(paths, _statuses(paths), strict=True):
             name = path.removeprefix(pattern.prefix).lstrip("/")
             if isinstance(status, OSError):

@@ -102,6 +102,11 @@ class RemotePattern(Pattern):
         spelled = {f"{self.prefix}/{rest}" for rest in self.rests if not wildcards.has_wildcard(rest)}
         return sorted(spelled - set(found))
 
+    def would_take(self, paths: list[str]) -> bool:
+        """Whether the pattern would match any of these objects, if they existed."""
+        keys = [path.removeprefix(f"{self.prefix}/") for path in paths if path.startswith(f"{self.prefix}/")]
+        return any(isinstance(each.claim, Claim) for each in self._candidates(keys, None))
+
     def reaches(self, folder: str) -> bool:
-        """shardmix writes only to disks, so a remote pattern never matches its output."""
+        """The output lies on a disk, so a remote pattern never matches it."""
         return False
