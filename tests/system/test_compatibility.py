@@ -264,3 +264,19 @@ def test_a_program_written_against_the_release(release):
     assert json.loads(Path("state.json").read_text())["batches"] == 2
     assert json.loads(kit.command(sys.executable, program, "now").stdout) == then
     assert len(then["batches"]) == then["length"][0] - 2 > 0
+
+
+def test_append_continues_on_sources_in_a_bucket(release, bucket):
+    def arrive(index, rows, start):
+        kit.numbered({"a": [rows]}, start=start, first_file=index)
+        bucket.put(f"f{index}.parquet", Path(f"data/a/f{index}.parquet").read_bytes())
+
+    groups = {"a": f"{bucket.url}/*.parquet"}
+    arrive(0, 40, start=0)
+    old = release.run(groups, **APPEND)
+    files = on_disk(old)
+    assert kit.run(groups, **APPEND).path == old.path
+    arrive(1, 60, start=40)
+    new = kit.checked(groups, **APPEND)
+    assert (new.written, sorted(new.column())) == (3, list(range(100)))
+    assert files.items() <= on_disk(new).items()
