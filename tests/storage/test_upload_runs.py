@@ -197,3 +197,14 @@ def test_a_group_that_reads_the_bucket_gives_its_endpoint(bucket, run, monkeypat
     group = {"files": f"s3://{bucket.name}/f.parquet", "storage": {"endpoint": bucket.endpoint, "anonymous": True}}
     kit.run({"a": group}, upload=bucket.url)
     assert sorted(bucket.ids()) == list(range(40))
+
+
+def test_an_incremental_update_sends_only_what_it_remixed(bucket, run):
+    run(update="incremental")
+    kit.numbered({"a": [40]}, start=60, first_file=2)
+    before = run(update="incremental")
+    kit.numbered({"a": [20]}, start=500, first_file=2)
+    bucket.writes()
+    after = run(update="incremental")
+    assert (len(bucket.sent()), sorted(bucket.ids())) == (1, [*range(60), *range(500, 520)])
+    assert bucket.holds_only(before, after)
