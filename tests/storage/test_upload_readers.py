@@ -144,6 +144,12 @@ def test_verify_and_the_other_commands(bucket):
     )
 
 
+def test_a_denied_reader_is_not_sent_to_a_setting_of_groups(bucket):
+    bucket.before = lambda request: 403
+    with pytest.raises(InputError, match=r"endpoint\. Readers take the login .* address\.$"):
+        shardmix.open(bucket.url)
+
+
 def test_an_upload_on_a_web_server(bucket):
     result = kit.run(kit.numbered({"a": [50]}), upload=bucket.url, **SHARDS)
     with server_kit.web() as server:

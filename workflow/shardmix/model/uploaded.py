@@ -16,6 +16,8 @@ from shardmix.model.versions import PublishedVersion
 from shardmix.storage import files, retries
 
 _ATTEMPTS = 4  # An upload may replace the pointer, and delete the old manifest, between two of our requests.
+_ADVICE_FOR_GROUPS = re.compile(r"[^.]*storage: \{anonymous.*")  # A reader has no such setting.
+_ADVICE = " Readers take the login from the environment, and can open a public bucket by its https:// address."
 _ADDRESS = re.compile(rf"(?P<url>.*?)(?:/{layout.VERSIONS}(?P<version>[0-9a-f]{{12}})|/{re.escape(POINTER)})?/*", re.S)
 
 
@@ -77,3 +79,5 @@ def _read(path: str) -> bytes | None:
         return files.read(path)
     except FileNotFoundError:
         return None
+    except retries.AccessError as error:
+        raise retries.AccessError(_ADVICE_FOR_GROUPS.sub(_ADVICE, str(error))) from None
