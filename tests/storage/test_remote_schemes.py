@@ -138,10 +138,67 @@ def test_globs_and_folders(place):
     place.put("texts/a.csv", b"id\n7\n")
     place.put("texts/README.md", b"Some words.")
     wanted = {"**/*.parquet": [0, 1, 2], "day=[01]/*": [0, 1], "day={1..2}/a?b.parquet": [1, 2], "": [0, 1, 2]}
+    wanted |= {"day=*": [0, 1, 2], "day={0,2}": [0, 2], "t*": [7]}
     for number, (pattern, ids) in enumerate((wanted | {"texts": [7]}).items()):
         assert kit.run({"a": place.group(pattern)}, shuffle="none", output=f"out{number}").column() == ids
     for pattern in ("nothing/*.parquet", "nothing.parquet"):
         assert "matches no data file" in kit.refusal({"a": place.group(pattern)})
+
+
+def test_a_wildcard_takes_files_and_folders_side_by_side(s3):
+    for name, ids in {"jan.parquet": [1], "feb.parquet/part-0.parquet": [2], "feb.parquet/_tmp/p.parquet": [3]}.items():
+        s3.put(name, parquet(ids))
+    result = kit.checked({"a": s3.group("*.parquet")})
+    assert (sorted(result.column()), result.manifest["warnings"]) == ([1, 2], [])
+
+
+def test_rows_keep_their_splits_under_an_encoded_address(http):
+    settings = {"splits": {"train": {"fraction": 0.5}, "val": {"fraction": 0.5}}, "update": "append"}
+    Path("data").mkdir()
+    Path("data/a é.parquet").write_bytes(content := parquet(range(40)))
+    http.put("a é.parquet", content)
+    first = kit.run({"a": "data"}, **settings)
+    both = [f"{http.url}/a%20%C3%A9.parquet", f"{http.url}/a é.parquet"]
+    assert kit.checked({"a": both[0]}, **settings).path == first.path
+    assert len(shardmix.load(both)) == 40
+
+
+def test_an_image_has_its_decoded_folder_as_its_label(http):
+    test_contract.write_image(path := Path("a.png").absolute())
+    http.put("big cat/a b.png", path.read_bytes())
+    assert shardmix.load(f"{http.url}/big%20cat/a%20b.png")["label"].to_list() == ["big cat"]
+
+
+def test_one_file_under_two_addresses(root, root_server):
+    root.put("d/a.parquet", parquet([1, 2]))
+    assert len(shardmix.load([f"{root.url}/d", f"{root.url}//d/./a.parquet"])) == 2
+    (root_server[1] / root.url.rpartition("/")[2] / "latest").symlink_to("d")
+    assert "1 file(s) under several names" in kit.run({"a": root.group()}).summary
+
+
+def test_files_of_one_name_keep_their_splits_without_a_checksum(root):
+    settings = {"splits": {"train": {"fraction": 0.5}, "val": {"fraction": 0.5}}, "allow_shrink": True}
+    for folder, first in (("x", 100), ("y", 200)):
+        Path(folder).mkdir()
+        pq.write_table(pa.table({"id": range(first, first + 40)}), f"{folder}/p.parquet", compression="none")
+        root.put(f"{folder}/p.parquet", Path(f"{folder}/p.parquet").read_bytes())
+    val = kit.run({"a": [f"{root.url}/x", f"{root.url}/y"]}, **settings).column(split="val")
+    assert sorted(kit.checked({"a": ["y", "x"]}, **settings).column(split="val")) == sorted(val)
+
+
+def test_names_that_a_scheme_cannot_read(s3, root):
+    s3.put("d//b.parquet", parquet([1]))
+    assert "has //" in kit.refusal({"a": s3.group("d")})
+    root.put("why?.parquet", parquet([1]))
+    assert "the ? in its name" in kit.refusal({"a": root.group()})
+
+
+def test_scattered_faults_do_not_add_up(monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", (0, 0))
+    with server_kit.web() as server:
+        server.put("a.csv", b"id\n" + b"1234567\n" * 200_000)
+        server.failing = range(3, 10**6, 3)
+        assert len(shardmix.load(f"{server.url}/a.csv")) == 200_000
 
 
 def test_real_jobs_follow_the_storage_of_each_group(s3, gs, hf, root, http):

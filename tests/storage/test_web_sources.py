@@ -139,7 +139,11 @@ def test_a_server_that_stops_following_ranges(server):
 
 @pytest.mark.parametrize(
     ("headers", "reason"),
-    [({}, "no ETag"), ({"ETag": 'W/"1"'}, "no ETag"), ({"ETag": '"1"', "Content-Encoding": "gzip"}, "compresses")],
+    [
+        ({}, "no strong ETag"),
+        ({"ETag": 'W/"1"'}, "no ETag"),
+        ({"ETag": '"1"', "Content-Encoding": "gzip"}, "compresses"),
+    ],
 )
 def test_replies_that_cannot_be_trusted(server, headers, reason):
     server.validators = lambda content: headers

@@ -127,3 +127,11 @@ def test_a_version_that_is_deleted_during_the_check_is_not_taken_for_damaged():
     with pytest.raises(ShardmixError, match="was deleted during the check"):
         kit.drive(check, before=lambda job: kit.run(groups, seed=1, keep_versions=1))
     assert not list(Path("out/.work/corrupt").glob("*"))
+
+
+def test_a_source_that_was_replaced_is_named():
+    kit.write("d/f.parquet", {"id": [1, 2]})
+    kit.run({"a": "d"})
+    kit.write("d/f.parquet", {"id": [1, 3]})
+    with pytest.raises(ShardmixError, match=r"1 source may have changed since the run, such as .*f\.parquet"):
+        kit.deep()

@@ -11,6 +11,7 @@ from shardmix.storage import buckets, files
 from shardmix.storage.access import SIGNED_URLS, Access
 
 _ADDRESS = re.compile(r"(?P<scheme>\w+)://(?P<host>[^/]*)(?P<path>.*)", re.DOTALL)
+_BAD_HOST = "an address must name its server as HOST or HOST:PORT, and hold no credentials"
 _NO_SECRETS = (
     "an address must hold no credentials or options, since it is stored. Write it without them. Logins come from the "
     f"AWS settings, ~/.netrc and the like, and whole signed addresses from ${SIGNED_URLS}"
@@ -60,6 +61,7 @@ def refuse_secrets(text: str) -> None:
     system = files.REMOTE.get(address["scheme"])
     host = re.sub(r":\d{1,5}$", "", address["host"]) if system and system.takes_port else address["host"]
     query = r"\?[\w.%-]+=" if system and system.can_list else r"[?#]"
+    refuse(re.fullmatch(r"[^@]*:[^@]*", host) and system and system.takes_port and not host.endswith("]"), _BAD_HOST)
     refuse(re.search("[@:]", re.sub(r"^\[[0-9a-f:]+\]$", "", host)) or re.search(query, text), _NO_SECRETS)
 
 

@@ -199,7 +199,8 @@ def moved_files(config: Config, sources: Sequence[Source], manifest: Manifest) -
         if source.identity not in published and (old := gone.get((source.group, os.path.basename(source.path)))):
             return [
                 f"{old} has left, and {source.path} counts as a new file. If it has the same rows, they are split "
-                "afresh, so that rows have moved between splits. With split_key, rows keep their split in any file."
+                "afresh, so that rows have moved between splits. With split_key, rows keep their split in any file, "
+                "and with storage.checksum a remote file is known wherever it moves."
             ]
     return []
 

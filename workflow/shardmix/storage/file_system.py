@@ -14,6 +14,7 @@ class FileStatus(NamedTuple):
     modified: float  # in seconds since 1970
     fingerprint: str  # changes whenever the content may have changed
     inode: object  # equal for two names of one file
+    hint: object = None  # the same, where a server may also give two files one value
 
 
 class FileSystem(Protocol):

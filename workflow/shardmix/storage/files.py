@@ -7,6 +7,7 @@ module of its own, and add a line to `REMOTE`.
 import io
 import os
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from shardmix.errors import InputError
 from shardmix.storage import access, retries
@@ -62,6 +63,11 @@ def read(path: str, count: int | None = None) -> bytes:
 
     status(path)  # A remote file is opened as it was last looked up.
     return retries.call(path, attempt)
+
+
+def as_named(path: str, part: str) -> str:
+    """A `part` of a path, as it is called on the disk behind it. A web address spells `a b` as `a%20b`."""
+    return unquote(part) if isinstance(_file_system(path), WebFileSystem) else part
 
 
 def is_remote(path: str) -> bool:

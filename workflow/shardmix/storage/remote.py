@@ -6,6 +6,7 @@ Errors leave a scheme as `retries.RemoteError`, in our own words, since a librar
 import errno
 import io
 import os
+import time
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _MOST_REMEMBERED = 32
+_REQUEST_ATTEMPTS = 4
+_QUICK = 10  # seconds
 
 
 class RemoteObject(NamedTuple):
@@ -83,9 +86,7 @@ class RemoteFileSystem(FileSystem):
 
     def _fetch(self, path: str, found: RemoteObject, start: int, stop: int) -> bytes:
         try:
-            content = found.fetch(start, stop)
-            if len(content) != stop - start:
-                raise retries.RemoteError("the reply was cut short")
+            content = _request(found, start, stop)
         except OSError as error:
             with self._lock:
                 self._recent.pop((os.getpid(), path), None)
@@ -99,6 +100,22 @@ class RemoteFileSystem(FileSystem):
             return self.look_up(path).status.fingerprint != found.status.fingerprint
         except OSError as error:
             return isinstance(error, FileNotFoundError)
+
+
+def _request(found: RemoteObject, start: int, stop: int) -> bytes:
+    """A request that fails at once is repeated here. `retries` would repeat the whole read, which may take many."""
+    deadline, attempts = time.monotonic() + _QUICK, _REQUEST_ATTEMPTS
+    while True:
+        try:
+            if len(content := found.fetch(start, stop)) != stop - start:
+                raise retries.RemoteError("the reply was cut short")
+            return content
+        except retries.RemoteError as error:
+            attempts -= 1
+            is_lasting = error.advice or isinstance(error, retries.ObjectChangedError)
+            if is_lasting or not attempts or time.monotonic() > deadline:
+                raise
+            time.sleep(retries.PAUSES[0] / attempts)
 
 
 def absent(path: str) -> FileNotFoundError:

@@ -4,6 +4,9 @@ Credentials come from the usual AWS settings in each process, and are never stor
 """
 
 import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -23,20 +26,22 @@ class S3FileSystem(RemoteFileSystem):
         if "/" not in (key := path.removeprefix(SCHEME)):
             raise absent(path)
         try:
-            file = client(path).open_input_file(key)
+            with _plain_names():
+                file = client(path).open_input_file(key)
         except FileNotFoundError:
             raise absent(path) from None
         size, headers = file.size(), {name: value.decode() for name, value in file.metadata().items()}
         modified = datetime.fromisoformat(headers["Last-Modified"]).timestamp()
         etag = headers["ETag"].strip('"')
-        status = FileStatus(size, modified, f"{size}:etag:{etag}", inode=path)
+        status = FileStatus(size, modified, f"{size}:etag:{etag}", inode=posixpath.normpath(path))
         return RemoteObject(status, lambda start, stop: file.read_at(stop - start, start))
 
     def list_below(self, folder: str) -> list[str]:
         from pyarrow import fs
 
         prefix = folder.removeprefix(SCHEME)
-        found = client(folder).get_file_info(fs.FileSelector(prefix, recursive=True, allow_not_found=True))
+        with _plain_names():
+            found = client(folder).get_file_info(fs.FileSelector(prefix, recursive=True, allow_not_found=True))
         return [info.path[len(prefix) + 1 :] for info in found if info.is_file]
 
     def is_object(self, path: str) -> bool:
@@ -49,7 +54,18 @@ class S3FileSystem(RemoteFileSystem):
 
 
 def _info(path: str) -> Any:
-    return retries.call(path, lambda: client(path).get_file_info(path.removeprefix(SCHEME)))
+    return retries.call(path, _plain_names()(lambda: client(path).get_file_info(path.removeprefix(SCHEME))))
+
+
+@contextmanager
+def _plain_names() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "Empty path component" not in str(error):
+            raise
+        advice = "Write the address without that, and rename any such key."
+        raise retries.RemoteError("its address or a key below it has //, which pyarrow cannot read", advice) from None
 
 
 def with_environment(given: access.Access) -> access.Access:

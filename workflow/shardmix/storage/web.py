@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
+from urllib.parse import unquote
 
 from shardmix.errors import require
 from shardmix.storage import access
@@ -38,11 +39,13 @@ class WebFileSystem(RemoteFileSystem):
                 _ = reply.content  # Only a connection that was read to the end is used again.
         version = _version(headers)
         if size and not version:
-            raise RemoteError("the server gives no ETag and no Last-Modified, so a change would not show", _DOWNLOAD)
+            raise RemoteError(
+                "the server gives no strong ETag and no Last-Modified, so changes would not show", _DOWNLOAD
+            )
         modified = 0.0
         with suppress(ValueError):
             modified = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
-        status = FileStatus(size, modified, fingerprint_at(path, size, version), inode=path)
+        status = FileStatus(size, modified, fingerprint_at(path, size, version), inode=unquote(path))
         return RemoteObject(status, lambda start, stop: ranges.fetch(start, stop, size, version))
 
     def exists(self, path: str) -> bool:
@@ -117,7 +120,7 @@ def _size(reply: Any, start: int, stop: int) -> int:
         return stop
     stated = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", reply.headers.get("Content-Range", ""))
     if reply.status_code != 206 or not stated or (int(stated[1]), int(stated[2])) != (start, stop - 1):
-        raise RemoteError("the server does not answer requests for a range of bytes", _DOWNLOAD)
+        raise RemoteError("the server does not answer requests for a range of bytes as asked", _DOWNLOAD)
     return int(stated[3])
 
 

@@ -1,6 +1,8 @@
 """The file system of `root://` paths, through XRootD's own client, which finds a proxy, ticket or token by itself."""
 
+import errno
 import os
+import posixpath
 from threading import Lock
 from typing import Any
 
@@ -13,6 +15,8 @@ from shardmix.storage.retries import RemoteError
 _TIMEOUT = 60  # seconds
 _NOT_FOUND, _NOT_AUTHORIZED, _NOT_A_FOLDER = 3011, 3010, 3015  # a server's error numbers
 _LOGIN_FAILED = (203, 204)  # the client's codes
+_NO_CONNECTION = range(100, 200)
+_DEFAULT_PORT = ":1094"
 _ADVICE = f"Check the path, and the proxy, the ticket or the token in ${access.SIGNED_URLS}."
 
 
@@ -20,11 +24,16 @@ class XRootDFileSystem(RemoteFileSystem):
     takes_port = True
 
     def look_up(self, path: str) -> RemoteObject:
+        if "?" in path:
+            raise FileNotFoundError(errno.ENOENT, "XRootD takes the ? in its name for the start of options", path)
         about = _ask("stat", path)
         if _is_folder(about):
             raise absent(path)
         stamp = str(about.modtime)  # Its id and its ctime would differ between replicas.
-        status = FileStatus(about.size, about.modtime, fingerprint_at(path, about.size, stamp), inode=path)
+        server = access.origin(path)
+        inode = server.removesuffix(_DEFAULT_PORT), posixpath.normpath(f"/{path[len(server) :].lstrip('/')}")
+        hint = (inode[0], about.id, about.size, about.modtime) if about.id.strip("0") else None
+        status = FileStatus(about.size, about.modtime, fingerprint_at(path, about.size, stamp), inode, hint)
         return RemoteObject(status, _File(path).fetch)
 
     def is_folder(self, path: str) -> bool:
@@ -89,5 +98,7 @@ def _result(path: str, reply: tuple[Any, Any]) -> Any:
     if status.errno in (_NOT_FOUND, _NOT_A_FOLDER):
         raise absent(path)
     if status.errno == _NOT_AUTHORIZED or status.code in _LOGIN_FAILED:
-        raise RemoteError("the server denies access", _ADVICE)
+        raise RemoteError(f"the server denies access to {path}", _ADVICE)
+    if status.code in _NO_CONNECTION:
+        raise RemoteError("the connection to the server fails")
     raise RemoteError(f"XRootD fails with code {status.code} and error number {status.errno}")

@@ -30,6 +30,7 @@ class _Evidence:
 
     sources: list[Source]  # in the order in which the findings number them
     findings: Findings
+    touched: list[str]  # the paths of the sources that may have changed since the run
 
 
 class DeepCheck:
@@ -80,6 +81,7 @@ class DeepCheck:
         assert self._scratch, "begin() comes first"
         config, version = self._config, self._version
         found = originals.find(config, version.manifest, self.workspace)
+        touched = [each.source.path for each in found if each.is_touched]
         converted = self._scratch / "converted"  # Text is converted afresh, so that nothing rests on the run's cache.
         if to_convert := originals.to_convert(found):
             yield Stage(per_file.ingest_jobs(to_convert, converted, self.sizing))
@@ -101,7 +103,7 @@ class DeepCheck:
         jobs = hash_jobs.plan(
             [findings.folder / name for each in findings.load(CopyFindings) for name in each.copy_files]
         )
-        self._evidence = _Evidence(sources, findings)
+        self._evidence = _Evidence(sources, findings, touched)
         yield Stage([*jobs, *exports.jobs(version, findings, self.sizing)])
         if any(hashed.problems for hashed in findings.load(HashFindings)):
             return
@@ -121,6 +123,11 @@ class DeepCheck:
         problems = self._strays + [problem for found in hashed for problem in found.problems]
         damaged_exports, export_problems = exports.verdict(self._version, findings)
         problems = problems or self._problems_of_rows(self._evidence)
+        if problems and not damaged and (touched := self._evidence.touched):
+            problems.append(
+                f"{units.count(len(touched), 'source')} may have changed since the run, such as {touched[0]}. "
+                "If so, the version is only out of date"
+            )
         checksums.conclude(self._version, [*damaged, *damaged_exports], problems + export_problems)
 
         rows = units.count(sum(shard.rows for shard in shards), "row")

@@ -25,11 +25,12 @@ class Original:
     source: Source
     planned_path: str  # its path in the manifest and the plan
     planned_rows: int  # before any transform
+    is_touched: bool = False  # It has been written to or replaced since the last run that saw this content.
 
 
 def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Original]:
     """The sources that have rows. Where the last run found a source with the same content, it may have moved there."""
-    moved = {(entry.identity, entry.content_id): entry.path for entry in ledger.remembered(workspace)}
+    moved = {(entry.identity, entry.content_id): entry for entry in ledger.remembered(workspace)}
     last_settings = State.load(workspace).config
     for each in (config, *([validate(last_settings)] if last_settings else [])):
         access.configure(each.access_by_origin())
@@ -37,7 +38,8 @@ def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Origi
     for entry in manifest.sources:
         if not entry.file_rows:
             continue
-        path = moved.get((entry.identity, entry.content_id), entry.path)
+        seen = moved.get((entry.identity, entry.content_id), entry)
+        path = seen.path
         try:
             source = discover.source(config, entry.group, entry.name, path, files.status(path))
         except OSError as error:
@@ -47,7 +49,7 @@ def find(config: Config, manifest: Manifest, workspace: Workspace) -> list[Origi
             source.partitions = entry.partitions
         source.generation, source.content_id = entry.generation, source.fingerprint
         source.arrival = entry.arrival
-        originals.append(Original(source, entry.path, entry.file_rows))
+        originals.append(Original(source, entry.path, entry.file_rows, source.fingerprint != seen.fingerprint))
     _refuse(problems)
     return originals
 

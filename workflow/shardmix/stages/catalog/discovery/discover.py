@@ -4,6 +4,7 @@ This is the way into discovery. The rest of the catalog stage then reads the foo
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -34,6 +35,8 @@ class Discovery:
     reserved: list[KnownFile] = field(default_factory=list)  # published files whose names no other file may take
     matched: set[str] = field(default_factory=set)  # the paths that any pattern gave
     left_out: LeftOut = field(default_factory=LeftOut)
+    # The paths that a server's hint takes for one file, by that hint and then by their inodes.
+    look_alikes: dict[object, dict[object, str]] = field(default_factory=lambda: defaultdict(dict))
 
 
 def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()) -> Discovery:
@@ -54,6 +57,11 @@ def discover(config: Config, written: list[str], known: Sequence[KnownFile] = ()
         found.sources += sorted(sources, key=lambda each: natural(each.name))
     links.refuse_doubled(found.sources)
     found.warnings += found.left_out.warnings(found.matched)
+    if twins := [list(paths.values()) for paths in found.look_alikes.values() if len(paths) > 1]:
+        found.warnings.append(
+            f"The server seems to have {len(twins):,} file(s) under several names, such as {twins[0][0]} and "
+            f"{twins[0][1]}. If so, their rows are doubled. Narrow the patterns, so that they pass over the links."
+        )
     return found
 
 
@@ -77,7 +85,7 @@ def _sources_of(
         paths = _paths(group, settings.format, pattern, written, found)
         uploads.refuse_any(pattern, paths)
         for path, status in zip(paths, _statuses(paths), strict=True):
-            name = path.removeprefix(pattern.prefix).lstrip("/")
+            name = files.as_named(path, path.removeprefix(pattern.prefix).lstrip("/"))
             if isinstance(status, OSError):
                 found.bad.append(
                     SkippedFile(group, published.get(path, name), path, f"cannot be opened: {status.strerror}")
@@ -87,10 +95,12 @@ def _sources_of(
             if (earlier := sources.get(status.inode)) and (earlier.path in published or path not in published):
                 continue
             each = sources[status.inode] = source(config, group, name, path, status)
+            if status.hint:
+                found.look_alikes[status.hint][status.inode] = path
             if (owner := owners.setdefault(status.inode, each)).group != group:
                 _check_sharing(config, owner, each)
             if settings.read.hive == "path":
-                each.partitions = hive_values(path)
+                each.partitions = hive_values(files.as_named(path, path))
         if len(owners) > MAX_FILES:
             raise too_many("groups")
     return list(sources.values())
@@ -103,7 +113,7 @@ def source(config: Config, group: str, name: str, path: str, status: FileStatus)
     entry = formats.FORMATS[kind]
     options = {key: value for key, value in settings.read.options.items() if key in entry.options}
     if entry.labelled_by_folder:
-        options["label"] = os.path.basename(os.path.dirname(path))
+        options["label"] = files.as_named(path, os.path.basename(os.path.dirname(path)))
     found = Source(
         group, name, path, status.size, status.modified, status.fingerprint, kind, options, hive_values(name)
     )
@@ -121,17 +131,18 @@ def _refuse_unused_options(group: str, options: dict[str, object], sources: list
 
 
 def _statuses(paths: list[str]) -> list[FileStatus | OSError]:
-    """Return the status of each file, or the error for a local one that cannot be opened."""
-    if files.is_remote(paths[0]):
-        with ThreadPoolExecutor(16) as pool:
-            return list(pool.map(files.status, paths))
-    found: list[FileStatus | OSError] = []
-    for path in paths:
+    """Return the status of each file, or the error for one that cannot be opened."""
+
+    def status(path: str) -> FileStatus | OSError:
         try:
-            found.append(files.status(path))
+            return files.status(path)
         except OSError as error:
-            found.append(error)
-    return found
+            return error
+
+    if not files.is_remote(paths[0]):
+        return list(map(status, paths))
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(status, paths))
 
 
 def _paths(group: str, group_format: str | None, pattern: Pattern, written: list[str], found: Discovery) -> list[str]:

@@ -89,7 +89,7 @@ def _by_place(sources: list[Source], known: Sequence[KnownFile], has_moved: bool
 
 def _name_and_size(path: str, size: int) -> tuple[str, int]:
     """Return the base name and the size, which a file keeps when it moves to another folder."""
-    return os.path.basename(path), size
+    return files.as_named(path, os.path.basename(path)), size
 
 
 def _parents(path: str) -> Iterator[str]:
@@ -127,13 +127,19 @@ def _by_content(
 
 
 def _with_same_content(source: Source, candidates: list[KnownFile]) -> KnownFile | None:
-    """Return the candidate that has the source's fingerprint or, failing that, its checksum."""
+    """Return the candidate that has the source's fingerprint or, failing that, its checksum.
+
+    Where nothing is known of a candidate's content, it is enough that its folder has the same name.
+    """
     from shardmix.stages.catalog import digests
 
     same = [file for file in candidates if file.fingerprint == source.fingerprint]
     if not same and any(file.xxh128 or content_hashes.is_hash(file.fingerprint) for file in candidates):
         checksum, proven = digests.compare(source, [file.fingerprint for file in candidates if not file.xxh128])
         same = [file for file in candidates if file.xxh128 == checksum or file.fingerprint in proven]
+    if not same:
+        unknown = [file for file in candidates if not file.xxh128 and not content_hashes.is_hash(file.fingerprint)]
+        same = [file for file in unknown if file.path.split("/")[-2] == source.path.split("/")[-2]]
 
     def likeness(file: KnownFile) -> list[bool]:
         """Among copies of one file, the one whose path ends most like the source's is taken."""

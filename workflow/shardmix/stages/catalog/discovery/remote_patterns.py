@@ -3,10 +3,12 @@
 All keys below the fixed prefix are listed at once and then matched, where a disk is gone through folder by folder.
 """
 
+import posixpath
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress
 
 from shardmix import formats
@@ -81,26 +83,48 @@ class RemotePattern(Pattern):
 
     def _candidates(self, keys: list[str], group_format: str | None) -> Iterator[Candidate]:
         """Yield a candidate for each of the `keys`, which are relative to the prefix, that the pattern names."""
+        if self.rests == ["**"]:
+            yield from self._in_folders(keys, group_format)
+            return
         exact = set(self.rests)
         globs = {rest: wildcards.path_matcher(rest) for rest in self.rests if wildcards.has_wildcard(rest)}
-        taken = _formats_of_folder(keys, group_format) if self.rests == ["**"] else None
+
+        @cache
+        def is_taken(folder: str) -> bool:
+            """Whether the pattern names this folder, or one above it."""
+            is_named = folder in exact or any(matches(folder) for matches in globs.values())
+            return bool(folder) and (is_named or is_taken(posixpath.dirname(folder).rstrip("/")))
+
+        in_folders = []
         for key in keys:
             path = f"{self.prefix}/{key}"
             rest = next((rest for rest, matches in globs.items() if matches(key)), None)
             if key in exact:
                 yield Candidate(path, Claim.NAMED)
             elif rest is None:
-                continue
+                in_folders += [key] if is_taken(posixpath.dirname(key)) else []
             elif clutter := _up_to_clutter(key):
                 yield from hidden_partition(f"{self.prefix}/{clutter}")
-            elif taken is None or formats.by_extension(key) in taken:
+            else:
                 yield matched(path, rest, group_format)
+        yield from self._in_folders(in_folders, group_format)
+
+    def _in_folders(self, keys: list[str], group_format: str | None) -> Iterator[Candidate]:
+        """Yield the candidates for `keys` that lie in folders which the pattern names."""
+        taken = _formats_of_folder(keys, group_format)
+        for key in keys:
+            path = f"{self.prefix}/{key}"
+            if clutter := _up_to_clutter(key):
+                yield from hidden_partition(f"{self.prefix}/{clutter}")
+            elif taken is None or formats.by_extension(key) in taken:
+                yield matched(path, "**", group_format)
             else:
                 yield Candidate(path, _OTHER_FORMAT if formats.by_extension(key) else UNKNOWN_FORMAT)
 
     def missing(self, found: list[str]) -> list[str]:
         spelled = {f"{self.prefix}/{rest}" for rest in self.rests if not wildcards.has_wildcard(rest)}
-        return sorted(spelled - set(found))
+        folders = {path[:index] for path in found for index, letter in enumerate(path) if letter == "/"}
+        return sorted(spelled.difference(found, folders))
 
     def would_take(self, paths: list[str]) -> bool:
         """Whether the pattern would match any of these objects, if they existed."""
