@@ -146,7 +146,7 @@ def test_another_schema_rewrites_what_it_must(column, settings, written):
     result = kit.checked(GROUPS, **INCREMENTAL | settings)
     assert (result.written, result.by_shard()[:4]) == (written, order)
     assert len({shard.schema for shard in result.shards()}) == 1
-    assert ("changed the schema in 'tag'" in "".join(result.manifest["warnings"])) == (written == 6)
+    assert ("schema has changed in 'tag'" in "".join(result.manifest["warnings"])) == (written == 6)
 
 
 def kinds(name, rows=40):
@@ -167,6 +167,59 @@ def test_other_files_categories_change_no_shard_until_it_is_lost(first):
     result.files()[0].write_bytes(b"")
     repaired = kit.checked(GROUPS, **INCREMENTAL)
     assert (repaired.written, repaired.column("kind")) == (1, ["dog"] * 40)
+
+
+def test_no_shard_lists_the_categories_of_a_file_that_has_left():
+    for number, name in enumerate(["cat", "dog", "eel"]):
+        night(number, kind=kinds(name))
+        kit.run(GROUPS, **INCREMENTAL)
+    os.unlink("nights/0.parquet")
+    result = kit.checked(GROUPS, **INCREMENTAL)
+    assert (result.written, result.table()["kind"].combine_chunks().dictionary.to_pylist()) == (0, ["dog", "eel"])
+
+
+@pytest.mark.parametrize("first", ["incremental", "rebuild"])
+def test_all_shards_agree_on_class_names_and_on_the_order_of_categories(first):
+    def write(number, classes, levels):
+        features = {"label": {"_type": "ClassLabel", "names": classes}}
+        level = pa.DictionaryArray.from_arrays(pa.array([0, 1] * 10, pa.int8()), levels, ordered=True)
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        kit.write(f"nights/{number}.parquet", pa.table({"label": [1] * 20, "level": level}, metadata=metadata))
+
+    write(0, ["cat", "dog"], ["low", "high"])
+    kit.run(GROUPS, **INCREMENTAL | {"update": first})
+    write(1, ["cat", "dog", "eel"], ["low", "high"])
+    assert all(b"eel" in shard.schema.metadata[b"huggingface"] for shard in kit.run(GROUPS, **INCREMENTAL).shards())
+    write(2, ["cat", "dog", "eel"], ["low", "mid", "high"])
+    levels = kit.checked(GROUPS, **INCREMENTAL).table()["level"].combine_chunks()
+    assert levels.dictionary.to_pylist() == ["low", "mid", "high"]
+
+
+def test_columns_keep_their_published_order():
+    nights(1)
+    kit.write("nights/1.parquet", {"x": [1] * 40, "id": range(40, 80)})
+    old = kit.run(GROUPS, **INCREMENTAL).contents()
+    os.unlink("nights/0.parquet")
+    result = kit.checked(GROUPS, **INCREMENTAL)
+    assert (result.written, same_bytes(old, result)) == (0, [2, 3])
+
+
+def test_a_renamed_file_gets_a_warning():
+    settings = INCREMENTAL | {"splits": {"train": {"fraction": 0.5}, "val": {"fraction": 0.5}}}
+    nights(1, rows=200, **settings)
+    os.rename("nights/0.parquet", "nights/yesterday.parquet")
+    night(0, rows=201)
+    assert "yesterday.parquet counts as a new file" in kit.run(GROUPS, **settings).summary
+
+
+def test_a_file_that_moves_to_another_split_gets_a_warning():
+    settings = INCREMENTAL | {"splits": {name: {"files": f"nights/{name}"} for name in ("train", "val")}}
+    for number, name in enumerate(["train", "train", "val"]):
+        night(number, folder=f"nights/{name}")
+    kit.run(GROUPS, **settings)
+    os.rename("nights/train/1.parquet", "nights/val/1.parquet")
+    result = kit.checked(GROUPS, **settings)
+    assert ("rows from 'train' to 'val'" in result.summary, sorted(result.column())) == (True, ids_of(0))
 
 
 def test_the_weights_of_reweight_stay_when_their_sources_leave():

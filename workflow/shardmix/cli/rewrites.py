@@ -12,6 +12,7 @@ from shardmix.model.versions import PublishedVersion
 # These settings change no shard, or only by way of the sources that they find.
 _HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b|groups\..*\.(files$|storage\.)")
 _OTHER_ROWS = "the sources changed, and with them the rows that fall to it"
+_OTHER_CAUSES = "a release reads or computes its rows otherwise, they were appended in other steps, or metadata changed"
 _MOST_NAMES = 3
 
 
@@ -36,7 +37,7 @@ class Causes:
             reasons = reasons or self._from_sources(old, new)
         else:
             reasons += self._from_sources(old, new)
-        return reasons or ["a release reads or computes its rows otherwise, or they were appended in other steps"]
+        return reasons or [_OTHER_CAUSES]
 
     def _common(self, split: str) -> list[str]:
         reasons = []

@@ -155,6 +155,11 @@ class Config(ConfigSection):
         return self.update != "rebuild"
 
     @property
+    def splits_by_hash(self) -> bool:
+        """Whether a hash chooses among several splits."""
+        return len(self.all_splits) > 1 and any(split.fraction for split in self.all_splits.values())
+
+    @property
     def resamples(self) -> bool:
         """Whether `reweight` keeps each row with its weight as the probability."""
         return self.reweight is not None and self.reweight.mode == "resample"

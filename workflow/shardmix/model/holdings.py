@@ -33,7 +33,7 @@ class HeldSection:
     split: str
     generation: int
     keys: list[str]  # of its shards, which tell whether the record belongs to a manifest
-    row_keys: list[str]  # the same without what other files add to a shard: categories and metadata
+    row_keys: list[str]  # the same without the categories and the plain metadata that other files add to a shard
     streams: list[HeldStream]
     pieces: str  # those of all streams, as `packed` gives them
 

@@ -1,7 +1,7 @@
 """How a source's columns become a shard's. The catalog builds the layout, and every job that reads rows follows it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -72,10 +72,6 @@ class Layout:
     weights: Weights | None = None  # set when the column of weights is added
     # The expressions that may give other values, under these types, than they did in an earlier release.
     revised: frozenset[str] = frozenset()
-
-    def for_rows(self) -> "Layout":
-        """Without the lists of categories and the metadata. Those come from all files, and change no row."""
-        return replace(self, dictionaries={}, output=self.output.remove_metadata())
 
 
 def column_entries(schema: "pa.Schema") -> list[ColumnEntry]:

@@ -238,6 +238,10 @@ class Manifest:
         return [shard for split in self.splits.values() for shard in split.shards]
 
     @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.schema]
+
+    @property
     def export_files(self) -> list[ExportFile]:
         return [*self.hdf5.files, *self.hdf5.dicts] if self.hdf5 else []
 

@@ -93,8 +93,8 @@ class Intake:
 
         Under `incremental` there is one for all, since those sources may be gone. The holdings then keep old shards.
         """
-        if self._run.remixes and not self._only_switches(sources):
-            return [build_layout(self._run.config, sources)]
+        if self._run.previous and self._run.remixes and not self._only_switches(sources):
+            return [build_layout(self._run.config, sources, self._run.previous.manifest.column_names)]
         layouts: list[Layout] = []
         seen: set[object] = set()
         for generation in range(sources[-1].generation + 1):

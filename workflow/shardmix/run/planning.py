@@ -11,7 +11,7 @@ from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
 from shardmix.model.sources import Source
 from shardmix.model.state import State
-from shardmix.run import appending, precedence, publishing, remixing, stability
+from shardmix.run import appending, moves, precedence, publishing, remixing, stability
 from shardmix.run.intake import Intake
 from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.warnings import schema_warnings
@@ -93,7 +93,7 @@ class Planning:
             elif earlier:
                 yield from stability.check(scans, unchanged, earlier, run.workspace, run.sizing)
         run.warnings.extend(stability.check_key_type(scans, sources, published))
-        run.warnings.extend(stability.moved_files(run.config, sources, published))
+        run.warnings.extend(moves.warnings(run.config, sources, published))
 
     def replan_for_append(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, DatasetPlan]:
         """The plan to publish, once it is known which published shards are outdated, and whether new files wait."""
@@ -104,7 +104,8 @@ class Planning:
             self.record_in_state(plan)
         newest = plan.sources[-1].generation
         if newest == len(history.generations) and all(planned.generation < newest for planned in plan.sections):
-            run.notes.append("The new rows are too few for another shard, and wait for more.")
+            usable = "that the weights can use " if run.config.weighted else ""
+            run.notes.append(f"The new rows {usable}are too few for another shard, and wait for more.")
             plan = (yield from self.plan([source for source in plan.sources if source.generation < newest])) or plan
         self.report(plan)
         return plan

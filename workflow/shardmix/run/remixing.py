@@ -9,6 +9,7 @@ from shardmix.model.manifest import Manifest
 from shardmix.model.sources import Source
 from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.published_schema import differing_columns
+from shardmix.stages.schedule import section_layouts
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.incremental import NEW_GENERATIONS
@@ -17,9 +18,10 @@ _MOST_NAMES = 5
 
 
 def one_schema(layouts: list[Layout], history: History) -> list[Layout]:
-    """A layout for each generation. One stays only where it has the columns and types of the last."""
+    """A layout for each generation. One stays only where its columns have the types and meanings of the last."""
     last = layouts[-1]
-    fitting = [layout if layout.for_rows() == last.for_rows() else last for layout in layouts]
+
+    fitting = [layout if section_layouts.agree(layout, last) else last for layout in layouts]
     return fitting + [last] * (len(history.generations) + NEW_GENERATIONS - len(layouts))
 
 
@@ -31,8 +33,8 @@ def report(run: Run, history: History, plan: DatasetPlan, unchanged: Sequence[So
     if columns := differing_columns(history.version, plan.layout.output):
         names = ", ".join(f"'{name}'" for name in columns[:_MOST_NAMES]) + " and more" * (len(columns) > _MOST_NAMES)
         run.warnings.append(
-            f"The sources have changed the schema in {names}. All shards have one schema, so the published ones are "
-            "rewritten. The settings columns and cast keep a schema as it is."
+            f"The schema has changed in {names}. All shards have one schema, so the published ones are rewritten. "
+            "To keep types from changing, use cast. To keep new columns out, set columns and rebuild once."
         )
     vanished = published.difference(source.identity for source in plan.sources)
     run.notes.extend(_generation_notes(history, plan, len(changed), len(vanished)))
@@ -76,5 +78,5 @@ def _warn_of_moved_rows(run: Run, manifest: Manifest, changed: list[Source]) -> 
 
 def _splits_by_place(config: Config) -> bool:
     splits = config.all_splits.values()
-    by_hash = any(split.fraction for split in splits) and not (config.split_key or config.keep_together)
-    return len(splits) > 1 and (by_hash or any(split.load_range for split in splits))
+    by_hash = config.splits_by_hash and not (config.split_key or config.keep_together)
+    return by_hash or (len(splits) > 1 and any(split.load_range for split in splits))

@@ -9,7 +9,6 @@ The head makes these checks before it plans a new version.
 
 import base64
 import copy
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -150,7 +149,7 @@ def check_key_type(scans: ScanIndex, sources: Sequence[Source], manifest: Manife
     config, earlier = scans.config, recorded_types(manifest)
     key = config.split_key or config.keep_together
     old_key = manifest.config["split_key"] or manifest.config["keep_together"]
-    if not (_splits_by_hash(config) and earlier and old_key in earlier.names and key and key in scans.columns):
+    if not (config.splits_by_hash and earlier and old_key in earlier.names and key and key in scans.columns):
         return []
     then, now = earlier.field(old_key).type, scans.layout.inputs.field(key).type
     if keys.hashed_as(then) == keys.hashed_as(now):
@@ -182,31 +181,6 @@ def _earlier_types(config: Config, kinds: dict[str, pa.DataType]) -> str:
     if any(map(config.transform_of, config.groups)):  # `cast` comes before a transform, so it may not help.
         return f"Have the files or the transform give the earlier type, {flow(names)}"
     return f"Give the files the earlier type, as with cast: {flow(names)}"
-
-
-def moved_files(config: Config, sources: Sequence[Source], manifest: Manifest) -> list[str]:
-    """Warn where a new file may be a published one that was both moved and changed, which nothing can prove."""
-    if not _splits_by_hash(config) or config.split_key or config.keep_together:
-        return []
-    published = {entry.identity: entry.path for entry in manifest.sources}
-    present = {source.identity for source in sources}
-    gone = {
-        (group, os.path.basename(path)): path
-        for (group, name), path in published.items()
-        if (group, name) not in present
-    }
-    for source in sources:
-        if source.identity not in published and (old := gone.get((source.group, os.path.basename(source.path)))):
-            return [
-                f"{old} has left, and {source.path} counts as a new file. If it has the same rows, they are split "
-                "afresh, so that rows have moved between splits. With split_key, rows keep their split in any file, "
-                "and with storage.checksum a remote file is known wherever it moves."
-            ]
-    return []
-
-
-def _splits_by_hash(config: Config) -> bool:
-    return len(config.all_splits) > 1 and any(split.fraction for split in config.all_splits.values())
 
 
 def _retyped(sources: Sequence[Source], kinds: dict[str, pa.DataType]) -> list[Source]:

@@ -80,8 +80,7 @@ class Transforming:
     def _split_warnings(self, sources: list[Source]) -> Iterator[str]:
         """Without a key, a row's split goes by its number in the result."""
         config = self._run.config
-        by_hash = len(config.all_splits) > 1 and any(split.fraction for split in config.all_splits.values())
-        if not by_hash or config.split_key or config.keep_together:
+        if not config.splits_by_hash or config.split_key or config.keep_together:
             return
         if grown := [each for each in sources if each.transformed and each.footer.rows > each.transformed.entry.read]:
             yield (

@@ -43,6 +43,12 @@ def without_inodes(fingerprint: str) -> str:
     return with_links(match[1] if (match := _LOCAL.fullmatch(own)) else own, linked)
 
 
+def without_ctime(fingerprint: str) -> str:
+    """What stays of a fingerprint when its file is renamed."""
+    own = own_fingerprint(fingerprint)
+    return re.sub(r"-?\d+(:\d+)$", r"\1", own) if _LOCAL.fullmatch(own) else own
+
+
 def with_links(fingerprint: str, linked: Mapping[str, str]) -> str:
     """The fingerprint of a file together with those of the files that hold some of its values, by path."""
     return fingerprint + _LINKS + json.dumps(linked) if linked else fingerprint

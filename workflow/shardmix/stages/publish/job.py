@@ -66,7 +66,7 @@ def publish(work: PublishWork, context: JobContext) -> None:
 def _take_in_receipts(manifest: Manifest, workspace: Workspace, previous: PublishedVersion | None) -> Collected:
     """Fill in the sizes, checksums and libraries of the shards from their receipts, and collect their statistics."""
     published = previous.checksums if previous else frozenset()
-    columns = [column.name for column in manifest.schema]
+    columns = manifest.column_names
     manifest.libraries = {"shardmix": __version__, "python": platform.python_version()}
     statistics = Collected(manifest)
     for name, split in manifest.splits.items():

@@ -19,7 +19,7 @@ from shardmix.plan.quotas import ShardRule
 from shardmix.plan.section import Request
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.scan.supply import RowSupply
-from shardmix.stages.schedule import held_rows
+from shardmix.stages.schedule import held_rows, section_layouts
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.incremental import IncrementalSplit
 from shardmix.stages.schedule.measures import KnownAnswers, StoredMeasures
@@ -122,23 +122,24 @@ def plan_dataset(
         for planned in split.sections:
             planned.first, planned.first_iteration = planned_before, planned_before + closed_before
             planned.keys = _shard_keys(plan, planned, planned.layout)
-            planned.row_keys = _shard_keys(plan, planned, planned.layout.for_rows()) if config.grows else []
+            if config.grows:
+                own = section_layouts.with_own_categories(planned.layout, planned.section, plan.spans)
+                planned.row_keys = _shard_keys(plan, planned, section_layouts.with_meanings_only(own))
+                if remixed:
+                    _keep_published(plan, planned, own, remixed)
             planned_before += planned.section.shards
-    if remixed:
-        _keep_published_keys(plan, remixed)
     return plan
 
 
-def _keep_published_keys(plan: DatasetPlan, history: History) -> None:
-    """A shard stays as it is when only the categories or the metadata have changed that other files would give it."""
-    published = {
-        pair for section in history.holdings.sections for pair in zip(section.keys, section.row_keys, strict=True)
-    }
-    for planned in plan.sections:
-        for index, (path, row_key) in enumerate(zip(planned.paths, planned.row_keys, strict=True)):
-            shard = history.shards.get(path)
-            if shard and (shard.key, row_key) in published and path not in history.damaged:
-                planned.keys[index] = shard.key
+def _keep_published(plan: DatasetPlan, planned: PlannedSection, own: Layout, history: History) -> None:
+    """Let shards keep their published keys where only other files have changed. The rest get the `own` layout."""
+    plain_keys = planned.keys
+    planned.layout, planned.keys = own, _shard_keys(plan, planned, own)
+    for index, path in enumerate(planned.paths):
+        if (shard := history.shards.get(path)) is None or path in history.damaged:
+            continue
+        if shard.key == plain_keys[index] or history.row_keys.get(shard.key) == planned.row_keys[index]:
+            planned.keys[index] = shard.key
 
 
 def _with_totals(planner: SplitPlanner) -> dict[str, Request]:

@@ -71,6 +71,11 @@ class History:
         own = [each for each in found if all(keys[one.split, one.generation] == one.keys for one in each.sections)]
         return max(own, key=lambda each: len(each.sections), default=Holdings([], []))
 
+    @cached_property
+    def row_keys(self) -> dict[str, str]:
+        """Those of the `holdings`, by the keys of their shards."""
+        return {key: own for each in self.holdings.sections for key, own in zip(each.keys, each.row_keys, strict=False)}
+
     def available(self, split: str) -> dict[str, int]:
         """The rows that each group has offered to the split."""
         return {group: counts.available for group, counts in self.version.manifest.splits[split].groups.items()}

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from shardmix import units
 from shardmix.errors import InputError
 from shardmix.plan import choosing, entities, numbering, planner, quotas, remainders, streams
 from shardmix.plan.choosing import amount_of
@@ -66,7 +67,7 @@ class IncrementalSplit:
                 split.sections.append(self.planner.planned(section, generation))
         if not split.sections:
             raise InputError(
-                f"'{request.split}' has {sum(available.values()):,} rows left, which are too few for its shards. "
+                f"'{request.split}' has {units.count(sum(available.values()), 'row')} left, too few for its shards. "
                 "Add or restore files, or ask for fewer shards and run once with --config update=rebuild."
             )
         split.sections.sort(key=lambda planned: planned.section.request.first_shard)

@@ -79,11 +79,12 @@ def plan_mix_jobs(
 
 
 def _made_together(plan: DatasetPlan, missing: Collection[int]) -> list[list[MissingShard]]:
-    """The missing shards, in lists that can share jobs: one generation, which has one layout, and one way of mixing."""
-    lists: dict[tuple[int, bool], list[MissingShard]] = {}
+    """The missing shards, in lists that can share jobs: one generation, one layout, and one way of mixing."""
+    lists: dict[tuple[int, str, bool], list[MissingShard]] = {}
     for planned in plan.sections:
         if own := [MissingShard(planned, planned.shard(index)) for index in planned.indices if index in missing]:
-            lists.setdefault((planned.generation, planned.two_pass), []).extend(own)
+            categories = repr(planned.layout.dictionaries)  # Only these can differ within a generation.
+            lists.setdefault((planned.generation, categories, planned.two_pass), []).extend(own)
     return list(lists.values())
 
 

@@ -41,9 +41,7 @@ class PlannedSection:
     first: int = 0  # the index of its first shard
     first_iteration: int = 0  # that shard's place in the version
     keys: list[str] = field(default_factory=list)  # of its shards in the store
-    row_keys: list[str] = field(
-        default_factory=list
-    )  # the same without categories and metadata, unless it is a rebuild
+    row_keys: list[str] = field(default_factory=list)  # as `holdings.json` has them, if the output grows
 
     @property
     def split(self) -> str:

@@ -87,7 +87,8 @@ class HashJobs:
     def plan(self, copies: list[Path] | None) -> list[Job[Work]]:
         """`copies` lists the rows that `dedupe` drops. With None, the jobs hash only what it takes to find those."""
         sources = [each.source for each in self.originals]
-        layout = with_published_types(build_layout(self.config, sources), self.version)
+        layout = build_layout(self.config, sources, self.version.manifest.column_names)
+        layout = with_published_types(layout, self.version)
         scans = ScanIndex.of(self.config, layout, sources, self.workspace)
         layout = self._apply_published_weights(scans, layout)
         ranges = _Ranges.of(self.version)

@@ -83,6 +83,8 @@ def _sources_of(
     for pattern in patterns:
         uploads.refuse_own(group, pattern, config.upload)
         paths = _paths(group, settings.format, pattern, written, found)
+        if not paths:
+            raise _no_files(group, pattern, found, is_published=bool(published))
         uploads.refuse_any(pattern, paths)
         for path, status in zip(paths, _statuses(paths), strict=True):
             name = files.as_named(path, path.removeprefix(pattern.prefix).lstrip("/"))
@@ -154,23 +156,26 @@ def _paths(group: str, group_format: str | None, pattern: Pattern, written: list
         raise InputError(f"Cannot list {error.filename} for group '{group}': {error.strerror}.") from None
     if len(paths) > MAX_FILES:
         raise too_many(pattern.text)
-    if not paths and isinstance(pattern, RemotePattern):
-        raise InputError(
-            f"'{pattern.text}' in group '{group}' matches no data file. Check the address."
-            + found.left_out.explanation(pattern.text)
-        )
-    if not paths:
-        raise InputError(
-            f"'{pattern.text}' in group '{group}' matches no data file. The deepest folder of it that exists is "
-            f"{pattern.prefix}. Check the path: a relative one starts at the working directory."
-            + found.left_out.explanation(pattern.text)
-        )
     if missing := pattern.missing(paths):
         found.warnings.append(
             f"{len(missing):,} of the files that '{pattern.text}' spells out do not exist, such as {missing[0]}."
         )
     found.matched.update(paths)
     return sorted(paths, key=lambda path: (os.path.islink(path), path))
+
+
+def _no_files(group: str, pattern: Pattern, found: Discovery, is_published: bool) -> InputError:
+    advice = "Check the address."
+    if not isinstance(pattern, RemotePattern):
+        advice = (
+            f"The deepest folder of it that exists is {pattern.prefix}. Check the path: a relative one starts at the "
+            "working directory."
+        )
+    if is_published:
+        advice += " If its files are gone for good, remove it, and run once with --config update=rebuild."
+    return InputError(
+        f"'{pattern.text}' in group '{group}' matches no data file. {advice}{found.left_out.explanation(pattern.text)}"
+    )
 
 
 def _refuse_overlap(group: str, pattern: Pattern, written: list[str]) -> None:

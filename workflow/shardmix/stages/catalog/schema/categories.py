@@ -62,14 +62,14 @@ def contradicting_orders(columns: SourceColumns, output: Sequence[pa.Field]) -> 
     """Yield a clause for each ordered dictionary of the output whose categories the files order in opposite ways."""
     for field in output:
         for path, kind in types.leaves(field.type, (field.name,)):
-            orders = _orders(columns, path) if _is_ordered(kind) else {}
+            orders = _orders(columns, path) if is_ordered(kind) else {}
             union = list(dict.fromkeys(value for order in orders for value in order))
             if len(orders) > 1 and not _in_order(union, orders):
                 spelled = [f"{list(order[:6])} in {file}" for order, file in list(orders.items())[:4]]
                 yield f"'{field.name}' has its categories in the order {' but '.join(spelled)}"
 
 
-def _is_ordered(kind: pa.DataType) -> bool:
+def is_ordered(kind: pa.DataType) -> bool:
     return bool(is_.is_dictionary(kind) and kind.ordered)
 
 
@@ -78,7 +78,7 @@ def _orders(columns: SourceColumns, path: FieldPath) -> Orders:
     orders: Orders = {}
     for variant in columns.having(path[0]):
         leaves = dict(types.leaves(variant.fields[path[0]].type, path[:1]))
-        if path in leaves and _is_ordered(leaves[path]):
+        if path in leaves and is_ordered(leaves[path]):
             for source in variant.sources:
                 orders.setdefault(tuple(source.footer.categories.get(path) or ()), source.path)
     return orders

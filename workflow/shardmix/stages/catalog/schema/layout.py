@@ -24,9 +24,12 @@ if TYPE_CHECKING:
     from shardmix.stages.catalog.schema.expressions import Expressions
 
 
-def build_layout(config: Config, sources: Sequence[Source]) -> Layout:
-    """Unify the schemas of the sources, which all have rows, and check every setting that names a column."""
-    columns = SourceColumns.of(sources)
+def build_layout(config: Config, sources: Sequence[Source], order: Sequence[str] = ()) -> Layout:
+    """Unify the schemas of the sources, which all have rows, and check every setting that names a column.
+
+    Columns come as in the first files that have them, but those in `order` keep that order among themselves.
+    """
+    columns = SourceColumns.of(sources).in_order(order)
     derive = {name: config.derive | group.derive for name, group in config.groups.items()}
     unreadable = Unreadable(sources)
     kept = _kept(config, columns, unreadable, derive)

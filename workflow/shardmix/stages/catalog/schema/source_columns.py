@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -47,6 +47,12 @@ class SourceColumns:
             variants[key].sources.append(source)
         names = dict.fromkeys(name for variant in variants.values() for name in variant.fields)
         return cls(sources, list(variants.values()), list(names))
+
+    def in_order(self, order: Sequence[str]) -> "SourceColumns":
+        """Let the columns that `order` names change places with each other, so that they follow it."""
+        named = set(order).intersection(self.names)
+        following = (name for name in order if name in named)
+        return replace(self, names=[next(following) if name in named else name for name in self.names])
 
     def everywhere(self, name: str) -> bool:
         """Whether every file has this column."""
