@@ -1,4 +1,7 @@
-"""A table of 30 nightly partitions under `update: incremental`. Each night drops the oldest and adds one."""
+"""A table of 30 nightly partitions under `update: incremental`. Each night drops the oldest and adds one.
+
+This counts what is written, which is the same on any machine.
+"""
 
 import json
 import shutil
@@ -13,7 +16,7 @@ import datasets_on_disk as data
 from measure import BIN, DATA, OUTPUT, table, timed, write_config
 
 WINDOW, NIGHTS_AFTER = 30, 30
-ROWS, SHARD_ROWS = 250_000, 50_000  # Each of the two groups brings about ROWS a night.
+ROWS, SHARD_ROWS = 25_000, 5_000  # Each of the two groups brings about ROWS a night.
 TABLE = DATA / "nightly"
 SETTINGS = {
     "update": "incremental",
@@ -27,7 +30,6 @@ SETTINGS = {
 class Night:
     shards: int  # that it has written
     worth: float  # their rows, over those of a mean night
-    seconds: float
 
 
 def _add(night: int) -> None:
@@ -46,9 +48,9 @@ def _shards() -> dict[str, int]:
 
 def _run(settings: dict[str, Any]) -> Night:
     before = _shards()
-    run = timed(BIN / "shardmix", "run", write_config(TABLE, **settings))
+    timed(BIN / "shardmix", "run", write_config(TABLE, **settings))
     written = [rows for checksum, rows in _shards().items() if checksum not in before]
-    return Night(len(written), sum(written) / (2 * ROWS), run.seconds)
+    return Night(len(written), sum(written) / (2 * ROWS))
 
 
 def _nights(settings: dict[str, Any]) -> list[Night]:
@@ -77,8 +79,8 @@ def measure() -> None:
         nights = _nights(SETTINGS | settings)
         parts = {"the first run": nights[:1], "ageing out": nights[1 : WINDOW + 1], "after that": nights[WINDOW + 1 :]}
         for phase, some in parts.items():
-            worths, seconds = [each.worth for each in some], statistics.median(each.seconds for each in some)
+            worths = [each.worth for each in some]
             figures = [f"{statistics.mean(worths):.2f}", f"{max(worths):.2f}", max(each.shards for each in some)]
-            rows.append([name, phase, *figures, f"{seconds:.1f}"])
-    headers = ["Case", "Nights", "Mean nights' worth", "Most", "Most shards", "Median seconds"]
+            rows.append([name, phase, *figures])
+    headers = ["Case", "Nights", "Mean nights' worth", "Most", "Most shards"]
     table(f"A window of {WINDOW} nights", headers, rows)
