@@ -15,6 +15,7 @@ import pytest
 
 import atlas_kit
 import kit
+from storage import server_kit
 
 pytestmark = pytest.mark.cluster
 SCRIPT = kit.ROOT / "tests/system/slurm/cluster.sh"
@@ -95,6 +96,29 @@ def test_the_demo_from_a_clone(groups):
     hosts = {job["host"] for job in kit.receipts("results/demo") if job["rule"] not in ("plan", "publish")}
     assert hosts
     assert hosts <= {"n1", "n2", "n3"}
+
+
+def test_an_incremental_night_and_its_upload(groups, monkeypatch):
+    server_kit.without_logins(monkeypatch, Path.cwd())
+    logins = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "REGION": "us-east-1"}
+    for name, value in (logins | {"ENDPOINT_URL": "http://127.0.0.1:5555"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    settings = SPREAD | {"update": "incremental", "allow_shrink": True}
+    kit.run(groups, **settings)
+    Path("data/a/f1.parquet").unlink()
+    kit.numbered({"b": [400]}, start=2000, first_file=2)
+    # The cluster has a network of its own, and the server ends with it.
+    inside("sh", "-c", f"{kit.BIN}/moto_server -H 127.0.0.1 -p 5555 >moto.log 2>&1 &")
+    eventually(lambda: Path("moto.log").exists() and "Running on" in Path("moto.log").read_text())
+    inside(kit.BIN / "python", "-c", "import boto3; boto3.client('s3').create_bucket(Bucket='bucket')")
+    inside(kit.BIN / "shardmix", "run", kit.config_file(groups, upload="s3://bucket/out", **settings), *PROFILES)
+    assert {job["host"] for job in kit.receipts() if job["rule"] == "upload"} & {"n1", "n2", "n3"}
+    read = "import shardmix; print(sorted(shardmix.open('s3://bucket/out').scan().collect()['id']))"
+    assert json.loads(inside(kit.BIN / "python", "-c", read).stdout) == [
+        *range(300),
+        *range(320, 1120),
+        *range(2000, 2400),
+    ]
 
 
 def test_a_cancelled_job_a_crashed_node_and_an_edited_config(groups):

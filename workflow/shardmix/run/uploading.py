@@ -75,7 +75,7 @@ def _to_send(run: Run, survey: Survey, checks_all: bool) -> dict[str, list[Trans
         if name == run.workspace.current_version() or all(map(survey.seems_sound, files)):
             found[name] = files
         else:
-            run.notes.append(f"Warning: the version {name} is damaged on the disk, so it was not uploaded.")
+            run.warnings.append(f"The version {name} is damaged on the disk, so it was not uploaded.")
     return found
 
 
