@@ -1,6 +1,7 @@
 """`shardmix.open` and `verify` on an upload."""
 
 import datetime
+import json
 import threading
 from decimal import Decimal
 from pathlib import Path
@@ -169,3 +170,17 @@ def test_google_cloud_storage(tmp_path):
         assert ids(url) == result.column()
         assert "matches no data file" in kit.refusal({"a": deleted}, output="other")
         objects.check(uploaded.resolve(url))
+
+
+def test_a_replaced_shard_and_an_edited_manifest_are_noticed(bucket):
+    result = kit.run(kit.numbered({"a": [21]}), shards={"count": 2}, upload=bucket.url)
+    first, second = (f"objects/{shard['sha256']}.parquet" for shard in result.manifest["splits"]["train"]["shards"])
+    sound = bucket.get(first)
+    bucket.put(first, bucket.get(second))
+    with pytest.raises(Exception, match="rows of its manifest"):  # polars has an error of its own around ours.
+        shardmix.open(bucket.url).scan().collect()
+    bucket.put(first, sound)
+    manifest = result.manifest
+    manifest["splits"]["train"]["shards"].pop()
+    bucket.put(f"versions/{result.path.name}/manifest.json", json.dumps(manifest).encode())
+    assert "do not add up" in kit.command("shardmix", "verify", bucket.url, code=1).stderr

@@ -145,7 +145,7 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         left_over: list[pa.Table] = []  # less than a batch, which the next row group fills up
         for shard in order:
             within = max(start - shard_start, 0), min(stop - shard_start, self._rows[shard])
-            for table in shard_rows.read(self._files[shard], self._columns, *within):
+            for table in shard_rows.read(self._files[shard], self._rows[shard], self._columns, *within):
                 rows = pa.concat_tables([*left_over, table])
                 whole = len(rows) - len(rows) % self._batch_size
                 yield from (rows.slice(first, self._batch_size) for first in range(0, whole, self._batch_size))

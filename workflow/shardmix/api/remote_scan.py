@@ -19,7 +19,7 @@ def scan(addresses: Sequence[str], rows: Sequence[int], schema_from: str) -> pl.
     ) -> Iterator[pl.DataFrame]:
         left = sum(rows) if limit is None else limit  # polars' limit counts the rows before the predicate.
         for address, count in zip(addresses, rows, strict=True):
-            for table in shard_rows.read(address, columns, 0, min(count, left)):
+            for table in shard_rows.read(address, count, columns, 0, min(count, left)):
                 frame = pl.DataFrame(table if columns is None else table.select(columns))
                 left -= len(table)
                 yield frame if predicate is None else frame.filter(predicate)

@@ -14,17 +14,17 @@ from shardmix.errors import ShardmixError
 from shardmix.storage import files, retries
 
 
-def read(path: Path | str, columns: Sequence[str] | None, start: int, stop: int) -> Iterator[pa.Table]:
-    """Yield rows [start, stop), one row group at a time. After a passing fault of a server it goes on where it was."""
+def read(path: Path | str, rows: int, columns: Sequence[str] | None, start: int, stop: int) -> Iterator[pa.Table]:
+    """Yield [start, stop) of a shard's `rows`, one row group at a time. After a server's passing fault it goes on."""
     if start >= stop:
         return
     if isinstance(path, Path):
-        yield from _row_groups(path, columns, start, stop)
+        yield from _row_groups(path, path, rows, columns, start, stop)
         return
 
     def read_from(first: int) -> Iterator[list[pa.Table]]:
         with files.open_native(path) as file:
-            yield from ([table] for table in _row_groups(file, columns, first, stop))
+            yield from ([table] for table in _row_groups(path, file, rows, columns, first, stop))
 
     with _still_uploaded(path):
         yield from (table for (table,) in retries.resume(path, read_from, start, stop))
@@ -40,9 +40,11 @@ def schema(address: str) -> pa.Schema:
 
 
 def _row_groups(
-    source: Path | pa.NativeFile, columns: Sequence[str] | None, start: int, stop: int
+    path: Path | str, source: Path | pa.NativeFile, rows: int, columns: Sequence[str] | None, start: int, stop: int
 ) -> Iterator[pa.Table]:
     with pq.ParquetFile(source) as file:
+        if file.metadata.num_rows != rows:
+            raise ShardmixError(f"{path} does not have the {rows:,} rows of its manifest. Run `shardmix verify`.")
         group_start = 0
         for group in range(file.num_row_groups):
             group_stop = group_start + file.metadata.row_group(group).num_rows

@@ -252,6 +252,8 @@ def _workspace(output: Path) -> Workspace:
         raise InputError("Of the commands, only verify takes an upload. Give the folder that the config calls output.")
     folder = output.expanduser().absolute()
     workspace = Workspace(folder.parent if folder.name == "current" and folder.is_symlink() else folder)
+    if not workspace.work.is_dir() and workspace.current.is_symlink():
+        raise InputError(f"{output} has lost its folder .work, which this command needs. Any run makes it again.")
     if not workspace.work.is_dir():
         raise InputError(f"{output} is not an output of shardmix. Give the folder that the config calls output.")
     return workspace

@@ -188,7 +188,8 @@ def lines(status: Status) -> Iterator[str]:
 def _upload_lines(status: Status) -> Iterator[str]:
     if upload := status.upload:
         behind = "" if upload.current == status.current else f" The upload of {status.current} is pending."
-        yield f"{upload.url} {f'is at version {upload.current}' if upload.current else 'has no version yet'}.{behind}"
+        seen = f"was last seen at version {upload.current}" if upload.current else "has no version yet"
+        yield f"{upload.url} {seen}.{behind}"
 
 
 def _last_run_lines(last: Outcome) -> Iterator[str]:

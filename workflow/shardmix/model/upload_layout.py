@@ -19,7 +19,9 @@ OWNER = "shardmix-owner.json"
 OBJECTS = "objects/"
 VERSIONS = "versions/"
 # The keys that an upload may have written, apart from its two records.
-KEY = re.compile(rf"{OBJECTS}[0-9a-f]{{64}}\.\w+|{VERSIONS}(?P<version>[0-9a-f]{{12}})/(?:plots/)?[^/]+")
+KEY = re.compile(
+    rf"{OBJECTS}[0-9a-f]{{64}}\.\w+|{VERSIONS}(?P<version>[0-9a-f]{{12}})/(?!{POINTER}|{OWNER})(?:plots/)?[^/]+"
+)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ def prepare(run: Run, scope: Scope) -> None:
     """Refuse a wrong bucket, login or owner before any work is done, and remember where this output is uploaded to."""
     if not run.live or not (run.config.upload or UploadState.load(run.workspace)):
         return
-    state = _state_of(run)
+    state, last = _state_of(run), UploadState.load(run.workspace)
+    if last and last.url and last.url != state.url:
+        run.notes.append(f"{last.url} is left as it is. Rollbacks, pins and gc reach it once a run names it again.")
     if state.url and scope.runs("upload"):
         bucket = buckets.at(state.url)
         with contextlib.suppress(StorageError):  # A server that is down may be back when the shards are ready.
@@ -65,6 +67,8 @@ def stages(run: Run, scope: Scope) -> Iterator[Stage]:
             raise ShardmixError(f"{url} does not list all files of {current}, so its pointer was not switched.")
     if new := [each.bytes for each in transfers if not before.has(each)]:
         run.notes.append(f"Uploaded {units.count(len(new), 'file')}, {units.size(sum(new))}.")
+    if scope.redoes("upload"):
+        run.notes.append(f"Checked {units.count(len(transfers), 'object')}, and replaced any that had other bytes.")
     run.notes.append(f"{url} is at version {current}.")
 
 
@@ -94,6 +98,7 @@ def without_jobs(workspace: Workspace, check_lock: Callable[[], None]) -> str | 
     except ShardmixError as error:
         stale = f", and its readers still get {state.current}" if state.current not in (None, current) else ""
         raise ShardmixError(
-            f"That is done on the disk, but pending for {state.url}{stale}. The next run sees to it.\n{error}"
+            f"That is done on the disk, but pending for {state.url}{stale}:\n{error}\n"
+            "Once that is mended, `shardmix gc` or the next run that succeeds does the rest."
         ) from None
     return f"{state.url} is at version {current}." + (f" Freed {units.size(freed)} there." if freed else "")
