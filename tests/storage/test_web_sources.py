@@ -141,7 +141,7 @@ def test_a_server_that_stops_following_ranges(server):
     ("headers", "reason"),
     [
         ({}, "no strong ETag"),
-        ({"ETag": 'W/"1"'}, "no ETag"),
+        ({"ETag": 'W/"1"'}, "no strong ETag"),
         ({"ETag": '"1"', "Content-Encoding": "gzip"}, "compresses"),
     ],
 )
