@@ -151,6 +151,8 @@ class IncrementalSplit:
             arrival = self._arrival(pieces)
             is_in = (arrivals.start <= arrival) & (arrival < arrivals.stop)
             supply[name], others[name] = pieces[is_in], pieces[~is_in]
+            if self.request.weights:  # If some rows must stay out, it is those that will age out first.
+                supply[name] = supply[name][(-arrival[is_in]).argsort(kind="stable")]
             amounts[name[0]] += amount_of(supply[name], self.planner.measures)
         amount = float(quotas.most_without_repeats(amounts, self.request.weights))
         sized = self.planner.with_shard_size(self.request, supply)
