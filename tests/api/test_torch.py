@@ -1,11 +1,9 @@
-"""`ShardDataset` with a real DataLoader and real ranks."""
+"""`ShardDataset` with a real DataLoader."""
 
 import json
-import os
-import subprocess
-import sys
-from itertools import islice
-from pathlib import Path
+import queue
+import threading
+from itertools import islice, pairwise
 
 import pytest
 
@@ -73,28 +71,74 @@ def test_resume(workers):
     resumed.load_state_dict(state)
     resumed.set_epoch(4)
     assert begun + ids(resumed, workers) == whole
-    with pytest.raises(shardmix.ShardmixError, match="world_size"):
-        dataset(world_size=2).load_state_dict(state)
+    with pytest.raises(shardmix.ShardmixError, match=r"another seed.*seed=0"):
+        dataset(seed=2).load_state_dict(state)
 
 
-PROGRAM = """
-import json, sys, torch, torch.distributed as dist
-from shardmix.torch import ShardDataset
-dist.init_process_group("gloo", init_method="file://" + sys.argv[2], rank=int(sys.argv[1]), world_size=2)
-seen = []
-for batch in torch.utils.data.DataLoader(ShardDataset("out", batch_size=8), batch_size=None, num_workers=2):
-    both = [torch.empty_like(batch["id"]) for _ in range(2)]
-    dist.all_gather(both, batch["id"])
-    seen += torch.cat(both).tolist()
-print(json.dumps(seen))
-dist.destroy_process_group()
-"""
+def test_wrapping_equals_weavers():
+    import awkward as ak
+    from weaver.utils.data.tools import _repeat_pad
+
+    lists = [[1.0, 2.0, 3.0], [], [4.0], [5.0, 6.0, 7.0, 8.0, 9.0, 10.0], []]
+    kit.write("lists/a.parquet", {"hits": lists})
+    kit.run({"a": "lists"}, output="wrapped", shuffle="none")
+    (batch,) = shardmix.torch.ShardDataset("wrapped", batch_size=5, pad_to=5, pad_mode="wrap")
+    assert batch["hits"].tolist() == _repeat_pad(ak.Array(lists), 5).tolist()
+    assert batch["hits_mask"].sum(axis=1).tolist() == [3, 0, 1, 5, 0]
 
 
-def test_two_gloo_ranks():
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    commands = [[sys.executable, "-c", PROGRAM, str(rank), Path("meeting").absolute()] for rank in range(2)]
-    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for command in commands]
-    first, second = (json.loads(rank.communicate(timeout=120)[0].splitlines()[-1]) for rank in ranks)
-    assert first == second
-    assert len(first) == len(set(first)) == 192
+@pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (5, 2), (300, 0)])
+def test_without_drop_last_every_row_comes_once(ranks, workers):
+    data = [dataset(rank=rank, world_size=ranks, drop_last=False) for rank in range(ranks)]
+    batches = [ids(each, workers) for each in data]
+    assert sorted(row for own in batches for batch in own for row in batch) == list(range(203))
+    assert list(map(len, batches)) == list(map(len, data))
+    assert len(set(map(len, batches))) == (2 if ranks > 203 else 1)
+
+
+def test_reshuffling_gives_rows_other_neighbours_in_each_epoch():
+    kit.run(kit.numbered({"a": [6000]}, folder="more"), shards={"count": 7}, parquet={"row_group_rows": 100})
+
+    def order(epoch, **options):
+        data = dataset(drop_last=False, columns=["id"], **options)
+        data.set_epoch(epoch)
+        return [row for batch in data for row in batch["id"].tolist()]
+
+    def recurring(first, second):
+        return len(set(map(frozenset, pairwise(first))) & set(map(frozenset, pairwise(second)))) / len(first)
+
+    first, second = order(0, reshuffle=4), order(1, reshuffle=4)
+    assert sorted(first) == sorted(second) == list(range(6000))
+    assert recurring(first, second) < 0.01 < 0.99 < recurring(order(0), order(1))
+    assert [row for rank in range(3) for row in order(1, reshuffle=4, rank=rank, world_size=3)] == second
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"reshuffle": True}, "number of shards"),
+        ({"reshuffle": 2, "shuffle": False}, "Remove one"),
+        ({"pad_mode": "edge"}, "'constant' or 'wrap'"),
+    ],
+)
+def test_refused_options(options, cause):
+    with pytest.raises(shardmix.ShardmixError, match=cause):
+        dataset(**options)
+
+
+def test_entities_are_not_reshuffled():
+    kit.run({"a": "data/a"}, keep_together="id")
+    with pytest.raises(shardmix.ShardmixError, match="keep_together"):
+        dataset(reshuffle=2)
+
+
+def test_it_reads_ahead_and_stops_when_it_is_dropped(monkeypatch):
+    from shardmix.api.shard_file import ShardFile
+
+    reads, read = queue.Queue(), ShardFile.read
+    monkeypatch.setattr(ShardFile, "read", lambda *arguments: reads.put(1) or read(*arguments))
+    threads, batches = threading.active_count(), iter(dataset())
+    next(batches)
+    assert [reads.get(timeout=30) for _ in range(3)] == [1] * 3
+    del batches
+    assert (threading.active_count(), reads.qsize()) == (threads, 0)

@@ -1,16 +1,23 @@
 """Reading the shards of a published version as batches of PyTorch tensors. Training scripts import this."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from shardmix.api import opening, shard_rows, tensors
+from shardmix.api import batching, opening, saved_states, tensors
+from shardmix.api.epoch_deal import Deal, Position, Shape
+from shardmix.api.epoch_order import EpochOrder
+from shardmix.api.shared_progress import SharedProgress
 from shardmix.errors import InputError, did_you_mean, require
 from shardmix.model import uploaded
-from shardmix.plan import keyed
+from shardmix.model.manifest import Manifest
 
 if TYPE_CHECKING:
     import torch
@@ -18,16 +25,14 @@ else:
     torch = require("torch", "torch")
 
 __all__ = ["ShardDataset"]
-# The places in the tensor that a dataset shares with its DataLoader's workers: the epoch, the batches of it that were
-# used before it was resumed, and the number of workers, which is 0 where the main process reads.
-_EPOCH, _SKIP, _WORKERS = range(3)
 
 
 class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
     """Batches of one split, as dicts of tensors. Use it with `DataLoader(dataset, batch_size=None)`.
 
-    Each epoch puts the shards in a new order, and cuts their rows into one equal run of whole batches for each
-    rank. The last `dropped_rows` rows of that order, fewer than one batch for each rank, sit the epoch out.
+    Each epoch puts the shards in a new order, and with `reshuffle=N` mixes the rows of N shards at a time. It cuts the
+    rows into one equal run of batches for each rank. The last `dropped_rows` rows of that order, fewer than one batch
+    for each rank, sit the epoch out, unless `drop_last` is false.
     """
 
     def __init__(
@@ -38,119 +43,184 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         *,
         columns: Sequence[str] | None = None,
         pad_to: int | Mapping[str, int] | None = None,
+        pad_mode: Literal["constant", "wrap"] = "constant",
         shuffle: bool = True,
+        reshuffle: int = 0,
+        drop_last: bool = True,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
         version: str | None = None,
     ) -> None:
         published = uploaded.resolve(output, version)
-        self._files = opening.Version(published).files(split)
-        self._rows: list[int] = [shard.rows for shard in published.manifest.splits[split].shards]
-        names = [column.name for column in published.manifest.schema]
-        self._columns = list(columns or names)
-        for name in self._columns:
+        manifest, files = published.manifest, opening.Version(published).files(split)
+        rows, names = [shard.rows for shard in manifest.splits[split].shards], manifest.column_names
+        for name in columns or ():
             if name not in names:
                 raise InputError(f"The shards have no column '{name}'. {did_you_mean(name, names)}")
+        _check_options(manifest, pad_mode, shuffle, reshuffle)
         self._rank, ranks = _rank_and_world_size(rank, world_size)
-        if not 0 <= self._rank < ranks or not 0 < batch_size * ranks <= sum(self._rows):
+        if not 0 <= self._rank < ranks or batch_size < 1 or (drop_last and batch_size * ranks > sum(rows)):
             raise InputError(
-                f"'{split}' has {sum(self._rows):,} rows, which give rank {self._rank} of {ranks} "
-                f"no batch of {batch_size}."
+                f"'{split}' has {sum(rows):,} rows, which give rank {self._rank} of {ranks} no batch of {batch_size}."
             )
-        self._batches, self.dropped_rows = divmod(sum(self._rows), batch_size * ranks)
-        self._batch_size = batch_size
-        self._pad_to = pad_to
-        self._seed = seed if shuffle else None
-        self._identity = {
-            "version": published.manifest.version,
-            "split": split,
-            "batch_size": batch_size,
-            "world_size": ranks,
-            "seed": self._seed,
-        }
-        self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()  # persistent workers see changes too
-        self._given: int | None = None  # the batches of this epoch so far, known only without workers
+        self._order = EpochOrder(files, rows, list(columns or names), seed if shuffle else None, reshuffle, epoch=0)
+        self._world_size, self._batch_size, self._drop_last = ranks, batch_size, drop_last
+        self._pad_to, self._wraps = pad_to, pad_mode == "wrap"
+        self._settings = {"version": manifest.version, "split": split, "seed": self._order.seed}
+        self._settings |= {"reshuffle": reshuffle, "drop_last": drop_last}
+        self._shared = SharedProgress()
+        self._reached: Position | None = None  # by the latest pass of this process
+        self._replaced = Position()  # by the last `load_state_dict`
+        self._counts_from_resume = False
 
     def __len__(self) -> int:
-        """Batches in an epoch, the same on every rank."""
-        return int(self._batches)
+        """Batches in the epoch, with any that were used before it was resumed."""
+        start = self._shared.latest_start
+        deal, used = self._deal(start, start.legs[-1].shape.readers if start.legs else 1)
+        return start.batches + max(0, deal.batches(self._rank) - used)
+
+    @property
+    def dropped_rows(self) -> int:
+        """The rows that sit the epoch out."""
+        return self._deal(self._shared.latest_start, readers=1)[0].dropped_rows
+
+    @property
+    def resumed_batches(self) -> int:
+        """The batches of the epoch that the next pass leaves out, because they were used before it was resumed."""
+        return self._shared.next_start.batches
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch, and with it the order of shards. Setting a loaded state's own epoch keeps its position."""
-        if epoch != self._shared[_EPOCH]:
-            self._shared[_EPOCH] = epoch
-            self._shared[_SKIP] = 0
-            self._given = None
+        """Choose the epoch, and with it the order of rows. Setting a loaded state's own epoch keeps its position."""
+        if epoch != self._shared.loaded.epoch:
+            self._start_at(Position(epoch))
 
     def state_dict(self, batches: int | None = None) -> dict[str, Any]:
-        """Return the position in the epoch, for `load_state_dict`.
+        """Return the position in the epoch, for `load_state_dict`. It is the same on all ranks.
 
         DataLoader workers read ahead, so with them pass `batches`: how many this epoch has used, counted from its start
-        even if it was resumed.
+        even if it was resumed. torchdata's StatefulDataLoader needs no such count.
         """
-        epoch, skip, workers = self._shared.tolist()
-        if batches is None and workers and self._given is None:
+        start, workers = self._shared.latest_start, self._shared.workers
+        if batches is not None:
+            return self._state(start.after(self._shape(workers), self._since(start, batches)), workers)
+        if workers and torch.utils.data.get_worker_info() is None:
             raise InputError(
-                "DataLoader workers read ahead, so call state_dict(batches=N) with the batches used so far."
+                "DataLoader workers read ahead, so call state_dict(batches=N) with the batches used so far, or use "
+                "torchdata's StatefulDataLoader and save its state."
             )
-        if batches is None:
-            batches = skip if self._given is None else self._given
-        return self._identity | {"epoch": epoch, "batches": batches, "workers": workers}
+        return self._state(self._reached or start, workers)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume from a `state_dict` of the same version, split, batch size, world size and seed."""
-        if differing := [key for key, value in self._identity.items() if state.get(key) != value]:
-            raise InputError(f"The state was saved with another {' and '.join(differing)}, so it cannot be resumed.")
-        self._shared[:] = torch.tensor([state["epoch"], state["batches"], state["workers"]])
-        self._given = None
+        """Resume from a `state_dict`, or from a StatefulDataLoader's. Ranks, workers and batch size may differ."""
+        position = saved_states.to_position(self._settings, state)
+        if torch.utils.data.get_worker_info() is None:  # In a worker, torchdata goes on to load the state of the pass.
+            self._replaced = self._shared.next_start
+            self._start_at(position)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        worker = torch.utils.data.get_worker_info()  # None in the main process
-        readers = worker.num_workers if worker else 1
-        epoch, skip, saved_workers = self._shared.tolist()
-        if 0 < skip < self._batches and max(saved_workers, 1) != readers:
-            raise InputError(f"The state was saved with {saved_workers} DataLoader workers. Resume with as many.")
-        self._shared[_WORKERS] = readers if worker else 0
-        batches = self._batches_of(worker.id if worker else 0, readers, skip)
-        tables = self._tables(epoch, batches.start * self._batch_size, batches.stop * self._batch_size)
-        for number, table in enumerate(tables, 1):
-            self._given = None if worker else skip + number
-            yield _as_tensors(tensors.batch_of(table, self._pad_to))
-        if worker is None:
-            self._shared[_SKIP] = 0
+        return _Pass(self)
 
-    def _batches_of(self, reader: int, readers: int, skip: int) -> range:
-        """Return the batches of the epoch that one of this rank's `readers` has left once the rank has used `skip`.
+    def _start_at(self, position: Position) -> None:
+        self._shared.load(position)
+        self._reached, self._counts_from_resume = None, False
 
-        The rank's batches are cut into one contiguous run for each reader. A DataLoader takes a batch from each reader
-        in turn, and begins with its first even when resuming. So the first takes over the run whose turn is next.
-        """
+    def _since(self, start: Position, batches: int) -> int:
+        """How many batches the pass has given, if the user has counted so many."""
+        if 0 < batches < start.batches and not self._counts_from_resume:
+            self._counts_from_resume = True
+            warnings.warn(
+                f"state_dict(batches={batches}) is below the {start.batches} batches that were resumed, so this pass "
+                "takes it as counted from the resume. Start the count at resumed_batches + 1.",
+                stacklevel=3,
+            )
+        return batches if self._counts_from_resume else max(0, batches - start.batches)
 
-        def turns(run: int, batches: int) -> int:
-            """How many of the rank's first `batches` come from this run."""
-            return len(range(run, batches, readers))
+    def _shape(self, workers: int) -> Shape:
+        return Shape(self._world_size, self._batch_size, max(1, workers))
 
-        run = (reader + skip) % readers
-        first = self._rank * self._batches + sum(turns(earlier, self._batches) for earlier in range(run))
-        return range(first + turns(run, skip), first + turns(run, self._batches))
+    def _state(self, position: Position, workers: int) -> dict[str, Any]:
+        return saved_states.to_state(self._settings, position, self._shape(workers), workers)
 
-    def _tables(self, epoch: int, start: int, stop: int) -> Iterator[pa.Table]:
-        """Yield rows [start, stop) of the epoch's order of shards, one batch at a time."""
-        count = len(self._files)
-        order = (
-            range(count) if self._seed is None else keyed.shuffled(count, keyed.salt_for(self._seed, epoch)).tolist()
-        )
-        shard_start = 0
-        left_over: list[pa.Table] = []  # less than a batch, which the next row group fills up
-        for shard in order:
-            within = max(start - shard_start, 0), min(stop - shard_start, self._rows[shard])
-            for table in shard_rows.read(self._files[shard], self._rows[shard], self._columns, *within):
-                rows = pa.concat_tables([*left_over, table])
-                whole = len(rows) - len(rows) % self._batch_size
-                yield from (rows.slice(first, self._batch_size) for first in range(0, whole, self._batch_size))
-                left_over = [rows.slice(whole)] if whole < len(rows) else []
-            shard_start += self._rows[shard]
+    def _deal(self, start: Position, readers: int) -> tuple[Deal, int]:
+        """The deal that a pass from `start` follows, and the batches of it that each rank has used already."""
+        earlier, used = start.before_and_within(self._shape(readers))
+        return Deal.after(earlier, sum(self._order.rows), self._shape(readers), self._drop_last), used
+
+    def _batches(self, start: Position, turn: int, readers: int) -> Iterator[dict[str, Any]]:
+        """The batches of the reader that the loader asks at this `turn`. The first takes the run that is next."""
+        deal, used = self._deal(start, readers)
+        rank, order = self._rank, replace(self._order, epoch=start.epoch)
+        batches = deal.run(rank, (used + turn) % readers, used)
+        sizes = (deal.edge(rank, batch + 1) - deal.edge(rank, batch) for batch in batches)
+        blocks: Generator[pa.Table] = (table for part in deal.places_of(rank, batches) for table in order.tables(part))
+        with closing(batching.read_ahead(blocks)) as tables:
+            for table in batching.cut(tables, sizes):
+                yield _as_tensors(tensors.batch_of(table, self._pad_to, self._wraps))
+
+
+class _Pass:
+    """One process's part of a pass over a dataset. StatefulDataLoader saves and loads the state of this.
+
+    A loader takes one batch from each worker in turn, so a worker can tell from its own count how far the rank has
+    come. The `clock` counts the loader's batches. It shows whose saved state is the latest, and whose turn is next.
+    """
+
+    def __init__(self, dataset: ShardDataset) -> None:
+        worker = torch.utils.data.get_worker_info()
+        self._dataset, self._shared = dataset, dataset._shared
+        self._worker: int = worker.id if worker else 0
+        self._workers: int = worker.num_workers if worker else 0
+        self._number = self._shared.count_pass(self._worker, self._workers)
+        self._clock, self._position, self._is_loaded = 0, self._shared.next_start, False
+        self._start_clock, self._start = 0, self._position
+        self._batches: Iterator[tuple[int, dict[str, Any]]] | None = None  # each with the rank's count in this pass
+
+    def __iter__(self) -> "_Pass":
+        return self
+
+    def __next__(self) -> dict[str, Any]:
+        readers = max(1, self._workers)
+        if self._batches is None:
+            self._start = self._shared.start_pass(self._workers)
+            if self._is_loaded:  # Every worker has loaded its state before any is asked for a batch.
+                self._start_clock, self._start = self._shared.latest_offer(readers)
+            turn = (self._worker - self._start_clock) % readers
+            self._batches = zip(count(turn + 1, readers), self._dataset._batches(self._start, turn, readers))
+            self._dataset._reached = self._start
+        try:
+            given, batch = next(self._batches)
+        except StopIteration:
+            self._shared.end_pass(self._worker, self._workers, self._number)
+            raise
+        self._clock = self._start_clock + given
+        self._position = self._dataset._reached = self._start.after(self._dataset._shape(readers), given)
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._dataset._state(self._position, self._workers) | {saved_states.CLOCK: self._clock}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The loader does this only when it starts, so a later epoch that the user has set meanwhile must win."""
+        if not self._workers:  # It has loaded the dataset's state too, which would outlast this pass.
+            self._dataset._start_at(self._dataset._replaced)
+        saved, epoch = saved_states.to_position(self._dataset._settings, state), self._shared.loaded.epoch
+        if saved.epoch > epoch:
+            self._shared.load(Position(saved.epoch))
+        self._position = saved if saved.epoch >= epoch else Position(epoch)
+        self._clock, self._is_loaded = state[saved_states.CLOCK], True
+        self._shared.offer(self._worker, self._clock, self._position)
+
+
+def _check_options(manifest: Manifest, pad_mode: str, shuffle: bool, reshuffle: int) -> None:
+    if pad_mode not in ("constant", "wrap"):
+        raise InputError(f"pad_mode is {pad_mode!r}, and should be 'constant' or 'wrap'.")
+    if isinstance(reshuffle, bool) or not isinstance(reshuffle, int) or reshuffle < 0:
+        raise InputError(f"reshuffle is {reshuffle!r}, and should be the number of shards to mix, such as 4.")
+    if reshuffle and not shuffle:
+        raise InputError("reshuffle mixes the rows, and shuffle=False keeps their order. Remove one of them.")
+    if reshuffle and manifest.config.get("keep_together"):
+        raise InputError("reshuffle would scatter the rows that keep_together has kept adjacent. Leave it out.")
 
 
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:

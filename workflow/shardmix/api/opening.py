@@ -46,8 +46,7 @@ class Version:
         if isinstance(self._published, UploadedVersion):
             from shardmix.api import remote_scan
 
-            rows, first = [shard.rows for shard in self._splits[split].shards], self._published.manifest.shards[0]
-            return remote_scan.scan(list(map(str, files)), rows, self._published.address(first))
+            return remote_scan.scan(list(map(str, files)), [shard.rows for shard in self._splits[split].shards])
         return pl.scan_parquet(files, glob=False, hive_partitioning=False)
 
 

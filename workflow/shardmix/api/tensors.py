@@ -58,14 +58,37 @@ class _Padding:
         return padded.reshape(*self.mask.shape, *values.shape[1:])
 
 
-def batch_of(table: pa.Table, pad_to: int | Mapping[str, int] | None) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Wrapping:
+    """The same where each list is repeated until its row is full, as weaver's `pad_mode: wrap` does."""
+
+    mask: NDArray[np.bool_]
+    sources: NDArray[np.intp]  # for each place in the block, that of its value among the lists' values
+    empty: NDArray[np.bool_]  # the rows that have nothing to repeat, and get zeros
+
+    @classmethod
+    def of(cls, lengths: NDArray[np.integer[Any]], width: int) -> "_Wrapping":
+        starts = (lengths.cumsum() - lengths) * (lengths > 0)
+        sources = starts[:, None] + np.arange(width) % lengths.clip(1)[:, None]
+        return cls(np.arange(width) < lengths[:, None], sources, lengths == 0)
+
+    def pad(self, values: NDArray[Any]) -> NDArray[Any]:
+        if not len(values):
+            return np.zeros((*self.mask.shape, *values.shape[1:]), values.dtype)
+        padded = values.take(self.sources, axis=0)
+        padded[self.empty] = 0
+        return padded
+
+
+def batch_of(table: pa.Table, pad_to: int | Mapping[str, int] | None, wraps: bool = False) -> dict[str, Any]:
     """Return each column as a NumPy array, or as a Python list if it cannot be a tensor.
 
     A jagged column is padded with zeros or cut to `pad_to`, which is one width or a width for each column. Without one
-    it is padded to its longest list. `NAME_mask` says which of its values are real.
+    it is padded to its longest list. If it `wraps`, a list's own values take the place of the zeros. `NAME_mask` says
+    which of its values are real.
     """
     batch: dict[str, Any] = {}
-    paddings: dict[tuple[bytes, int], _Padding] = {}  # columns whose lists have the same lengths share one
+    paddings: dict[tuple[bytes, int], _Padding | _Wrapping] = {}  # columns whose lists have the same lengths share one
     for name, column in zip(table.column_names, table.columns, strict=True):
         array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         if _is_dense(array.type):
@@ -74,7 +97,7 @@ def batch_of(table: pa.Table, pad_to: int | Mapping[str, int] | None) -> dict[st
             lengths = np.diff(array.offsets.to_numpy())
             width = (pad_to.get(name) if isinstance(pad_to, Mapping) else pad_to) or int(lengths.max())
             if (key := (lengths.tobytes(), width)) not in paddings:
-                paddings[key] = _Padding.of(lengths, width)
+                paddings[key] = (_Wrapping if wraps else _Padding).of(lengths, width)
             batch[name] = paddings[key].pad(_dense(name, array.flatten()))
             batch[f"{name}_mask"] = paddings[key].mask
         else:

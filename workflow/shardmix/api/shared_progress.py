@@ -1,0 +1,88 @@
+"""What a dataset shares with the workers of its DataLoader. It lies in tensors, which persistent workers see change."""
+
+from typing import TYPE_CHECKING
+
+from shardmix.api.epoch_deal import Leg, Position, Shape
+from shardmix.errors import InputError, require
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+MOST_WORKERS, MOST_LEGS = 128, 200
+_MAIN = MOST_WORKERS  # the slot of the main process, after those of the workers
+_HEADER, _LEG = 3, 4  # A slot has a clock, an epoch and the number of legs, and then the legs.
+_IS_SPENT, _WAS_RESUMED, _WORKERS = range(3)
+
+
+class SharedProgress:
+    """A loaded position holds for one whole pass. Later passes of that epoch start from its beginning."""
+
+    def __init__(self) -> None:
+        self._flags = torch.zeros(3, dtype=torch.int64).share_memory_()
+        self._slots = torch.zeros((MOST_WORKERS + 1, _HEADER + _LEG * MOST_LEGS), dtype=torch.int64).share_memory_()
+        # By the number of workers, and then for each of them: the passes that it has begun, and the last that it ended.
+        self._passes = torch.zeros((MOST_WORKERS + 1, MOST_WORKERS, 2), dtype=torch.int32).share_memory_()
+
+    @property
+    def loaded(self) -> Position:
+        return self._read(_MAIN)
+
+    @property
+    def workers(self) -> int:
+        """Those of the latest pass. There are 0 if the main process has read."""
+        return int(self._flags[_WORKERS])
+
+    @property
+    def next_start(self) -> Position:
+        return Position(self.loaded.epoch) if self._flags[_IS_SPENT] else self.loaded
+
+    @property
+    def latest_start(self) -> Position:
+        """Where the latest pass has started, or else where the first will."""
+        return self.loaded if self._flags[_WAS_RESUMED] else Position(self.loaded.epoch)
+
+    def load(self, position: Position) -> None:
+        self._write(_MAIN, 0, position)
+        self._flags[_IS_SPENT], self._flags[_WAS_RESUMED] = False, True
+
+    def count_pass(self, worker: int, workers: int) -> int:
+        """Give the number of the pass that this worker begins. All workers of a loader come to the same."""
+        if workers > MOST_WORKERS:
+            raise InputError(f"The DataLoader has {workers} workers, and the limit is {MOST_WORKERS}.")
+        self._passes[workers, worker, 0] += 1
+        return int(self._passes[workers, worker, 0])
+
+    def start_pass(self, workers: int) -> Position:
+        self._flags[_WORKERS], self._flags[_WAS_RESUMED] = workers, not self._flags[_IS_SPENT]
+        return self.latest_start
+
+    def end_pass(self, worker: int, workers: int, number: int) -> None:
+        """Only the last worker to end a pass can spend the position, since the others may not have read it yet."""
+        self._passes[workers, worker, 1] = number
+        if (self._passes[workers, :workers, 1] == number).all():
+            self._flags[_IS_SPENT] = True
+
+    def offer(self, worker: int, clock: int, position: Position) -> None:
+        """Show the other workers the position that this one has saved. One with a higher `clock` is later."""
+        self._write(worker, clock, position)
+
+    def latest_offer(self, readers: int) -> tuple[int, Position]:
+        worker = int(self._slots[:readers, 0].argmax())
+        return int(self._slots[worker, 0]), self._read(worker)
+
+    def _write(self, slot: int, clock: int, position: Position) -> None:
+        if len(position.legs) > MOST_LEGS:
+            raise InputError(
+                f"The ranks, workers or batch size have changed more than {MOST_LEGS} times in this epoch, which is "
+                "the limit. Resume from an earlier state, or start the next epoch."
+            )
+        numbers = [clock, position.epoch, len(position.legs)]
+        numbers += [number for leg in position.legs for number in (*leg.shape, leg.batches)]
+        self._slots[slot, : len(numbers)] = torch.tensor(numbers)
+
+    def _read(self, slot: int) -> Position:
+        _, epoch, count = self._slots[slot, :_HEADER].tolist()
+        legs = self._slots[slot, _HEADER : _HEADER + _LEG * count].reshape(count, _LEG).tolist()
+        return Position(epoch, tuple(Leg(Shape(*leg[:-1]), leg[-1]) for leg in legs))
