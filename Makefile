@@ -70,7 +70,7 @@ pins: .venv/.run
 
 # torch goes in through pip, which takes a CPU build where one is configured.
 # weaver and salt go in without their dependencies, which include gigabytes of CUDA. Their files list what they import.
-.venv/.trainers: .venv/.dev envs/weaver.txt envs/salt.txt
+.venv/.trainers: .venv/.dev envs/weaver.txt envs/salt.txt envs/torchdata.txt
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(INSTALL) --no-deps --requirement envs/weaver.txt --requirement envs/salt.txt
+	$(INSTALL) --no-deps --requirement envs/weaver.txt --requirement envs/salt.txt --requirement envs/torchdata.txt
 	touch $@

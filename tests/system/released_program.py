@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from torch.utils.data import DataLoader
 
 import shardmix
 from shardmix.torch import ShardDataset
@@ -77,6 +78,13 @@ if not state.exists():
 dataset.load_state_dict(json.loads(state.read_text()))
 seen["batches"] = [{name: values.tolist() for name, values in batch.items()} for batch in dataset]
 seen["length"] = [len(dataset), dataset.dropped_rows]
+
+dataset = ShardDataset(output, "train", 3, columns=["id"], rank=1, world_size=2)
+loader = DataLoader(dataset, batch_size=None, num_workers=2)
+seen["workers"] = [batch["id"].tolist() for batch in loader]
+seen["state"] = dataset.state_dict(batches=3)
+dataset.load_state_dict(seen["state"])
+seen["resumed"] = [batch["id"].tolist() for batch in loader]
 
 version.files("train")[0].write_bytes(b"damaged")
 call("verify", output, code=1)
