@@ -192,6 +192,10 @@ def planning(repeats: int) -> None:
     )
 
 
+def batches(repeats: int) -> None:
+    subprocess.run([sys.executable, HERE / "batches.py", str(repeats)], check=True)
+
+
 def nights(_: int) -> None:
     nightly.measure()
 
@@ -215,6 +219,7 @@ CASES = {
         deep,
         report,
         planning,
+        batches,
         nights,
         loading,
     )

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmix.api.shard_file import ShardFile
-from shardmix.columns.taking import take_rows
+from shardmix.columns.permuting import take_rows
 from shardmix.model.sources import overlapping
 from shardmix.plan import keyed
 

@@ -41,21 +41,21 @@ class _Padding:
     """Where the values of lists go in a block with one row for each list. Longer lists are cut."""
 
     mask: NDArray[np.bool_]  # has the shape of the block, and is true where there is a value
-    places: NDArray[np.intp]  # of those values in the flattened block
     kept: NDArray[np.bool_] | None  # which of the lists' values fit, or None if all do
 
     @classmethod
     def of(cls, lengths: NDArray[np.integer[Any]], width: int) -> "_Padding":
         mask = np.arange(width) < lengths[:, None]
+        if lengths.max() <= width:
+            return cls(mask, None)
         list_starts = np.repeat(lengths.cumsum() - lengths, lengths)
-        kept = np.arange(lengths.sum()) - list_starts < width
-        return cls(mask, np.flatnonzero(mask), None if kept.all() else kept)
+        return cls(mask, np.arange(lengths.sum()) - list_starts < width)
 
     def pad(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return the block for the `values` of all lists, with zeros after the end of each list."""
-        padded = np.zeros((self.mask.size, *values.shape[1:]), values.dtype)
-        padded[self.places] = values if self.kept is None else values[self.kept]
-        return padded.reshape(*self.mask.shape, *values.shape[1:])
+        padded = np.zeros((*self.mask.shape, *values.shape[1:]), values.dtype)
+        padded[self.mask] = values if self.kept is None else values[self.kept]
+        return padded
 
 
 @dataclass(frozen=True)
