@@ -204,6 +204,11 @@ def loading(repeats: int) -> None:
     subprocess.run([sys.executable, HERE / "loading.py", str(repeats)], check=True)
 
 
+def training(_: int) -> None:
+    """weaver goes through its groups in the order of a set, so only a fixed hash seed makes it repeatable."""
+    subprocess.run([sys.executable, HERE / "training.py"], check=True, env=os.environ | {"PYTHONHASHSEED": "0"})
+
+
 CASES = {
     case.__name__: case
     for case in (
@@ -222,6 +227,7 @@ CASES = {
         batches,
         nights,
         loading,
+        training,
     )
 }
 
