@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from measure import table
 
-COLOURS = ("#D55E00", "#E69F00", "#0072B2", "#000000")
+LINES = (("#D55E00", "-"), ("#009E73", "-"), ("#56B4E9", "-"), ("#000000", "--"))
 
 
 @dataclass
@@ -57,17 +58,25 @@ def print_tables(results: Results, baseline: str, second_epoch: np.ndarray) -> N
         table(case, headers, rows)
 
 
+def _draw_curves(panel: Axes, ways: dict[str, list[Result]], steps: np.ndarray, first: int = 0) -> None:
+    """Draw each way's mean from scored step number `first` on, in a band from the lowest seed to the highest."""
+    for (colour, style), (way, seeds) in zip(LINES, ways.items(), strict=True):
+        losses = _losses(seeds)[:, first:]
+        panel.fill_between(steps[first:], losses.min(axis=0), losses.max(axis=0), color=colour, alpha=0.2, linewidth=0)
+        panel.plot(steps[first:], losses.mean(axis=0), style, color=colour, linewidth=1.2, label=way.replace("`", ""))
+
+
 def draw(results: Results, steps: np.ndarray, decay_start: int, path: Path) -> None:
-    """Draw a panel for each case: the mean over the seeds, in a band from the lowest seed to the highest."""
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    """Draw a panel for each case on one scale. An inset magnifies the last, whose curves lie on top of each other."""
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True)
     for panel, (case, ways) in zip(panels, results.items(), strict=True):
-        for colour, (way, seeds) in zip(COLOURS, ways.items(), strict=True):
-            losses = _losses(seeds)
-            panel.fill_between(steps, losses.min(axis=0), losses.max(axis=0), color=colour, alpha=0.2, linewidth=0)
-            panel.plot(steps, losses.mean(axis=0), color=colour, linewidth=1.2, label=way.replace("`", ""))
-        panel.axvline(decay_start, color="grey", linestyle=":", label="The learning rate starts to fall")
+        _draw_curves(panel, ways, steps)
+        panel.axvline(decay_start, color="grey", linestyle=":", label="Learning rate starts to fall")
         panel.set(title=case, xlabel="Step", xlim=(0, steps[-1]))
     panels[0].set_ylabel("Held-out loss")
-    panels[-1].legend(framealpha=1)
-    figure.savefig(path, dpi=100)
+    inset = panels[-1].inset_axes((0.17, 0.3, 0.79, 0.6))
+    _draw_curves(inset, list(results.values())[-1], steps, first=len(steps) // 3)
+    inset.text(0.97, 0.95, "Magnified", transform=inset.transAxes, ha="right", va="top")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, fontsize=8.5)
+    figure.savefig(path, dpi=90)
