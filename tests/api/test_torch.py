@@ -118,12 +118,29 @@ def test_reshuffling_gives_rows_other_neighbours_in_each_epoch():
     [
         ({"reshuffle": True}, "number of shards"),
         ({"reshuffle": 2, "shuffle": False}, "Remove one"),
+        ({"pad_to": {"hits": -1}}, "whole number above 0"),
+        ({"rank": 1}, "below world_size"),
         ({"pad_mode": "edge"}, "'constant' or 'wrap'"),
     ],
 )
 def test_refused_options(options, cause):
     with pytest.raises(shardmix.ShardmixError, match=cause):
         dataset(**options)
+
+
+def test_a_mask_does_not_replace_a_column():
+    kit.run({"a": "data/a"}, rename={"x": "hits_mask"})
+    with pytest.raises(shardmix.ShardmixError, match="'hits_mask' has the name"):
+        next(iter(dataset()))
+
+
+def test_an_epoch_that_is_set_too_late_is_refused():
+    data = dataset()
+    batches = iter(loader(data, num_workers=2))
+    next(batches)
+    data.set_epoch(1)
+    with pytest.raises(shardmix.ShardmixError, match="before iter"):
+        list(batches)
 
 
 def test_entities_are_not_reshuffled():

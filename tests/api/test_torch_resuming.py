@@ -75,6 +75,17 @@ def test_only_one_whole_pass_is_short_after_a_resume(workers, persistent):
     assert ids(loader) == whole
 
 
+@pytest.mark.parametrize(("workers", "most"), [(0, 1), (1, 1), (0, None)])
+def test_another_pass_in_between_does_not_change_the_count(workers, most):
+    first = dataset()
+    whole = ids(plain(first, 2))
+    data = dataset(first.state_dict(batches=3))
+    batches = iter(plain(data, 2))
+    ids(batches, 6)
+    ids(plain(data, workers), most)
+    assert ids(plain(dataset(data.state_dict(batches=9)), 2)) == whole[36:]
+
+
 def test_a_count_from_the_resume_is_noticed():
     first = dataset()
     whole = ids(plain(first, 2))

@@ -25,6 +25,7 @@ else:
     torch = require("torch", "torch")
 
 __all__ = ["ShardDataset"]
+_MOST_PREFETCHED = 16  # batches of a worker. A loader's default is 2.
 
 
 class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -55,14 +56,21 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         published = uploaded.resolve(output, version)
         manifest, files = published.manifest, opening.Version(published).files(split)
         rows, names = [shard.rows for shard in manifest.splits[split].shards], manifest.column_names
+        columns = [columns] if isinstance(columns, str) else columns
         for name in columns or ():
             if name not in names:
                 raise InputError(f"The shards have no column '{name}'. {did_you_mean(name, names)}")
-        _check_options(manifest, pad_mode, shuffle, reshuffle)
+        _check_padding(names, pad_to, pad_mode)
+        _check_reshuffle(manifest, reshuffle, shuffle and seed is not None)
         self._rank, ranks = _rank_and_world_size(rank, world_size)
-        if not 0 <= self._rank < ranks or batch_size < 1 or (drop_last and batch_size * ranks > sum(rows)):
+        if not 0 <= self._rank < ranks:
+            raise InputError(f"rank is {self._rank}, and should be below world_size, which is {ranks}.")
+        if batch_size < 1:
+            raise InputError(f"batch_size is {batch_size}, and should be at least 1.")
+        if drop_last and batch_size * ranks > sum(rows):
             raise InputError(
-                f"'{split}' has {sum(rows):,} rows, which give rank {self._rank} of {ranks} no batch of {batch_size}."
+                f"'{split}' has {sum(rows):,} rows, which give rank {self._rank} of {ranks} no batch of {batch_size}. "
+                "Use smaller batches, or drop_last=False."
             )
         self._order = EpochOrder(files, rows, list(columns or names), seed if shuffle else None, reshuffle, epoch=0)
         self._world_size, self._batch_size, self._drop_last = ranks, batch_size, drop_last
@@ -76,14 +84,14 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     def __len__(self) -> int:
         """Batches in the epoch, with any that were used before it was resumed."""
-        start = self._shared.latest_start
+        start, _ = self._shared.counted_pass(0)
         deal, used = self._deal(start, start.legs[-1].shape.readers if start.legs else 1)
         return start.batches + max(0, deal.batches(self._rank) - used)
 
     @property
     def dropped_rows(self) -> int:
         """The rows that sit the epoch out."""
-        return self._deal(self._shared.latest_start, readers=1)[0].dropped_rows
+        return self._deal(self._shared.counted_pass(0)[0], readers=1)[0].dropped_rows
 
     @property
     def resumed_batches(self) -> int:
@@ -101,15 +109,16 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         DataLoader workers read ahead, so with them pass `batches`: how many this epoch has used, counted from its start
         even if it was resumed. torchdata's StatefulDataLoader needs no such count.
         """
-        start, workers = self._shared.latest_start, self._shared.workers
         if batches is not None:
+            start, workers = self._shared.counted_pass(batches)
             return self._state(start.after(self._shape(workers), self._since(start, batches)), workers)
+        workers = self._shared.workers
         if workers and torch.utils.data.get_worker_info() is None:
             raise InputError(
                 "DataLoader workers read ahead, so call state_dict(batches=N) with the batches used so far, or use "
                 "torchdata's StatefulDataLoader and save its state."
             )
-        return self._state(self._reached or start, workers)
+        return self._state(self._reached or self._shared.loaded, workers)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a `state_dict`, or from a StatefulDataLoader's. Ranks, workers and batch size may differ."""
@@ -182,20 +191,31 @@ class _Pass:
     def __next__(self) -> dict[str, Any]:
         readers = max(1, self._workers)
         if self._batches is None:
-            self._start = self._shared.start_pass(self._workers)
+            self._start = self._shared.start_pass(self._worker, self._workers)
             if self._is_loaded:  # Every worker has loaded its state before any is asked for a batch.
                 self._start_clock, self._start = self._shared.latest_offer(readers)
             turn = (self._worker - self._start_clock) % readers
             self._batches = zip(count(turn + 1, readers), self._dataset._batches(self._start, turn, readers))
             self._dataset._reached = self._start
+        self._check_epoch()
         try:
             given, batch = next(self._batches)
         except StopIteration:
             self._shared.end_pass(self._worker, self._workers, self._number)
             raise
+        self._shared.advance(self._worker, self._workers, given)
         self._clock = self._start_clock + given
         self._position = self._dataset._reached = self._start.after(self._dataset._shape(readers), given)
         return batch
+
+    def _check_epoch(self) -> None:
+        """Workers start one by one, and fill their queues before the user asks for a batch."""
+        is_early = self._position.batches - self._start.batches < _MOST_PREFETCHED * self._workers
+        if self._workers and is_early and self._shared.loaded.epoch != self._start.epoch:
+            raise InputError(
+                "set_epoch was called after the loader had started its workers, so this pass could mix two epochs. "
+                "Call it before iter(loader) and before loader.state_dict()."
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return self._dataset._state(self._position, self._workers) | {saved_states.CLOCK: self._clock}
@@ -212,13 +232,22 @@ class _Pass:
         self._shared.offer(self._worker, self._clock, self._position)
 
 
-def _check_options(manifest: Manifest, pad_mode: str, shuffle: bool, reshuffle: int) -> None:
+def _check_padding(names: list[str], pad_to: int | Mapping[str, int] | None, pad_mode: str) -> None:
     if pad_mode not in ("constant", "wrap"):
         raise InputError(f"pad_mode is {pad_mode!r}, and should be 'constant' or 'wrap'.")
+    for width in pad_to.values() if isinstance(pad_to, Mapping) else [pad_to]:
+        if width and (width < 0 or width != int(width)):
+            raise InputError(f"pad_to has the width {width}, which should be a whole number above 0.")
+    for name in pad_to if isinstance(pad_to, Mapping) else ():
+        if name not in names:
+            warnings.warn(f"pad_to names '{name}', which is no column. {did_you_mean(name, names)}", stacklevel=3)
+
+
+def _check_reshuffle(manifest: Manifest, reshuffle: int, shuffle: bool) -> None:
     if isinstance(reshuffle, bool) or not isinstance(reshuffle, int) or reshuffle < 0:
         raise InputError(f"reshuffle is {reshuffle!r}, and should be the number of shards to mix, such as 4.")
     if reshuffle and not shuffle:
-        raise InputError("reshuffle mixes the rows, and shuffle=False keeps their order. Remove one of them.")
+        raise InputError("reshuffle mixes the rows, and shuffle=False or seed=None keeps their order. Remove one.")
     if reshuffle and manifest.config.get("keep_together"):
         raise InputError("reshuffle would scatter the rows that keep_together has kept adjacent. Leave it out.")
 

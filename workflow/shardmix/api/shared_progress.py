@@ -1,5 +1,6 @@
 """What a dataset shares with the workers of its DataLoader. It lies in tensors, which persistent workers see change."""
 
+import time
 from typing import TYPE_CHECKING
 
 from shardmix.api.epoch_deal import Leg, Position, Shape
@@ -13,17 +14,20 @@ else:
 MOST_WORKERS, MOST_LEGS = 128, 200
 _MAIN = MOST_WORKERS  # the slot of the main process, after those of the workers
 _HEADER, _LEG = 3, 4  # A slot has a clock, an epoch and the number of legs, and then the legs.
-_IS_SPENT, _WAS_RESUMED, _WORKERS = range(3)
+_IS_SPENT, _WORKERS = range(2)
+# What a reader notes: the passes that it has begun and the last that it has ended. Then, of its latest pass, whether
+# that was resumed, how many batches of the rank it has come to, and when.
+_BEGUN, _ENDED, _WAS_RESUMED, _GIVEN, _TIME = range(5)
 
 
 class SharedProgress:
     """A loaded position holds for one whole pass. Later passes of that epoch start from its beginning."""
 
     def __init__(self) -> None:
-        self._flags = torch.zeros(3, dtype=torch.int64).share_memory_()
+        self._flags = torch.zeros(2, dtype=torch.int64).share_memory_()
         self._slots = torch.zeros((MOST_WORKERS + 1, _HEADER + _LEG * MOST_LEGS), dtype=torch.int64).share_memory_()
-        # By the number of workers, and then for each of them: the passes that it has begun, and the last that it ended.
-        self._passes = torch.zeros((MOST_WORKERS + 1, MOST_WORKERS, 2), dtype=torch.int32).share_memory_()
+        # By the number of workers, which is 0 for the main process, and then by reader.
+        self._passes = torch.zeros((MOST_WORKERS + 1, MOST_WORKERS, 5), dtype=torch.int64).share_memory_()
 
     @property
     def loaded(self) -> Position:
@@ -38,30 +42,46 @@ class SharedProgress:
     def next_start(self) -> Position:
         return Position(self.loaded.epoch) if self._flags[_IS_SPENT] else self.loaded
 
-    @property
-    def latest_start(self) -> Position:
-        """Where the latest pass has started, or else where the first will."""
-        return self.loaded if self._flags[_WAS_RESUMED] else Position(self.loaded.epoch)
+    def counted_pass(self, batches: int) -> tuple[Position, int]:
+        """The start and the workers of the pass that a user has counted so many batches of.
+
+        That is not always the latest, since one may peek at a batch or evaluate in the middle of an epoch.
+        """
+        passes, found = self._passes.numpy(), []
+        for workers in passes[:, :, _TIME].any(axis=1).nonzero()[0].tolist():
+            readers = passes[workers, : max(1, workers)]
+            latest = readers[readers[:, _TIME].argmax()]
+            start = self.loaded if latest[_WAS_RESUMED] else Position(self.loaded.epoch)
+            has_come_so_far = start.batches + readers[:, _GIVEN].max() >= batches
+            is_open = (readers[:, _BEGUN] != readers[:, _ENDED]).any()
+            found.append((has_come_so_far, is_open, latest[_TIME], start, workers))
+        return max(found)[-2:] if found else (self.loaded, self.workers)
 
     def load(self, position: Position) -> None:
         self._write(_MAIN, 0, position)
-        self._flags[_IS_SPENT], self._flags[_WAS_RESUMED] = False, True
+        self._flags[_IS_SPENT] = False
+        self._passes[:, :, _TIME] = 0
 
     def count_pass(self, worker: int, workers: int) -> int:
         """Give the number of the pass that this worker begins. All workers of a loader come to the same."""
         if workers > MOST_WORKERS:
             raise InputError(f"The DataLoader has {workers} workers, and the limit is {MOST_WORKERS}.")
-        self._passes[workers, worker, 0] += 1
-        return int(self._passes[workers, worker, 0])
+        self._passes[workers, worker, _BEGUN] += 1
+        return int(self._passes[workers, worker, _BEGUN])
 
-    def start_pass(self, workers: int) -> Position:
-        self._flags[_WORKERS], self._flags[_WAS_RESUMED] = workers, not self._flags[_IS_SPENT]
-        return self.latest_start
+    def start_pass(self, worker: int, workers: int) -> Position:
+        start = self.next_start
+        self._flags[_WORKERS], self._passes[workers, worker, _WAS_RESUMED] = workers, bool(start.legs)
+        self.advance(worker, workers, 0)
+        return start
+
+    def advance(self, worker: int, workers: int, given: int) -> None:
+        self._passes.numpy()[workers, worker, [_GIVEN, _TIME]] = given, time.monotonic_ns()
 
     def end_pass(self, worker: int, workers: int, number: int) -> None:
         """Only the last worker to end a pass can spend the position, since the others may not have read it yet."""
-        self._passes[workers, worker, 1] = number
-        if (self._passes[workers, :workers, 1] == number).all():
+        self._passes[workers, worker, _ENDED] = number
+        if (self._passes[workers, :workers, _ENDED] == number).all():
             self._flags[_IS_SPENT] = True
 
     def offer(self, worker: int, clock: int, position: Position) -> None:

@@ -94,6 +94,11 @@ def batch_of(table: pa.Table, pad_to: int | Mapping[str, int] | None, wraps: boo
         if _is_dense(array.type):
             batch[name] = _dense(name, array).copy()
         elif types.is_jagged(array.type) and _is_dense(array.type.value_type):
+            if f"{name}_mask" in table.column_names:
+                raise InputError(
+                    f"The column '{name}_mask' has the name that the mask of '{name}' gets. Leave one of them out with "
+                    "columns=, or rename it in the config."
+                )
             lengths = np.diff(array.offsets.to_numpy())
             width = (pad_to.get(name) if isinstance(pad_to, Mapping) else pad_to) or int(lengths.max())
             if (key := (lengths.tobytes(), width)) not in paddings:
