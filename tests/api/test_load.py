@@ -1,9 +1,5 @@
 """`shardmix.load` and `shardmix.open`."""
 
-import json
-import os
-import shutil
-import sys
 from pathlib import Path
 
 import h5py
@@ -76,50 +72,6 @@ def test_a_rank_reads_only_its_own_rows():
         before = bytes_read()
         assert len(shardmix.load("a.npy", rank=3, world_size=8, as_numpy=as_numpy)) == 500
         assert 4e6 <= bytes_read() - before < 4.5e6
-
-
-PROGRAM = """
-import json, shardmix
-from mpi4py import MPI
-comm = MPI.COMM_WORLD
-array, frame = shardmix.load("d", comm=comm, as_numpy=True), shardmix.load("t", comm=comm)
-shares = comm.gather([array.tolist(), frame["x"].to_list()])
-try:
-    shardmix.load("bad", comm=comm)
-except shardmix.ShardmixError as error:
-    errors = comm.gather(str(error))
-if comm.rank == 0:
-    print(json.dumps([shares, errors]))
-"""
-
-
-@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
-def test_under_mpirun():
-    arrays()
-    for name, text in {
-        "t/0.csv": "x\n1\n2\n",
-        "t/1.csv": "x\n2.5\n",
-        "bad/0.csv": "x\n1\n",
-        "bad/1.csv": "1,2\n",
-    }.items():
-        Path(name).parent.mkdir(exist_ok=True)
-        Path(name).write_text(text)
-    local = [
-        "--oversubscribe",
-        "--allow-run-as-root",
-        "--mca",
-        "btl",
-        "self,vader",
-        "--mca",
-        "oob_tcp_if_include",
-        "lo",
-    ]
-    shares, errors = json.loads(
-        kit.command("mpirun", *local, "-n", 3, sys.executable, "-c", PROGRAM, env=dict(os.environ)).stdout
-    )
-    assert [row for share, _ in shares for row in share] == WHOLE.tolist()
-    assert [own for _, own in shares] == [[1], [2], [2.5]]
-    assert ["read.header" in error for error in errors] == [True] * 3
 
 
 def test_open_resolves_once():

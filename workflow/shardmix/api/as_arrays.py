@@ -4,7 +4,6 @@
 `from_table` makes the array.
 """
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -85,10 +84,12 @@ def join(
     share: Sequence[Span],
     axis: int,
     dtype: DTypeLike | None,
+    notes: list[str],
 ) -> NDArray[Any]:
     """Read the `share` of these npy files into one array, joined along `axis`.
 
-    `headers` are those of all `sources`, so that every rank comes to the same dtype if none is given.
+    `headers` are those of all `sources`, so that every rank comes to the same dtype if none is given. Warnings are
+    added to `notes`.
     """
     shape = list(headers[0].shape)
     axis %= len(shape)
@@ -100,8 +101,7 @@ def join(
         source, header, length = span.source, known[span.source.path], span.stop - span.start
         target = result[(slice(None),) * axis + (slice(filled, filled + length),)]
         retries.call(source.path, partial(_copy, source, header, axis, span.start, target))
-        for warning in npy.surplus_warnings(source, header):
-            warnings.warn(warning, stacklevel=3)
+        notes += npy.surplus_warnings(source, header)
         filled += length
     return result
 

@@ -6,22 +6,24 @@ It finds and reads the files as a run does, but in the caller's process, with no
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from shardmix import formats
-from shardmix.api import as_arrays, as_frame
+from shardmix.api import as_arrays, as_frame, ranks
+from shardmix.api.team import Team, refuse
 from shardmix.columns import types
 from shardmix.config import loading
 from shardmix.config.model import Config
-from shardmix.errors import BadFileError, InputError, ShardmixError, first_line, listing
+from shardmix.errors import InputError
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Source, Span
@@ -32,18 +34,31 @@ from shardmix.stages.catalog.discovery.discover import discover
 from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.catalog.schema.warnings import schema_warnings
-from shardmix.storage import access, retries
+from shardmix.storage import access
 
 PathLike = str | os.PathLike[str]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `load`, once they are checked."""
+
+    config: Config
+    rank: ranks.Rank
+    balance: str
+    dtype: DTypeLike | None
+    as_numpy: bool
+
+    @property
+    def axis(self) -> int:
+        return self.config.groups["source"].read.axis or 0
 
 
 def load(
     source: PathLike | Sequence[PathLike],
     *,
-    rank: int = 0,
-    world_size: int = 1,
+    rank: int | Literal["auto"] = 0,
+    world_size: int | None = None,
     columns: Sequence[str] | None = None,
     dtype: DTypeLike | None = None,
     axis: int = 0,
@@ -55,38 +70,79 @@ def load(
 ) -> pl.DataFrame | NDArray[Any]:
     """This rank's share of a folder, a glob or a list of files.
 
-    Shares are contiguous, in natural order of the files, and within one row of each other. `balance="files"` deals
-    whole files by size instead. `comm`, an mpi4py communicator, gives the rank and the world size, and shares the
-    cataloguing. `read` takes a group's `read` options and `format`, and `storage` its `storage`. With `as_numpy` the
-    result is an array of the source's dtype and shape, joined along `axis`. `dtype` converts that array, or a
-    frame's numbers.
+    Shares are contiguous, in natural order of the files, and within one row of each other.
+
+    Args:
+        rank: This process's number, or "auto" to take it and the world size from torch.distributed, torchrun, MPI or
+            Slurm.
+        world_size: The number of processes, 1 by default.
+        columns: The names or patterns of the columns to read.
+        dtype: Converts the array, or a frame's numbers.
+        axis: The axis along which arrays are joined.
+        read: A group's `read` options, and `format`.
+        storage: A group's `storage`.
+        balance: "files" deals whole files by size instead.
+        comm: An mpi4py communicator. It gives the rank and the world size, and its ranks share the cataloguing and
+            any error.
+        as_numpy: Gives an array of the source's dtype and shape instead of a frame.
     """
-    if comm is not None:
-        rank, world_size = comm.Get_rank(), comm.Get_size()
-    if not 0 <= rank < world_size:
-        raise InputError(f"rank is {rank}, and should be from 0 to world_size - 1, which is {world_size - 1}.")
-    if balance not in ("rows", "files"):
-        raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
-    config = _config(source, columns, axis, read, storage)
-    access.configure(config.access_by_origin())  # Only one of the ranks discovers the files.
-    found = _map_over_ranks(comm, [config], lambda _: discover(config, []))[0]
-    _refuse(found.bad)
-    sources, axis = found.sources, config.groups["source"].read.axis or 0
-    if as_numpy and not columns and all(each.format == "npy" for each in sources):
-        headers = _inspect_all(comm, sources, as_arrays.header_of)
-        lengths = as_arrays.lengths(sources, headers, axis)
-        _warn(found.warnings)
-        return as_arrays.join(sources, headers, _share(sources, lengths, rank, world_size, balance), axis, dtype)
-    _assign_footers(sources, comm, found.warnings)
+    team, notes = Team(comm), list[str]()
+    with team.together():
+        if balance not in ("rows", "files"):
+            raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
+        config = _config(source, columns, axis, read, storage)
+        request = _Request(config, ranks.resolve(rank, world_size, comm), balance, dtype, as_numpy)
+        group = config.groups["source"]
+        team.agree(
+            {
+                "source": group.files,
+                "read or axis": (group.format, group.read.options),
+                "columns": config.columns,
+                "balance": balance,
+                "as_numpy": as_numpy,
+            }
+        )
+        result = _load(request, team, notes)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return result
+
+
+def _load(request: _Request, team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
+    """Find the files, and read the share in the way that suits them. Warnings are added to `notes`."""
+    access.configure(request.config.access_by_origin())  # Only one of the ranks discovers the files.
+    sources, found_notes = team.map(_find, [request])[0]
+    notes += found_notes
+    if request.as_numpy and not request.config.columns and all(each.format == "npy" for each in sources):
+        return _load_npy(request, sources, team, notes)
+    return _load_table(request, sources, team, notes)
+
+
+def _find(request: _Request) -> tuple[list[Source], list[str]]:
+    """The sources, and the warnings about files that are left out."""
+    found = discover(request.config, [])
+    refuse(found.bad)
+    return found.sources, found.warnings
+
+
+def _load_npy(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> NDArray[Any]:
+    headers = team.inspect(as_arrays.header_of, sources)
+    share = _share(request, sources, as_arrays.lengths(sources, headers, request.axis))
+    return as_arrays.join(sources, headers, share, request.axis, request.dtype, notes)
+
+
+def _load_table(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
+    _assign_footers(sources, team, notes)
     filled = [each for each in sources if each.footer.rows] or sources[:1]
-    layout = _layout(config, filled)
-    _warn(found.warnings + reader_warnings(sources) + schema_warnings(filled, layout))
-    table = _read(layout, _share(sources, [each.footer.rows for each in sources], rank, world_size, balance))
-    if not as_numpy:
-        return as_frame.from_table(table, dtype)
-    array = as_arrays.from_table(table, layout.output, axis, dtype)
+    layout = _layout(request.config, filled)
+    notes += reader_warnings(sources) + schema_warnings(filled, layout)
+    share = _share(request, sources, [each.footer.rows for each in sources])
+    table = _read(layout.output, share)
+    if not request.as_numpy:
+        return as_frame.from_table(table, request.dtype)
+    array = as_arrays.from_table(table, layout.output, request.axis, request.dtype)
     if not array.dtype.names:
-        _warn(_order_warnings(config.columns or [], table.column_names))
+        notes += _order_warnings(request.config.columns or [], table.column_names)
     return array
 
 
@@ -112,63 +168,20 @@ def _order_warnings(asked: list[str], given: list[str]) -> list[str]:
     return [f"The columns of the array are in the order of the files, and not of columns=: {', '.join(given)}."]
 
 
-def _warn(messages: list[str]) -> None:
-    for message in messages:
-        warnings.warn(message, stacklevel=3)
-
-
-def _map_over_ranks(comm: Any, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
-    """Apply `work` to all items. With a communicator, each rank does some of them, and all get all results.
-
-    An error on one rank is raised on all, so that none hangs.
-    """
-    if comm is None:
-        return list(map(work, items))
-    size = comm.Get_size()
-    own: list[Result] | Exception
-    try:
-        own = list(map(work, items[comm.Get_rank() :: size]))
-    except Exception as error:
-        own = error if isinstance(error, ShardmixError) else ShardmixError(first_line(error))
-    shares = comm.allgather(own)
-    for share in shares:
-        if isinstance(share, Exception):
-            raise share
-    return [shares[index % size][index // size] for index in range(len(items))]
-
-
-def _inspect_all(comm: Any, sources: Sequence[Source], inspect: Callable[[Source], Result]) -> list[Result]:
-    """What `inspect` gives for each source, with the work shared among the ranks. Bad files are refused together."""
-
-    def attempt(source: Source) -> Result | SkippedFile:
-        try:
-            return retries.call(source.path, lambda: inspect(source))
-        except (BadFileError, OSError) as error:
-            return SkippedFile(source.group, source.name, source.path, str(error))
-
-    results = _map_over_ranks(comm, sources, attempt)
-    _refuse([result for result in results if isinstance(result, SkippedFile)])
-    return [result for result in results if not isinstance(result, SkippedFile)]
-
-
-def _refuse(bad: Sequence[SkippedFile]) -> None:
-    if bad:
-        raise InputError(f"Some files cannot be read:{listing(f'{file.path} {file.reason}' for file in bad)}")
-
-
-def _assign_footers(sources: list[Source], comm: Any, notes: list[str]) -> None:
+def _assign_footers(sources: list[Source], team: Team, notes: list[str]) -> None:
     """Give every source its footer, on all ranks. The warnings of ingested files are added to `notes`."""
     direct = [source for source in sources if not formats.needs_ingest(source)]
-    for source, footer in zip(direct, _inspect_all(comm, direct, describe), strict=True):
+    for source, footer in zip(direct, team.inspect(describe, direct), strict=True):
         source.footer = footer
     others = [source for source in sources if formats.needs_ingest(source)]
-    outcomes = _map_over_ranks(comm, others, lambda source: ingest.examine(source, None))
-    _refuse(ingest.assign_footers(others, outcomes, notes))
+    outcomes = team.map(lambda source: ingest.examine(source, None), others)
+    refuse(ingest.assign_footers(others, outcomes, notes))
 
 
-def _share(sources: list[Source], lengths: list[int], rank: int, world_size: int, balance: str) -> list[Span]:
+def _share(request: _Request, sources: list[Source], lengths: list[int]) -> list[Span]:
     """The rows that fall to this rank. `lengths` has the number of rows of each source."""
-    if balance == "files":
+    rank, world_size = request.rank
+    if request.balance == "files":
         batches = packing.largest_first([source.size for source in sources], world_size)
         own = batches[rank] if rank < len(batches) else []
         return [Span(sources[index], 0, lengths[index]) for index in own]
@@ -194,8 +207,8 @@ def _layout(config: Config, sources: list[Source]) -> Layout:
         ) from None
 
 
-def _read(layout: Layout, share: list[Span]) -> pa.Table:
-    schema = types.in_transit(layout.output)
+def _read(output: pa.Schema, share: list[Span]) -> pa.Table:
+    schema = types.in_transit(output)
     tables = [schema.empty_table()]
     for span in share:
         if span.start < span.stop:
@@ -215,7 +228,7 @@ def _readable(source: Source) -> Iterator[None]:
         converted = Path(folder, "rows.parquet")
         outcome = ingest.examine(source, converted)
         if isinstance(outcome, ingest.BadFile):
-            _refuse([SkippedFile(source.group, source.name, source.path, outcome.bad)])
+            refuse([SkippedFile(source.group, source.name, source.path, outcome.bad)])
         if converted.exists():
             Catalog().describe([ingest.attach(source, converted)])
         yield
