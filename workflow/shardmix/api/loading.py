@@ -34,9 +34,11 @@ from shardmix.stages.catalog.discovery.discover import discover
 from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
 from shardmix.stages.catalog.schema.layout import build_layout
 from shardmix.stages.catalog.schema.warnings import schema_warnings
-from shardmix.storage import access
+from shardmix.storage import access, files, fingerprints
 
 PathLike = str | os.PathLike[str]
+
+_ARRAY_FORMATS = ("npy", "npz", "hdf5")
 
 
 @dataclass(frozen=True)
@@ -121,8 +123,20 @@ def _load(request: _Request, team: Team, notes: list[str]) -> pl.DataFrame | NDA
 def _find(request: _Request) -> tuple[list[Source], list[str]]:
     """The sources, and the warnings about files that are left out."""
     found = discover(request.config, [])
+    if any(map(_was_flushed, found.sources)):
+        found = discover(request.config, [])
     refuse(found.bad)
+    for each in found.sources:
+        if each.format in _ARRAY_FORMATS:
+            each.options["columns"] = request.config.columns or []
     return found.sources, found.warnings
+
+
+def _was_flushed(source: Source) -> bool:
+    """Whether an HDF5 file has changed since it was found. Opening one flushes what this process has written to it."""
+    if source.format != "hdf5" or source.remote:
+        return False
+    return files.status(source.path).fingerprint != fingerprints.own_fingerprint(source.fingerprint)
 
 
 def _load_npy(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> NDArray[Any]:
@@ -155,8 +169,8 @@ def _config(
 ) -> Config:
     """The arguments of `load` as a config with one group, so that they are checked and used as a run's would be."""
     options = dict(read or {}) | ({"axis": axis} if axis else {})
-    files = [os.fspath(source)] if isinstance(source, str | os.PathLike) else [os.fspath(each) for each in source]
-    group = {"files": files, "format": options.pop("format", None), "read": options, "storage": dict(storage or {})}
+    paths = [os.fspath(source)] if isinstance(source, str | os.PathLike) else [os.fspath(each) for each in source]
+    group = {"files": paths, "format": options.pop("format", None), "read": options, "storage": dict(storage or {})}
     return loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
 
 

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +88,23 @@ def axis_of(source: Source, shape: tuple[int, ...]) -> int:
     return axis % len(shape)
 
 
+def length_of(source: Source, shape: tuple[int, ...]) -> int | None:
+    """The number of rows of an array of this shape, or None if it lacks their axis."""
+    axis = int(source.options.get("axis", 0))
+    return shape[axis] if -len(shape) <= axis < len(shape) else None
+
+
+def _selected(source: Source, arrays: Mapping[str, Array]) -> dict[str, _Origin]:
+    """The file's columns. If its arrays differ in length, those are only the ones that `load` asks for."""
+    columns = _columns(arrays)
+    if len({length_of(source, array.shape) for array in arrays.values()}) == 1:
+        return columns
+    asked: set[str] = set()
+    for pattern in source.options.get("columns", ()):
+        asked.update([pattern] if pattern in columns else (name for name in columns if fnmatchcase(name, pattern)))
+    return {name: origin for name, origin in columns.items() if name in asked} or columns
+
+
 def _columns(arrays: Mapping[str, Array]) -> dict[str, _Origin]:
     """The table's columns by name, each with the array and the field that it comes from.
 
@@ -131,11 +149,13 @@ def _footer(source: Source, arrays: Mapping[str, Array]) -> Footer:
     """The footer for these arrays, which must have one length. Values that vary in size are estimated from a sample."""
     if not arrays:
         raise BadFileError("holds no array with rows")
+    columns = _selected(source, arrays)
+    arrays = {origin.array: arrays[origin.array] for origin in columns.values()}
     lengths = {array.shape[axis_of(source, array.shape)] for array in arrays.values()}
     if len(lengths) != 1:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise InputError(f"{source.path} needs arrays of one length, and has: {shapes}. Choose with read.dataset.")
-    rows, columns = lengths.pop(), _columns(arrays)
+    rows = lengths.pop()
     ragged = any(array.dtype.hasobject for array in arrays.values())
     sample = _table(arrays, columns, 0, min(rows, _SAMPLE_ROWS) if ragged else 0)
     memory, disk = [], []

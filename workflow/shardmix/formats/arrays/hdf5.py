@@ -92,12 +92,12 @@ def _array(source: Source, entry: Entry, linked: bool) -> base.Array:
     """The dataset as an array. `linked` says that a link leads to it."""
     dataset = _dataset(entry)
     shape, dtype = dataset.shape, dataset.dtype
-    axis = base.axis_of(source, shape)
     _load_filters(entry, dataset)
     # An open dataset keeps its cache of chunks, but a virtual one also keeps every file that it has read from.
     kept_open = None if dataset.is_virtual else dataset
 
     def rows(start: int, stop: int) -> NDArray[Any]:
+        axis = base.axis_of(source, shape)
         if start == stop or 0 in shape:  # HDF5 fails on an empty selection of some virtual datasets
             return np.empty((stop - start, *shape[:axis], *shape[axis + 1 :]), dtype)
         opened = _dataset(entry) if kept_open is None else kept_open
@@ -141,7 +141,7 @@ def _refuse_pandas_stores(source: Source, entries: Sequence[Entry]) -> None:
 
 def _linked_misfits(source: Source, found: dict[str, base.Array]) -> list[str]:
     """Links to arrays that are not as long as the file's own, such as a shared table of constants."""
-    lengths = {name: array.shape[base.axis_of(source, array.shape)] for name, array in found.items()}
+    lengths = {name: base.length_of(source, array.shape) for name, array in found.items()}
     named = base.wanted_paths(source)
     optional = [name for name, array in found.items() if array.linked and name not in named]
     expected = {length for name, length in lengths.items() if name not in optional}

@@ -21,6 +21,12 @@ from shardmix.storage import files, retries
 
 _MAX_DEPTH = 16  # links in a row, as in HDF5 itself
 _MAX_REVISITS = 10_000  # groups that link to each other can spell exponentially many names
+# The options with which a file is opened, in the order in which they are tried. The first takes no lock. HDF5 opens a
+# file that the process already has open only with the same options as before, and then takes no further lock.
+_WAYS_TO_OPEN = [
+    {"locking": locking, "swmr": swmr} for swmr in (False, True) for locking in (False, None, True, "best-effort")
+]
+_OPEN_IN_ANOTHER_WAY = re.compile("flag values don't match|flag not the same")
 _WAY_OUT = "restore it, or choose other arrays with read.dataset"
 
 
@@ -67,6 +73,7 @@ class Walk:
         self._source, self._closing = source, closing
         self._wanted = base.wanted_paths(source)
         self._files: dict[str, Any] = {}
+        self._ways: dict[str, dict[str, Any]] = {}  # the options with which each local file was opened
         self._seen_groups: set[object] = set()
         self._revisits = 0
         self.entries: list[Entry] = []
@@ -139,9 +146,23 @@ class Walk:
             if files.is_remote(path):
                 file = self._h5py.File(self._closing.enter_context(files.open(path)), "r")
             else:
-                file = self._h5py.File(files.local_path(path), "r", locking=False)
+                file = self._open_local(path, _WAYS_TO_OPEN)
             self._files[path] = self._closing.enter_context(file)
         return self._files[path]
+
+    def _open_local(self, path: str, ways: list[dict[str, Any]]) -> Any:
+        """Open a file in the first of these ways that suits how the process has it open, if it has."""
+        way, *further = ways
+        try:
+            file = self._h5py.File(files.local_path(path), "r", **way)
+        except OSError as error:
+            if not _OPEN_IN_ANOTHER_WAY.search(str(error)):
+                raise
+            if not further:
+                raise OSError("this process has it open with other options, so close it first") from None
+            return self._open_local(path, further)
+        self._ways[file.filename] = way
+        return file
 
     def _refuse_if_remote(self, name: str) -> None:
         """HDF5 looks for other files only on a disk, and would give fill values in their place."""
@@ -221,7 +242,8 @@ class Walk:
             yield None
             return
         self._note_linked_file(linked)
-        with _blaming(name, linked), self._h5py.File(files.local_path(linked), "r", locking=False) as file:
+        # HDF5 opens a part in the way of its holder, and gives fill values if it cannot. So no other way is tried.
+        with _blaming(name, linked), self._open_local(linked, [self._ways.get(holder, _WAYS_TO_OPEN[0])]) as file:
             target = self._follow(file, path.encode(), name, 0)
             part = target.open() if target else None
             yield part if isinstance(part, self._h5py.Dataset) else None

@@ -115,9 +115,9 @@ def take(file: IO[bytes], header: Header, axis: int, start: int, stop: int) -> N
 
 def _array(source: Source, file: IO[bytes], header: Header, stored: int, seekable: bool) -> base.Array:
     """The array with this header. It takes `stored` bytes on disk."""
-    axis = base.axis_of(source, header.shape)
 
     def rows(start: int, stop: int) -> NDArray[Any]:
+        axis = base.axis_of(source, header.shape)
         return np.moveaxis(take(file, header, axis, start, stop), axis, 0)
 
     return base.Array(header.shape, header.dtype, rows, stored, seekable)
