@@ -1,7 +1,7 @@
 """The result of `load(as_numpy=True)`.
 
-`join` reads npy files straight into one array, with no copy in between. All other formats are read as a table, of which
-`from_table` makes the array.
+`join` and `stack` read npy files straight into one array, with no copy in between. All other formats are read as a
+table, of which `from_table` makes the array.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from shardmix.columns import types
 from shardmix.columns.convert import as_tensors, unstack
 from shardmix.columns.widen import ConflictError, widen
-from shardmix.errors import InputError
+from shardmix.errors import InputError, listing
 from shardmix.formats.arrays import base, npy, numpy_values
 from shardmix.model.sources import Source, Span
 from shardmix.storage import files, retries
@@ -27,7 +27,8 @@ def header_of(source: Source) -> npy.Header:
     """The header of an npy file, which is a bad file if it lacks the axis to join along."""
     with files.open(source.path, _BUFFER_BYTES) as file:
         header = npy.read_header(file, source.size)
-    base.axis_of(source, header.shape)
+    if not base.is_stacked(source):
+        base.axis_of(source, header.shape)
     return header
 
 
@@ -106,6 +107,51 @@ def join(
     return result
 
 
+def _check_one_shape(sources: Sequence[Source], headers: Sequence[npy.Header]) -> None:
+    first = headers[0].shape
+    pairs = zip(sources, headers, strict=True)
+    if others := [f"{source.path} has {header.shape}" for source, header in pairs if header.shape != first]:
+        raise InputError(f"stack=True needs arrays of one shape. {sources[0].path} has {first}, but:{listing(others)}")
+
+
+def _check_axis(axis: int, dimensions: int) -> None:
+    if not -dimensions <= axis < dimensions:
+        raise InputError(f"axis is {axis}, but the array has {dimensions} dimension(s).")
+
+
+def _copy_whole(source: Source, header: npy.Header, target: NDArray[Any]) -> None:
+    with files.open(source.path, _BUFFER_BYTES) as file:
+        if target.flags.c_contiguous and not header.fortran and header.dtype == target.dtype and target.nbytes:
+            npy.fill(file, header.offset, target)
+        else:
+            target[...] = npy.whole(file, header)
+    if source.remote:
+        source.check_unchanged()
+
+
+def stack(
+    sources: Sequence[Source],
+    headers: Sequence[npy.Header],
+    share: Sequence[Span],
+    axis: int,
+    dtype: DTypeLike | None,
+    notes: list[str],
+) -> NDArray[Any]:
+    """Do what `join` does, but make each file one sample along the new axis `axis`, as `np.stack` does."""
+    _check_one_shape(sources, headers)
+    shape = list(headers[0].shape)
+    _check_axis(axis, len(shape) + 1)
+    shape.insert(axis % (len(shape) + 1), len(share))
+    result = np.empty(shape, _common({header.dtype for header in headers}) if dtype is None else dtype)
+    samples = np.moveaxis(result, axis, 0)
+    known = {source.path: header for source, header in zip(sources, headers, strict=True)}
+    for index, span in enumerate(share):
+        source, header = span.source, known[span.source.path]
+        retries.call(source.path, partial(_copy_whole, source, header, samples[index, ...]))
+        notes += npy.surplus_warnings(source, header)
+    return result
+
+
 def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
     """A column as an array, with a further axis for each level of lists. The lists must have equal lengths."""
     values, shape = unstack(column.combine_chunks())
@@ -139,6 +185,7 @@ def from_table(table: pa.Table, schema: pa.Schema, axis: int, dtype: DTypeLike |
             columns[field.name] = as_tensors(columns[field.name], field.type)
     found = list(columns.values())
     if len(found) == 1:
+        _check_axis(axis, found[0].ndim)
         return np.moveaxis(found[0], 0, axis).astype(found[0].dtype if dtype is None else dtype, copy=False)
     if all(array.ndim == 1 for array in found) and (dtype is not None or len({array.dtype for array in found}) == 1):
         return np.stack(found, axis=1, dtype=dtype, casting="unsafe")

@@ -50,6 +50,7 @@ class _Request:
     balance: str
     dtype: DTypeLike | None
     as_numpy: bool
+    stack: bool
 
     @property
     def axis(self) -> int:
@@ -69,6 +70,7 @@ def load(
     balance: Literal["rows", "files"] = "rows",
     comm: Any = None,
     as_numpy: bool = False,
+    stack: bool = False,
 ) -> pl.DataFrame | NDArray[Any]:
     """This rank's share of a folder, a glob or a list of files.
 
@@ -87,13 +89,16 @@ def load(
         comm: An mpi4py communicator. It gives the rank and the world size, and its ranks share the cataloguing and
             any error.
         as_numpy: Gives an array of the source's dtype and shape instead of a frame.
+        stack: Makes each array file one sample, as `np.stack` does. `axis` is then the place of the new axis.
     """
     team, notes = Team(comm), list[str]()
     with team.together():
         if balance not in ("rows", "files"):
             raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
         config = _config(source, columns, axis, read, storage)
-        request = _Request(config, ranks.resolve(rank, world_size, comm), balance, dtype, as_numpy)
+        request = _Request(config, ranks.resolve(rank, world_size, comm), balance, dtype, as_numpy, stack)
+        if stack and request.axis and not as_numpy:
+            raise InputError("With stack=True, axis places the new axis of an array. Add as_numpy=True, or omit axis.")
         group = config.groups["source"]
         team.agree(
             {
@@ -102,6 +107,7 @@ def load(
                 "columns": config.columns,
                 "balance": balance,
                 "as_numpy": as_numpy,
+                "stack": stack,
             }
         )
         result = _load(request, team, notes)
@@ -129,6 +135,10 @@ def _find(request: _Request) -> tuple[list[Source], list[str]]:
     for each in found.sources:
         if each.format in _ARRAY_FORMATS:
             each.options["columns"] = request.config.columns or []
+            if request.stack:
+                each.options |= {"stack": True, "axis": 0}
+        elif request.stack and each.format != "image":
+            raise InputError(f"stack=True takes npy, npz, HDF5 and image files, and {each.path} is {each.format}.")
     return found.sources, found.warnings
 
 
@@ -141,8 +151,10 @@ def _was_flushed(source: Source) -> bool:
 
 def _load_npy(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> NDArray[Any]:
     headers = team.inspect(as_arrays.header_of, sources)
-    share = _share(request, sources, as_arrays.lengths(sources, headers, request.axis))
-    return as_arrays.join(sources, headers, share, request.axis, request.dtype, notes)
+    lengths = [1] * len(sources) if request.stack else as_arrays.lengths(sources, headers, request.axis)
+    share = _share(request, sources, lengths)
+    read = as_arrays.stack if request.stack else as_arrays.join
+    return read(sources, headers, share, request.axis, request.dtype, notes)
 
 
 def _load_table(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
@@ -150,6 +162,8 @@ def _load_table(request: _Request, sources: list[Source], team: Team, notes: lis
     filled = [each for each in sources if each.footer.rows] or sources[:1]
     layout = _layout(request.config, filled)
     notes += reader_warnings(sources) + schema_warnings(filled, layout)
+    if request.stack and request.axis and len(layout.output) > 1:
+        raise InputError("With stack=True, axis needs a single array. Choose one with columns=, or omit axis.")
     share = _share(request, sources, [each.footer.rows for each in sources])
     table = _read(layout.output, share)
     if not request.as_numpy:

@@ -2,6 +2,9 @@
 
 One axis of each array, the first unless `read.axis` says otherwise, runs along the rows. Further axes become lists of
 fixed size. A plain array is one column, and a structured array has a column for each of its fields.
+
+`load` gives sources two options that no config has. Under `stack`, each whole array is one row. `columns` says which
+arrays must have one length.
 """
 
 from abc import abstractmethod
@@ -86,6 +89,19 @@ def axis_of(source: Source, shape: tuple[int, ...]) -> int:
     if not -len(shape) <= axis < len(shape):
         raise BadFileError(f"holds an array of shape {shape}, which has no axis {axis}")
     return axis % len(shape)
+
+
+def is_stacked(source: Source) -> bool:
+    return bool(source.options.get("stack"))
+
+
+def as_one_row(shape: tuple[int, ...], dtype: np.dtype[Any], read: Callable[[], NDArray[Any]], stored: int) -> Array:
+    """An array with a single row, which holds all that `read` gives."""
+
+    def rows(start: int, stop: int) -> NDArray[Any]:
+        return read()[np.newaxis] if start < stop and 0 not in shape else np.empty((stop - start, *shape), dtype)
+
+    return Array((1, *shape), dtype, rows, stored)
 
 
 def length_of(source: Source, shape: tuple[int, ...]) -> int | None:

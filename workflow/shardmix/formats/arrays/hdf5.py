@@ -6,6 +6,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,8 +57,8 @@ def _contents(source: Source, walk: Walk) -> base.Contents:
     _refuse_pandas_stores(source, [entries[name] for name in names])
 
     shapes = {name: _dataset(entries[name]).shape for name in names}
-    rowless = [name for name, shape in shapes.items() if not shape]
-    found = {name: _array(source, entries[name], name not in stored_names) for name, shape in shapes.items() if shape}
+    rowless = [name for name, shape in shapes.items() if shape is None or not (shape or base.is_stacked(source))]
+    found = {name: _array(source, entries[name], name not in stored_names) for name in names if name not in rowless}
     misfits = _linked_misfits(source, found)
     found = {name: array for name, array in found.items() if name not in misfits}
 
@@ -96,17 +97,29 @@ def _array(source: Source, entry: Entry, linked: bool) -> base.Array:
     # An open dataset keeps its cache of chunks, but a virtual one also keeps every file that it has read from.
     kept_open = None if dataset.is_virtual else dataset
 
+    def read(selection: Any) -> NDArray[Any]:
+        opened = _dataset(entry) if kept_open is None else kept_open
+        values: NDArray[Any] = opened[selection]
+        if kept_open is None:
+            # Once no more files can be opened, HDF5 gives fill values in silence. Opening another one then fails.
+            files.open(source.path).close()
+        return values.astype(dtype) if dtype.kind == "O" else values
+
     def rows(start: int, stop: int) -> NDArray[Any]:
         axis = base.axis_of(source, shape)
         if start == stop or 0 in shape:  # HDF5 fails on an empty selection of some virtual datasets
             return np.empty((stop - start, *shape[:axis], *shape[axis + 1 :]), dtype)
-        opened = _dataset(entry) if kept_open is None else kept_open
-        values: NDArray[Any] = opened[(slice(None),) * axis + (slice(start, stop),)]
-        if kept_open is None:
-            # Once no more files can be opened, HDF5 gives fill values in silence. Opening another one then fails.
-            files.open(source.path).close()
-        return np.moveaxis(values.astype(dtype) if dtype.kind == "O" else values, axis, 0)
+        return np.moveaxis(read((slice(None),) * axis + (slice(start, stop),)), axis, 0)
 
+    def whole() -> NDArray[Any]:
+        values = read(...)
+        if not shape and values.shape and dtype.kind == "O":  # h5py unwraps a single array of varying length.
+            values = np.empty((), dtype)
+            values[()] = _dataset(entry)[()]
+        return values
+
+    if base.is_stacked(source):
+        return replace(base.as_one_row(shape, dtype, whole, int(entry.backing.stored)), linked=linked)
     return base.Array(shape, dtype, rows, int(entry.backing.stored), linked=linked)
 
 

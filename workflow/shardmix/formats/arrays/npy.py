@@ -1,6 +1,6 @@
 """The readers of NumPy's npy and npz files. They read only the rows that are asked for, and never unpickle.
 
-`load(as_numpy=True)` uses `read_header`, `fill` and `take` too, to read straight into its result.
+`load(as_numpy=True)` uses `read_header`, `fill`, `take` and `whole` too, to read straight into its result.
 """
 
 import io
@@ -113,8 +113,18 @@ def take(file: IO[bytes], header: Header, axis: int, start: int, stop: int) -> N
     return result.T if header.fortran else result
 
 
+def whole(file: IO[bytes], header: Header) -> NDArray[Any]:
+    """Read all of the file's array, which may be a single value."""
+    result = np.empty(header.shape[::-1] if header.fortran else header.shape, header.dtype)
+    if result.nbytes:
+        fill(file, header.offset, result)
+    return result.T if header.fortran else result
+
+
 def _array(source: Source, file: IO[bytes], header: Header, stored: int, seekable: bool) -> base.Array:
     """The array with this header. It takes `stored` bytes on disk."""
+    if base.is_stacked(source):
+        return base.as_one_row(header.shape, header.dtype, lambda: whole(file, header), stored)
 
     def rows(start: int, stop: int) -> NDArray[Any]:
         axis = base.axis_of(source, header.shape)
@@ -137,7 +147,7 @@ def _members(source: Source, archive: zipfile.ZipFile) -> base.Contents:
             header = read_header(file, info.file_size)
         except BadFileError as error:
             raise BadFileError(f"has a member '{name}' that {error}") from None
-        if header.shape:
+        if header.shape or base.is_stacked(source):
             found[name] = _array(source, file, header, info.compress_size, info.compress_size == info.file_size)
         else:
             scalars.append(name)
