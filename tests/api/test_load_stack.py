@@ -1,4 +1,4 @@
-"""`shardmix.load(stack=True)`, against `np.stack`."""
+"""`shardmix.load(stack=True)`, against `np.stack`, and complex arrays."""
 
 from pathlib import Path
 
@@ -93,3 +93,27 @@ def test_what_cannot_be_stacked(suffix):
     kit.write("d/g.parquet", {"data": [1]})
     with pytest.raises(shardmix.ShardmixError, match=r"g\.parquet is parquet"):
         shardmix.load("d", stack=True)
+
+
+@FORMATS
+@pytest.mark.parametrize("stack", [False, True])
+def test_complex_arrays(suffix, stack):
+    samples = [np.array([[1 + 2j, complex(0, np.inf)]], "c8"), np.array([[0.1j, complex(np.nan, -1)]], "c16")]
+    join = np.stack if stack else np.concatenate
+    write(suffix, samples[:1])
+    assert shardmix.load("d", stack=stack, as_numpy=True).dtype == np.complex64
+    write(suffix, samples)
+    for options in ({}, {"columns": ["data"]}):
+        found = np.concatenate(shares(3, stack=stack, as_numpy=True, **options))
+        np.testing.assert_array_equal(found.view("f8"), join(samples).view("f8"), strict=True)
+    assert shardmix.load("d", stack=stack, as_numpy=True, dtype="c8").dtype == np.complex64
+    with pytest.raises(shardmix.ShardmixError, match="cannot hold complex"):
+        shardmix.load("d", stack=stack, dtype="c8")
+
+
+def test_real_npy_files_join_complex_ones_only_without_loss():
+    write("npy", [np.array([1j], "c8"), np.array([0.1])])
+    assert shardmix.load("d", as_numpy=True).tolist() == [1j, 0.1]
+    write("npy", [np.array([1j]), np.array([2**60 + 1])])
+    with pytest.raises(shardmix.ShardmixError, match="without loss"):
+        shardmix.load("d", as_numpy=True)

@@ -21,6 +21,11 @@ from shardmix.model.sources import Source, Span
 from shardmix.storage import files, retries
 
 _BUFFER_BYTES = 512  # enough for most headers; values are read straight into their array
+# Arrow has no complex numbers, so the readers give them as structs with these fields.
+_COMPLEX: dict[object, DTypeLike] = {
+    (("real", pa.float32()), ("imag", pa.float32())): np.complex64,
+    (("real", pa.float64()), ("imag", pa.float64())): np.complex128,
+}
 
 
 def header_of(source: Source) -> npy.Header:
@@ -63,7 +68,8 @@ def _check_lossless(dtypes: set[np.dtype[Any]]) -> None:
     """Raise for what NumPy would join at a loss: int64 with floats, numbers with text, or durations with dates."""
     kinds = {dtype.kind for dtype in dtypes}
     if len(dtypes) > 1 and kinds & set("iuf"):
-        widen([pa.field("", pa.from_numpy_dtype(dtype)) for dtype in dtypes], "strict")
+        reals = [np.finfo(dtype).dtype if dtype.kind == "c" else dtype for dtype in dtypes]
+        widen([pa.field("", pa.from_numpy_dtype(dtype)) for dtype in reals], "strict")
     elif len(kinds) > 1 and kinds != {"S", "U"}:
         raise TypeError
 
@@ -155,6 +161,10 @@ def stack(
 def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
     """A column as an array, with a further axis for each level of lists. The lists must have equal lengths."""
     values, shape = unstack(column.combine_chunks())
+    if kind := _COMPLEX.get(tuple((part.name, part.type) for part in types.children(values.type))):
+        numbers = np.empty(len(values), kind)
+        numbers.real, numbers.imag = (part.to_numpy(zero_copy_only=False) for part in values.flatten())
+        return numbers.reshape(shape)
     if types.children(values.type):
         raise InputError(
             f"'{name}' is {column.type}, which has no fixed shape. Leave it out with columns=, or omit as_numpy."

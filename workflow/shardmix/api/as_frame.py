@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from pyarrow import types as is_
 
 from shardmix.columns import types
+from shardmix.errors import InputError
 
 _MOST_DIGITS = 38
 _OFFSET_WITH_MINUTES = re.compile(r"[+-]\d\d:?(?!00)\d\d")
@@ -27,6 +28,8 @@ def _held(field: pa.Field, numbers: pa.DataType | None) -> pa.Field:
 
 
 def from_table(table: pa.Table, dtype: DTypeLike | None) -> pl.DataFrame:
+    if dtype is not None and np.dtype(dtype).kind == "c":
+        raise InputError("A frame cannot hold complex numbers. Add as_numpy=True, or choose another dtype.")
     numbers = None if dtype is None else pa.from_numpy_dtype(np.dtype(dtype))
     schema = pa.schema([_held(field, numbers) for field in table.schema])
     if schema != table.schema:
