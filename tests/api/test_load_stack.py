@@ -88,7 +88,7 @@ def test_what_cannot_be_stacked(suffix):
     write(suffix, SAMPLES[:1])
     with pytest.raises(shardmix.ShardmixError, match="3 dimension"):
         shardmix.load("d", stack=True, axis=3, as_numpy=True)
-    with pytest.raises(shardmix.ShardmixError, match="Add as_numpy"):
+    with pytest.raises(shardmix.ShardmixError, match="needs as_numpy"):
         shardmix.load("d", stack=True, axis=1)
     kit.write("d/g.parquet", {"data": [1]})
     with pytest.raises(shardmix.ShardmixError, match=r"g\.parquet is parquet"):

@@ -1,10 +1,10 @@
 """The result of `load(as_numpy=True)`.
 
 `join` and `stack` read npy files straight into one array, with no copy in between. All other formats are read as a
-table, of which `from_table` makes the array.
+table, of which `columns_of` and `from_columns` make the array.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -181,27 +181,44 @@ def _array(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
     return result
 
 
-def from_table(table: pa.Table, schema: pa.Schema, axis: int, dtype: DTypeLike | None) -> NDArray[Any]:
-    """Make one array of a table.
-
-    A single column keeps its shape. Scalar columns become a matrix if they have one type or a `dtype` is given. Any
-    other table becomes an array of records.
-
-    `schema` has the sources' own types, of which the table has only the storage.
-    """
+def columns_of(table: pa.Table, schema: pa.Schema) -> dict[str, NDArray[Any]]:
+    """An array for each column. `schema` has the sources' own types, of which the table has only the storage."""
     columns = {name: _array(name, table[name]) for name in table.column_names}
     for field in schema:
         if isinstance(field.type, pa.FixedShapeTensorType):
             columns[field.name] = as_tensors(columns[field.name], field.type)
+    return columns
+
+
+def fields_of(array: NDArray[Any], axis: int) -> dict[str, NDArray[Any]]:
+    """The columns of what `join` or `stack` gave, under the names that a frame has for them."""
+    rows = np.moveaxis(array, axis, 0)
+    return {name: rows[name] for name in rows.dtype.names} if rows.dtype.names else {"data": rows}
+
+
+def from_columns(columns: Mapping[str, NDArray[Any]], axis: int, dtype: DTypeLike | None) -> NDArray[Any]:
+    """Make one array of these columns.
+
+    A single column keeps its shape. Scalar columns become a matrix if they have one type or a `dtype` is given. Any
+    others become an array of records.
+    """
     found = list(columns.values())
     if len(found) == 1:
         _check_axis(axis, found[0].ndim)
         return np.moveaxis(found[0], 0, axis).astype(found[0].dtype if dtype is None else dtype, copy=False)
     if all(array.ndim == 1 for array in found) and (dtype is not None or len({array.dtype for array in found}) == 1):
         return np.stack(found, axis=1, dtype=dtype, casting="unsafe")
-    records = np.empty(
-        len(table), [(n, array.dtype if dtype is None else dtype, array.shape[1:]) for n, array in columns.items()]
-    )
+    return records(converted(columns, dtype))
+
+
+def converted(columns: Mapping[str, NDArray[Any]], dtype: DTypeLike | None) -> dict[str, NDArray[Any]]:
+    return {name: array if dtype is None else array.astype(dtype, copy=False) for name, array in columns.items()}
+
+
+def records(columns: Mapping[str, NDArray[Any]], align: bool = False) -> NDArray[Any]:
+    """An array with a field for each column. `align` pads the records, without which torch cannot view a field."""
+    fields = [(name, array.dtype, array.shape[1:]) for name, array in columns.items()]
+    result = np.zeros(len(next(iter(columns.values()))), np.dtype(fields, align=align))
     for name, array in columns.items():
-        records[name] = array
-    return records
+        result[name] = array
+    return result

@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from shardmix import formats
-from shardmix.api import as_arrays, as_frame, ranks
+from shardmix.api import as_arrays, as_frame, provenance, ranks
 from shardmix.api.team import Team, refuse
 from shardmix.columns import types
 from shardmix.config import loading
@@ -51,6 +51,7 @@ class _Request:
     dtype: DTypeLike | None
     as_numpy: bool
     stack: bool
+    provenance: bool
 
     @property
     def axis(self) -> int:
@@ -71,6 +72,7 @@ def load(
     comm: Any = None,
     as_numpy: bool = False,
     stack: bool = False,
+    provenance: bool = False,
 ) -> pl.DataFrame | NDArray[Any]:
     """This rank's share of a folder, a glob or a list of files.
 
@@ -90,15 +92,18 @@ def load(
             any error.
         as_numpy: Gives an array of the source's dtype and shape instead of a frame.
         stack: Makes each array file one sample, as `np.stack` does. `axis` is then the place of the new axis.
+        provenance: Adds each row's `_file` and `_row`. An array then has a record for each row.
     """
     team, notes = Team(comm), list[str]()
     with team.together():
         if balance not in ("rows", "files"):
             raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
         config = _config(source, columns, axis, read, storage)
-        request = _Request(config, ranks.resolve(rank, world_size, comm), balance, dtype, as_numpy, stack)
-        if stack and request.axis and not as_numpy:
-            raise InputError("With stack=True, axis places the new axis of an array. Add as_numpy=True, or omit axis.")
+        request = _Request(config, ranks.resolve(rank, world_size, comm), balance, dtype, as_numpy, stack, provenance)
+        if stack and request.axis and (provenance or not as_numpy):
+            raise InputError(
+                "With stack=True, axis places the new axis of an array. That needs as_numpy=True and no provenance."
+            )
         group = config.groups["source"]
         team.agree(
             {
@@ -154,7 +159,10 @@ def _load_npy(request: _Request, sources: list[Source], team: Team, notes: list[
     lengths = [1] * len(sources) if request.stack else as_arrays.lengths(sources, headers, request.axis)
     share = _share(request, sources, lengths)
     read = as_arrays.stack if request.stack else as_arrays.join
-    return read(sources, headers, share, request.axis, request.dtype, notes)
+    if request.provenance:
+        provenance.refuse_clash(headers[0].dtype.names or ())
+    array = read(sources, headers, share, request.axis, request.dtype, notes)
+    return _with_provenance(as_arrays.fields_of(array, request.axis), share) if request.provenance else array
 
 
 def _load_table(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
@@ -164,14 +172,24 @@ def _load_table(request: _Request, sources: list[Source], team: Team, notes: lis
     notes += reader_warnings(sources) + schema_warnings(filled, layout)
     if request.stack and request.axis and len(layout.output) > 1:
         raise InputError("With stack=True, axis needs a single array. Choose one with columns=, or omit axis.")
+    if request.provenance:
+        provenance.refuse_clash(layout.output.names)
     share = _share(request, sources, [each.footer.rows for each in sources])
     table = _read(layout.output, share)
     if not request.as_numpy:
-        return as_frame.from_table(table, request.dtype)
-    array = as_arrays.from_table(table, layout.output, request.axis, request.dtype)
+        frame = as_frame.from_table(table, request.dtype)
+        return provenance.to_frame(frame, share) if request.provenance else frame
+    columns = as_arrays.columns_of(table, layout.output)
+    if request.provenance:
+        return _with_provenance(as_arrays.converted(columns, request.dtype), share)
+    array = as_arrays.from_columns(columns, request.axis, request.dtype)
     if not array.dtype.names:
         notes += _order_warnings(request.config.columns or [], table.column_names)
     return array
+
+
+def _with_provenance(columns: Mapping[str, NDArray[Any]], share: list[Span]) -> NDArray[Any]:
+    return as_arrays.records(provenance.to_arrays(columns, share), align=True)
 
 
 def _config(
