@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import kit
 import shardmix
@@ -100,9 +101,11 @@ seen = {
     "array": shardmix.load("d", comm=comm, as_numpy=True).tolist(),
     "auto": shardmix.load("d", rank="auto", as_numpy=True).tolist(),
     "text": shardmix.load("t", comm=comm)["x"].to_list(),
+    "images": shardmix.load("i/[01].png", comm=comm, as_numpy=True).tolist(),
     "torch": "torch" in sys.modules,
     "errors": {
         "read.header": error("bad"),
+        "2.png is 3 x 1": error("i", as_numpy=True),
         "too large for a float": error("nulls.parquet", as_numpy=True),
         "balance is 'odd'": error("d", balance="odd" if comm.rank == 1 else "rows"),
         "Ranks 0 and 2 differ in source": error("t" if comm.rank == 2 else "d"),
@@ -117,7 +120,7 @@ if comm.rank == 0:
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
 def test_under_mpirun():
-    for folder in ("d", "t", "bad"):
+    for folder in ("d", "t", "bad", "i"):
         Path(folder).mkdir()
     whole = np.arange(22).reshape(11, 2)
     for index, part in enumerate(np.split(whole, [5, 5, 6, 10])):
@@ -125,6 +128,8 @@ def test_under_mpirun():
     texts = {"t/0.csv": "x\n1\n2\n", "t/1.csv": "x\n2.5\n", "bad/0.csv": "x\n1\n", "bad/1.csv": "1,2\n"}
     for name, text in texts.items():
         Path(name).write_text(text)
+    for index, width in enumerate([1, 1, 3]):
+        Image.new("L", (width, 1), index).save(f"i/{index}.png")
     kit.write("nulls.parquet", {"x": [1, 2, 3, 4, None, 2**60 + 1]})  # Only the last rank meets the fault.
     local = [
         "--oversubscribe",
@@ -140,6 +145,7 @@ def test_under_mpirun():
     ranks = json.loads(done.stdout)
     assert [row for seen in ranks for row in seen["array"]] == whole.tolist()
     assert [seen["text"] for seen in ranks] == [[1], [2], [2.5]]
+    assert [seen["images"] for seen in ranks] == [[], [[[0]]], [[[1]]]]
     for seen in ranks:
         assert seen["auto"] == seen["array"]
         assert not seen["torch"]

@@ -7,7 +7,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from shardmix import formats
-from shardmix.api import as_arrays, as_frame, provenance, ranks
+from shardmix.api import as_arrays, as_frame, as_images, provenance, ranks
 from shardmix.api.team import Team, refuse
 from shardmix.columns import types
 from shardmix.config import loading
@@ -128,7 +128,15 @@ def _load(request: _Request, team: Team, notes: list[str]) -> pl.DataFrame | NDA
     notes += found_notes
     if request.as_numpy and not request.config.columns and all(each.format == "npy" for each in sources):
         return _load_npy(request, sources, team, notes)
+    if request.as_numpy and not request.config.columns and _are_images(sources):
+        share = _share(request, sources, [1] * len(sources))
+        array = as_images.decode(sources, [span.source for span in share], team, request.dtype)
+        return _with_provenance({"image": array}, share) if request.provenance else array
     return _load_table(request, sources, team, notes)
+
+
+def _are_images(sources: list[Source]) -> bool:
+    return all(each.format == "image" for each in sources)
 
 
 def _find(request: _Request) -> tuple[list[Source], list[str]]:
@@ -175,16 +183,22 @@ def _load_table(request: _Request, sources: list[Source], team: Team, notes: lis
     if request.provenance:
         provenance.refuse_clash(layout.output.names)
     share = _share(request, sources, [each.footer.rows for each in sources])
-    table = _read(layout.output, share)
     if not request.as_numpy:
-        frame = as_frame.from_table(table, request.dtype)
+        frame = as_frame.from_table(_read(layout.output, share), request.dtype)
         return provenance.to_frame(frame, share) if request.provenance else frame
-    columns = as_arrays.columns_of(table, layout.output)
+    dtype = request.dtype
+    if _are_images(sources) and "image" in layout.output.names:
+        columns = {"image": as_images.decode(sources, [span.source for span in share], team, dtype)}
+        if others := pa.schema([field for field in layout.output if field.name != "image"]):
+            columns |= as_arrays.columns_of(_read(others, share, check=False), others)
+        dtype = None  # It is for the pixels, and a label is text.
+    else:
+        columns = as_arrays.columns_of(_read(layout.output, share), layout.output)
     if request.provenance:
-        return _with_provenance(as_arrays.converted(columns, request.dtype), share)
-    array = as_arrays.from_columns(columns, request.axis, request.dtype)
+        return _with_provenance(as_arrays.converted(columns, dtype), share)
+    array = as_arrays.from_columns(columns, request.axis, dtype)
     if not array.dtype.names:
-        notes += _order_warnings(request.config.columns or [], table.column_names)
+        notes += _order_warnings(request.config.columns or [], layout.output.names)
     return array
 
 
@@ -253,12 +267,13 @@ def _layout(config: Config, sources: list[Source]) -> Layout:
         ) from None
 
 
-def _read(output: pa.Schema, share: list[Span]) -> pa.Table:
+def _read(output: pa.Schema, share: list[Span], check: bool = True) -> pa.Table:
+    """The rows of the share. Images that have been decoded already need no `check`."""
     schema = types.in_transit(output)
     tables = [schema.empty_table()]
     for span in share:
         if span.start < span.stop:
-            with _readable(span.source):
+            with _readable(span.source) if check else nullcontext():
                 batches = rows.read(span.source, schema, span.start, span.stop, room=lambda size: True)
                 tables += [batch.table for batch in batches]
     return pa.concat_tables(tables)

@@ -71,6 +71,11 @@ class Team:
         return _without_bad(self.map(partial(_attempt, look), sources))
 
 
+def inspect_alone(look: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result]:
+    """Do what `Team.inspect` does, on this rank only."""
+    return Team(None).inspect(look, sources)
+
+
 def refuse(bad: Sequence[SkippedFile]) -> None:
     if bad:
         raise InputError(f"Some files cannot be read:{listing(f'{file.path} {file.reason}' for file in bad)}")

@@ -6,7 +6,9 @@ An image has no footer that would show damage. So it is ingested, which here onl
 import io
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -55,12 +57,19 @@ def _content(source: Source) -> bytes:
 
 
 def _check_decodes(source: Source) -> None:
+    with opened(source) as image:
+        image.draft(None, (64, 64))  # A JPEG is then decoded in full, but into little memory.
+        image.load()
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[Any]:
+    """The file as Pillow's image, not yet decoded. Until the context ends, Pillow's errors make it a bad file."""
     pillow = require("PIL.Image", "images")
     content = _content(source)  # Reading the file itself, Pillow would take a fault of the disk for damage.
     try:
         with pillow.open(io.BytesIO(content)) as image:
-            image.draft(None, (64, 64))  # A JPEG is then decoded in full, but into little memory.
-            image.load()
+            yield image
     except pillow.UnidentifiedImageError:
         raise BadFileError("does not decode as an image: it is of no known image format") from None
     except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
