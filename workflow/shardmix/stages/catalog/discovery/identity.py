@@ -59,6 +59,8 @@ def _recognise(sources: list[Source], known: Sequence[KnownFile], folders: Colle
 
     A file is recognised by its place where nothing speaks against that, since telling by content means reading it.
     """
+    if not known:
+        return {}
     new_folders = set(folders).difference(parent for file in known for parent in _parents(file.path))
     in_place = _by_place(sources, known, has_moved=len(folders) == len(new_folders) == 1)
     newcomers = {_name_and_size(source.path, source.size) for source in sources if source.path not in in_place}
