@@ -100,6 +100,7 @@ def error(source, **options):
 seen = {
     "array": shardmix.load("d", comm=comm, as_numpy=True).tolist(),
     "auto": shardmix.load("d", rank="auto", as_numpy=True).tolist(),
+    "samples": shardmix.load("d/f{3..69}.npy", comm=comm, stack=True, provenance=True, balance="files").rows(),
     "text": shardmix.load("t", comm=comm)["x"].to_list(),
     "images": shardmix.load("i/[01].png", comm=comm, as_numpy=True).tolist(),
     "torch": "torch" in sys.modules,
@@ -122,8 +123,8 @@ if comm.rank == 0:
 def test_under_mpirun():
     for folder in ("d", "t", "bad", "i"):
         Path(folder).mkdir()
-    whole = np.arange(22).reshape(11, 2)
-    for index, part in enumerate(np.split(whole, [5, 5, 6, 10])):
+    whole = np.arange(200).reshape(100, 2)
+    for index, part in enumerate(np.split(whole, [5, 5, *range(6, 75)])):
         np.save(f"d/f{index}.npy", part)
     texts = {"t/0.csv": "x\n1\n2\n", "t/1.csv": "x\n2.5\n", "bad/0.csv": "x\n1\n", "bad/1.csv": "1,2\n"}
     for name, text in texts.items():
@@ -144,6 +145,8 @@ def test_under_mpirun():
     done = kit.command("mpirun", *local, "-n", 3, sys.executable, "-c", UNDER_MPI, env=dict(os.environ))
     ranks = json.loads(done.stdout)
     assert [row for seen in ranks for row in seen["array"]] == whole.tolist()
+    samples = [[whole[index + 3 : index + 4].tolist(), f"f{index}.npy", 0] for index in range(3, 70)]
+    assert sorted(row for seen in ranks for row in seen["samples"]) == samples
     assert [seen["text"] for seen in ranks] == [[1], [2], [2.5]]
     assert [seen["images"] for seen in ranks] == [[], [[[0]]], [[[1]]]]
     for seen in ranks:

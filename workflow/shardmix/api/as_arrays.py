@@ -41,14 +41,15 @@ def lengths(sources: Sequence[Source], headers: Sequence[npy.Header], axis: int)
     """Each file's length along `axis`. All other axes must agree."""
     first = headers[0].shape
     axis %= len(first)
-    for source, header in zip(sources, headers, strict=True):
-        shape = header.shape
-        if len(shape) != len(first) or shape[:axis] + shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
+    others = first[:axis], first[axis + 1 :]
+    shapes = [header.shape for header in headers]
+    for shape in dict.fromkeys(shapes):
+        if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != others:
             raise InputError(
-                f"{sources[0].path} has the shape {first} and {source.path} has {shape}, so they do "
-                f"not join along axis {axis}."
+                f"{sources[0].path} has the shape {first} and {sources[shapes.index(shape)].path} has {shape}, "
+                f"so they do not join along axis {axis}."
             )
-    return [header.shape[axis] for header in headers]
+    return [shape[axis] for shape in shapes]
 
 
 def _common(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
@@ -86,26 +87,24 @@ def _copy(source: Source, header: npy.Header, axis: int, start: int, target: NDA
 
 
 def join(
-    sources: Sequence[Source],
     headers: Sequence[npy.Header],
-    share: Sequence[Span],
+    share: Mapping[int, Span],
     axis: int,
     dtype: DTypeLike | None,
     notes: list[str],
 ) -> NDArray[Any]:
     """Read the `share` of these npy files into one array, joined along `axis`.
 
-    `headers` are those of all `sources`, so that every rank comes to the same dtype if none is given. Warnings are
-    added to `notes`.
+    `headers` are those of all sources, so that every rank comes to the same dtype if none is given. `share` has its
+    spans by the indexes of their headers. Warnings are added to `notes`.
     """
     shape = list(headers[0].shape)
     axis %= len(shape)
-    shape[axis] = sum(span.stop - span.start for span in share)
+    shape[axis] = sum(span.stop - span.start for span in share.values())
     result = np.empty(shape, _common({header.dtype for header in headers}) if dtype is None else dtype)
-    known = {source.path: header for source, header in zip(sources, headers, strict=True)}
     filled = 0
-    for span in share:
-        source, header, length = span.source, known[span.source.path], span.stop - span.start
+    for index, span in share.items():
+        source, header, length = span.source, headers[index], span.stop - span.start
         target = result[(slice(None),) * axis + (slice(filled, filled + length),)]
         retries.call(source.path, partial(_copy, source, header, axis, span.start, target))
         notes += npy.surplus_warnings(source, header)
@@ -113,10 +112,12 @@ def join(
     return result
 
 
-def _check_one_shape(sources: Sequence[Source], headers: Sequence[npy.Header]) -> None:
+def check_one_shape(sources: Sequence[Source], headers: Sequence[npy.Header]) -> None:
+    """Refuse files that cannot be stacked."""
     first = headers[0].shape
-    pairs = zip(sources, headers, strict=True)
-    if others := [f"{source.path} has {header.shape}" for source, header in pairs if header.shape != first]:
+    if others := [
+        f"{sources[index].path} has {each.shape}" for index, each in enumerate(headers) if each.shape != first
+    ]:
         raise InputError(f"stack=True needs arrays of one shape. {sources[0].path} has {first}, but:{listing(others)}")
 
 
@@ -136,24 +137,21 @@ def _copy_whole(source: Source, header: npy.Header, target: NDArray[Any]) -> Non
 
 
 def stack(
-    sources: Sequence[Source],
     headers: Sequence[npy.Header],
-    share: Sequence[Span],
+    share: Mapping[int, Span],
     axis: int,
     dtype: DTypeLike | None,
     notes: list[str],
 ) -> NDArray[Any]:
     """Do what `join` does, but make each file one sample along the new axis `axis`, as `np.stack` does."""
-    _check_one_shape(sources, headers)
     shape = list(headers[0].shape)
     _check_axis(axis, len(shape) + 1)
     shape.insert(axis % (len(shape) + 1), len(share))
     result = np.empty(shape, _common({header.dtype for header in headers}) if dtype is None else dtype)
     samples = np.moveaxis(result, axis, 0)
-    known = {source.path: header for source, header in zip(sources, headers, strict=True)}
-    for index, span in enumerate(share):
-        source, header = span.source, known[span.source.path]
-        retries.call(source.path, partial(_copy_whole, source, header, samples[index, ...]))
+    for place, (index, span) in enumerate(share.items()):
+        source, header = span.source, headers[index]
+        retries.call(source.path, partial(_copy_whole, source, header, samples[place, ...]))
         notes += npy.surplus_warnings(source, header)
     return result
 

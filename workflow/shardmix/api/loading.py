@@ -6,6 +6,7 @@ It finds and reads the files as a run does, but in the caller's process, with no
 import os
 import tempfile
 import warnings
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shardmix import formats
 from shardmix.api import as_arrays, as_frame, as_images, provenance, ranks
+from shardmix.api.file_list import FileList
 from shardmix.api.team import Team, refuse
 from shardmix.columns import types
 from shardmix.config import loading
@@ -126,20 +128,16 @@ def _load(request: _Request, team: Team, notes: list[str]) -> pl.DataFrame | NDA
     access.configure(request.config.access_by_origin())  # Only one of the ranks discovers the files.
     sources, found_notes = team.map(_find, [request])[0]
     notes += found_notes
-    if request.as_numpy and not request.config.columns and all(each.format == "npy" for each in sources):
+    if request.as_numpy and not request.config.columns and sources.formats == {"npy"}:
         return _load_npy(request, sources, team, notes)
-    if request.as_numpy and not request.config.columns and _are_images(sources):
-        share = _share(request, sources, [1] * len(sources))
+    if request.as_numpy and not request.config.columns and sources.formats == {"image"}:
+        share = list(_share(request, sources, [1] * len(sources)).values())
         array = as_images.decode(sources, [span.source for span in share], team, request.dtype)
         return _with_provenance({"image": array}, share) if request.provenance else array
     return _load_table(request, sources, team, notes)
 
 
-def _are_images(sources: list[Source]) -> bool:
-    return all(each.format == "image" for each in sources)
-
-
-def _find(request: _Request) -> tuple[list[Source], list[str]]:
+def _find(request: _Request) -> tuple[FileList, list[str]]:
     """The sources, and the warnings about files that are left out."""
     found = discover(request.config, [])
     if any(map(_was_flushed, found.sources)):
@@ -152,7 +150,7 @@ def _find(request: _Request) -> tuple[list[Source], list[str]]:
                 each.options |= {"stack": True, "axis": 0}
         elif request.stack and each.format != "image":
             raise InputError(f"stack=True takes npy, npz, HDF5 and image files, and {each.path} is {each.format}.")
-    return found.sources, found.warnings
+    return FileList(found.sources), found.warnings
 
 
 def _was_flushed(source: Source) -> bool:
@@ -162,18 +160,24 @@ def _was_flushed(source: Source) -> bool:
     return files.status(source.path).fingerprint != fingerprints.own_fingerprint(source.fingerprint)
 
 
-def _load_npy(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> NDArray[Any]:
+def _load_npy(request: _Request, sources: FileList, team: Team, notes: list[str]) -> NDArray[Any]:
     headers = team.inspect(as_arrays.header_of, sources)
+    if request.stack:
+        as_arrays.check_one_shape(sources, headers)
     lengths = [1] * len(sources) if request.stack else as_arrays.lengths(sources, headers, request.axis)
     share = _share(request, sources, lengths)
     read = as_arrays.stack if request.stack else as_arrays.join
     if request.provenance:
         provenance.refuse_clash(headers[0].dtype.names or ())
-    array = read(sources, headers, share, request.axis, request.dtype, notes)
-    return _with_provenance(as_arrays.fields_of(array, request.axis), share) if request.provenance else array
+    array = read(headers, share, request.axis, request.dtype, notes)
+    return (
+        _with_provenance(as_arrays.fields_of(array, request.axis), list(share.values()))
+        if request.provenance
+        else array
+    )
 
 
-def _load_table(request: _Request, sources: list[Source], team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
+def _load_table(request: _Request, sources: FileList, team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
     _assign_footers(sources, team, notes)
     filled = [each for each in sources if each.footer.rows] or sources[:1]
     layout = _layout(request.config, filled)
@@ -182,12 +186,12 @@ def _load_table(request: _Request, sources: list[Source], team: Team, notes: lis
         raise InputError("With stack=True, axis needs a single array. Choose one with columns=, or omit axis.")
     if request.provenance:
         provenance.refuse_clash(layout.output.names)
-    share = _share(request, sources, [each.footer.rows for each in sources])
+    share = list(_share(request, sources, [each.footer.rows for each in sources]).values())
     if not request.as_numpy:
         frame = as_frame.from_table(_read(layout.output, share), request.dtype)
         return provenance.to_frame(frame, share) if request.provenance else frame
     dtype = request.dtype
-    if _are_images(sources) and "image" in layout.output.names:
+    if sources.formats == {"image"} and "image" in layout.output.names:
         columns = {"image": as_images.decode(sources, [span.source for span in share], team, dtype)}
         if others := pa.schema([field for field in layout.output if field.name != "image"]):
             columns |= as_arrays.columns_of(_read(others, share, check=False), others)
@@ -228,7 +232,7 @@ def _order_warnings(asked: list[str], given: list[str]) -> list[str]:
     return [f"The columns of the array are in the order of the files, and not of columns=: {', '.join(given)}."]
 
 
-def _assign_footers(sources: list[Source], team: Team, notes: list[str]) -> None:
+def _assign_footers(sources: FileList, team: Team, notes: list[str]) -> None:
     """Give every source its footer, on all ranks. The warnings of ingested files are added to `notes`."""
     direct = [source for source in sources if not formats.needs_ingest(source)]
     for source, footer in zip(direct, team.inspect(describe, direct), strict=True):
@@ -238,20 +242,21 @@ def _assign_footers(sources: list[Source], team: Team, notes: list[str]) -> None
     refuse(ingest.assign_footers(others, outcomes, notes))
 
 
-def _share(request: _Request, sources: list[Source], lengths: list[int]) -> list[Span]:
-    """The rows that fall to this rank. `lengths` has the number of rows of each source."""
+def _share(request: _Request, sources: FileList, lengths: list[int]) -> dict[int, Span]:
+    """The rows that fall to this rank, by the indexes of their sources. `lengths` has the rows of each source."""
     rank, world_size = request.rank
     if request.balance == "files":
-        batches = packing.largest_first([source.size for source in sources], world_size)
+        batches = packing.largest_first(sources.sizes, world_size)
         own = batches[rank] if rank < len(batches) else []
-        return [Span(sources[index], 0, lengths[index]) for index in own]
+        return {index: Span(sources[index], 0, lengths[index]) for index in own}
     # The rank takes rows [first, last) of all sources laid end to end.
-    first, last = sum(lengths) * rank // world_size, sum(lengths) * (rank + 1) // world_size
-    spans = []
-    for source, length, offset in zip(sources, lengths, accumulate(lengths, initial=0), strict=False):
-        start, stop = max(first - offset, 0), min(last - offset, length)
+    edges = list(accumulate(lengths, initial=0))
+    first, last = edges[-1] * rank // world_size, edges[-1] * (rank + 1) // world_size
+    spans = {}
+    for index in range(bisect_right(edges, first) - 1, bisect_left(edges, last)):
+        start, stop = max(first - edges[index], 0), min(last - edges[index], lengths[index])
         if start < stop:
-            spans.append(Span(source, start, stop))
+            spans[index] = Span(sources[index], start, stop)
     return spans
 
 

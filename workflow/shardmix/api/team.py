@@ -7,6 +7,7 @@ raise it too, wherever they are, and none waits for ever.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from shardmix.errors import BadFileError, InputError, ShardmixError, listing, named
@@ -68,7 +69,15 @@ class Team:
 
     def inspect(self, look: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result]:
         """What `look` gives for each source, on all ranks. Bad files are refused together."""
-        return _without_bad(self.map(partial(_attempt, look), sources))
+        rank, size = (self._comm.Get_rank(), self._comm.Get_size()) if self.is_connected else (0, 1)
+        # A rank takes neighbours, so that it needs few blocks of a `FileList`.
+        own = [
+            _attempt(look, each) for each in sources[len(sources) * rank // size : len(sources) * (rank + 1) // size]
+        ]
+        good = [result for result in own if not isinstance(result, SkippedFile)]
+        shares = self.exchange((good, [result for result in own if isinstance(result, SkippedFile)]))
+        refuse([file for _, bad in shares for file in bad])
+        return list(chain.from_iterable(results for results, _ in shares))
 
 
 def inspect_alone(look: Callable[[Source], Result], sources: Sequence[Source]) -> list[Result]:
@@ -86,13 +95,6 @@ def _attempt(look: Callable[[Source], Result], source: Source) -> Result | Skipp
         return retries.call(source.path, partial(look, source))
     except (BadFileError, OSError) as error:
         return SkippedFile(source.group, source.name, source.path, str(error))
-
-
-def _without_bad(results: Sequence[Result | SkippedFile]) -> list[Result]:
-    good = [result for result in results if not isinstance(result, SkippedFile)]
-    if len(good) < len(results):
-        refuse([result for result in results if isinstance(result, SkippedFile)])
-    return good
 
 
 def _portable(error: Exception, rank: int) -> ShardmixError:

@@ -6,11 +6,13 @@
 import io
 import lzma
 import math
+import re
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -25,6 +27,11 @@ from shardmix.storage import files
 
 _MAX_HEADER_BYTES = 1 << 20  # NumPy's default is too small for a few hundred fields
 _WORTH_A_SEEK = 1 << 14  # bytes
+# What `np.save` writes for an array of plain numbers. Every other header is left to NumPy.
+_PLAIN_HEADER = re.compile(
+    rb"\{'descr': '(?P<dtype>[<>|][biufc]\d+)', 'fortran_order': (?P<fortran>True|False), "
+    rb"'shape': \((?P<shape>|\d+,|\d+(?:, \d+)+)\), \} *\n"
+)
 
 
 class Header(NamedTuple):
@@ -59,7 +66,8 @@ def read_header(file: IO[bytes], size: int) -> Header:
 def _parse_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     version = np.lib.format.read_magic(file)
     if version == (1, 0):
-        return np.lib.format.read_array_header_1_0(file, _MAX_HEADER_BYTES)
+        prefix = file.read(2)
+        return _parse_version_1(prefix + file.read(int.from_bytes(prefix, "little")))
     if version == (3, 0):
         # NumPy has no public reader for this version, which is 2.0 in UTF-8. With escapes, the text is valid 2.0.
         length = int.from_bytes(file.read(4), "little")
@@ -68,6 +76,16 @@ def _parse_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
     elif version != (2, 0):
         raise ValueError(f"its format has the unknown version {version[0]}.{version[1]}")
     return np.lib.format.read_array_header_2_0(file, _MAX_HEADER_BYTES)
+
+
+@lru_cache(maxsize=64)
+def _parse_version_1(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Parse a header that starts with its length. NumPy's parser takes longer than reading a small file does."""
+    plain = _PLAIN_HEADER.fullmatch(header, 2)
+    if plain and len(header) == 2 + int.from_bytes(header[:2], "little"):
+        shape = tuple(map(int, plain["shape"].replace(b",", b" ").split()))
+        return shape, plain["fortran"] == b"True", np.dtype(plain["dtype"].decode())
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header), _MAX_HEADER_BYTES)
 
 
 def surplus_warnings(source: Source, header: Header) -> list[str]:
