@@ -4,37 +4,27 @@ It finds and reads the files as a run does, but in the caller's process, with no
 """
 
 import os
-import tempfile
 import warnings
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from shardmix import formats
-from shardmix.api import as_arrays, as_frame, as_images, provenance, ranks
+from shardmix.api import as_arrays, as_frame, as_images, provenance, ranks, tables
 from shardmix.api.file_list import FileList
 from shardmix.api.team import Team, refuse
-from shardmix.columns import types
 from shardmix.config import loading
 from shardmix.config.model import Config
 from shardmix.errors import InputError
-from shardmix.model.layout import Layout
-from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Source, Span
 from shardmix.plan import packing
-from shardmix.stages import rows
-from shardmix.stages.catalog import ingest
 from shardmix.stages.catalog.discovery.discover import discover
-from shardmix.stages.catalog.footers import Catalog, describe, reader_warnings
-from shardmix.stages.catalog.schema.layout import build_layout
+from shardmix.stages.catalog.footers import reader_warnings
 from shardmix.stages.catalog.schema.warnings import schema_warnings
 from shardmix.storage import access, files, fingerprints
 
@@ -109,7 +99,7 @@ def load(
         group = config.groups["source"]
         team.agree(
             {
-                "source": group.files,
+                "source": sorted(group.files),
                 "read or axis": (group.format, group.read.options),
                 "columns": config.columns,
                 "balance": balance,
@@ -131,9 +121,7 @@ def _load(request: _Request, team: Team, notes: list[str]) -> pl.DataFrame | NDA
     if request.as_numpy and not request.config.columns and sources.formats == {"npy"}:
         return _load_npy(request, sources, team, notes)
     if request.as_numpy and not request.config.columns and sources.formats == {"image"}:
-        share = list(_share(request, sources, [1] * len(sources)).values())
-        array = as_images.decode(sources, [span.source for span in share], team, request.dtype)
-        return _with_provenance({"image": array}, share) if request.provenance else array
+        return _load_images(request, sources, team)
     return _load_table(request, sources, team, notes)
 
 
@@ -170,17 +158,21 @@ def _load_npy(request: _Request, sources: FileList, team: Team, notes: list[str]
     if request.provenance:
         provenance.refuse_clash(headers[0].dtype.names or ())
     array = read(headers, share, request.axis, request.dtype, notes)
-    return (
-        _with_provenance(as_arrays.fields_of(array, request.axis), list(share.values()))
-        if request.provenance
-        else array
-    )
+    if request.provenance:
+        return _with_provenance(as_arrays.fields_of(array, request.axis), list(share.values()))
+    return array
+
+
+def _load_images(request: _Request, sources: FileList, team: Team) -> NDArray[Any]:
+    share = list(_share(request, sources, [1] * len(sources)).values())
+    array = as_images.decode(sources, [span.source for span in share], team, request.dtype)
+    return _with_provenance({"image": array}, share) if request.provenance else array
 
 
 def _load_table(request: _Request, sources: FileList, team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
-    _assign_footers(sources, team, notes)
+    tables.assign_footers(sources, team, notes)
     filled = [each for each in sources if each.footer.rows] or sources[:1]
-    layout = _layout(request.config, filled)
+    layout = tables.layout_of(request.config, filled)
     notes += reader_warnings(sources) + schema_warnings(filled, layout)
     if request.stack and request.axis and len(layout.output) > 1:
         raise InputError("With stack=True, axis needs a single array. Choose one with columns=, or omit axis.")
@@ -188,16 +180,16 @@ def _load_table(request: _Request, sources: FileList, team: Team, notes: list[st
         provenance.refuse_clash(layout.output.names)
     share = list(_share(request, sources, [each.footer.rows for each in sources]).values())
     if not request.as_numpy:
-        frame = as_frame.from_table(_read(layout.output, share), request.dtype)
+        frame = as_frame.from_table(tables.read(layout.output, share), request.dtype)
         return provenance.to_frame(frame, share) if request.provenance else frame
     dtype = request.dtype
     if sources.formats == {"image"} and "image" in layout.output.names:
         columns = {"image": as_images.decode(sources, [span.source for span in share], team, dtype)}
         if others := pa.schema([field for field in layout.output if field.name != "image"]):
-            columns |= as_arrays.columns_of(_read(others, share, check=False), others)
+            columns |= as_arrays.columns_of(tables.read(others, share, check=False), others)
         dtype = None  # It is for the pixels, and a label is text.
     else:
-        columns = as_arrays.columns_of(_read(layout.output, share), layout.output)
+        columns = as_arrays.columns_of(tables.read(layout.output, share), layout.output)
     if request.provenance:
         return _with_provenance(as_arrays.converted(columns, dtype), share)
     array = as_arrays.from_columns(columns, request.axis, dtype)
@@ -232,16 +224,6 @@ def _order_warnings(asked: list[str], given: list[str]) -> list[str]:
     return [f"The columns of the array are in the order of the files, and not of columns=: {', '.join(given)}."]
 
 
-def _assign_footers(sources: FileList, team: Team, notes: list[str]) -> None:
-    """Give every source its footer, on all ranks. The warnings of ingested files are added to `notes`."""
-    direct = [source for source in sources if not formats.needs_ingest(source)]
-    for source, footer in zip(direct, team.inspect(describe, direct), strict=True):
-        source.footer = footer
-    others = [source for source in sources if formats.needs_ingest(source)]
-    outcomes = team.map(lambda source: ingest.examine(source, None), others)
-    refuse(ingest.assign_footers(others, outcomes, notes))
-
-
 def _share(request: _Request, sources: FileList, lengths: list[int]) -> dict[int, Span]:
     """The rows that fall to this rank, by the indexes of their sources. `lengths` has the rows of each source."""
     rank, world_size = request.rank
@@ -258,43 +240,3 @@ def _share(request: _Request, sources: FileList, lengths: list[int]) -> dict[int
         if start < stop:
             spans[index] = Span(sources[index], start, stop)
     return spans
-
-
-def _layout(config: Config, sources: list[Source]) -> Layout:
-    """The columns and their common types. Advice that names a config's setting is translated for `load`."""
-    try:
-        return build_layout(config, sources)
-    except InputError as error:
-        if "with exclude_columns" not in str(error) and "or exclude_columns" not in str(error):
-            raise
-        raise InputError(
-            f"{error}\nThose are settings of a config. Here, name the other columns with columns=."
-        ) from None
-
-
-def _read(output: pa.Schema, share: list[Span], check: bool = True) -> pa.Table:
-    """The rows of the share. Images that have been decoded already need no `check`."""
-    schema = types.in_transit(output)
-    tables = [schema.empty_table()]
-    for span in share:
-        if span.start < span.stop:
-            with _readable(span.source) if check else nullcontext():
-                batches = rows.read(span.source, schema, span.start, span.stop, room=lambda size: True)
-                tables += [batch.table for batch in batches]
-    return pa.concat_tables(tables)
-
-
-@contextmanager
-def _readable(source: Source) -> Iterator[None]:
-    """Ingest the source, if its format needs that, into a folder that lasts as long as the context."""
-    if not formats.needs_ingest(source):
-        yield
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        converted = Path(folder, "rows.parquet")
-        outcome = ingest.examine(source, converted)
-        if isinstance(outcome, ingest.BadFile):
-            refuse([SkippedFile(source.group, source.name, source.path, outcome.bad)])
-        if converted.exists():
-            Catalog().describe([ingest.attach(source, converted)])
-        yield
