@@ -39,7 +39,8 @@ def test_python(page):
     demo.write_missing(Path("data"), 100, {"QCD": 2, "Res2P": 1})
     kit.run(**BASE, shards={"count": 2})
     Path("example.py").write_text("\n".join(blocks(page, "python")))
-    assert "results/jets/versions" in kit.command("python", "example.py").stdout
+    printed = kit.command("python", "example.py").stdout
+    assert "".join(blocks(page, "text")) == printed if page.name == "load.md" else "results/jets/versions" in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
