@@ -1,4 +1,4 @@
-"""`shardmix.load` beside NumPy, and `ShardDataset` beside Hugging Face streaming: `loading.py REPEATS`."""
+"""`ShardDataset` beside Hugging Face streaming: `loading.py REPEATS`."""
 
 import os
 import statistics
@@ -7,11 +7,8 @@ import time
 from collections.abc import Callable
 from itertools import islice
 
-import numpy as np
-
 import datasets_on_disk as data
 from measure import DATA, OUTPUT, shardmix, table
-from shardmix import load
 from shardmix.torch import ShardDataset
 
 
@@ -22,31 +19,6 @@ def seconds(action: Callable[[], object], repeats: int) -> float:
         action()
         times.append(time.perf_counter() - started)
     return statistics.median(times[1:])
-
-
-def many_files(repeats: int) -> None:
-    (folder := DATA / "npy").mkdir(exist_ok=True)
-    lengths = np.random.default_rng(0).permutation(np.geomspace(100, 100_000, 1000)).astype(int)
-    paths = [folder / f"f{index}.npy" for index in range(len(lengths))]
-    for path, length in zip(paths, lengths, strict=True):
-        if not path.exists():
-            np.save(path, np.ones((length, 16), np.float32))
-    rows: list[list[object]] = []
-    for world in (1, 4, 16, 64):
-        heaviest = [
-            max(
-                load(folder, rank=rank, world_size=world, balance=balance, as_numpy=True).nbytes
-                for rank in range(world)
-            )
-            for balance in ("rows", "files")
-        ]
-        dealt = max(np.array_split(np.arange(len(paths)), world), key=lambda own: lengths[own].sum())
-        ours = seconds(lambda world=world: load(folder, world_size=world, as_numpy=True), repeats)
-        theirs = seconds(lambda dealt=dealt: np.concatenate([np.load(paths[index]) for index in dealt]), repeats)
-        megabytes = [f"{size / 1e6:.1f}" for size in (*heaviest, 64 * lengths[dealt].sum())]
-        rows.append([world, *megabytes, f"{ours:.3f}", f"{theirs:.3f}"])
-    headers = ["Ranks", "MB by rows", "MB by file size", "MB by count", "`load`, s", "NumPy by count, s"]
-    table("The heaviest rank, for 1,000 npy files", headers, rows)
 
 
 def batches(repeats: int) -> None:
@@ -69,5 +41,4 @@ def batches(repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    many_files(int(sys.argv[1]))
     batches(int(sys.argv[1]))

@@ -209,6 +209,10 @@ def training(_: int) -> None:
     subprocess.run([sys.executable, HERE / "training.py"], check=True, env=os.environ | {"PYTHONHASHSEED": "0"})
 
 
+def many_files(repeats: int) -> None:
+    subprocess.run([sys.executable, HERE / "many_files.py", str(repeats)], check=True)
+
+
 CASES = {
     case.__name__: case
     for case in (
@@ -228,6 +232,7 @@ CASES = {
         nights,
         loading,
         training,
+        many_files,
     )
 }
 
