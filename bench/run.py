@@ -200,10 +200,6 @@ def nights(_: int) -> None:
     nightly.measure()
 
 
-def loading(repeats: int) -> None:
-    subprocess.run([sys.executable, HERE / "loading.py", str(repeats)], check=True)
-
-
 def training(_: int) -> None:
     """weaver goes through its groups in the order of a set, so only a fixed hash seed makes it repeatable."""
     subprocess.run([sys.executable, HERE / "training.py"], check=True, env=os.environ | {"PYTHONHASHSEED": "0"})
@@ -230,7 +226,6 @@ CASES = {
         planning,
         batches,
         nights,
-        loading,
         training,
         many_files,
     )
