@@ -67,7 +67,7 @@ def test_a_rank_reads_only_its_own_rows():
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
 
-    shardmix.load("a.npy", world_size=4000)
+    shardmix.load("a.npy", rank=0, world_size=4000)
     for as_numpy in (True, False):
         before = bytes_read()
         assert len(shardmix.load("a.npy", rank=3, world_size=8, as_numpy=as_numpy)) == 500

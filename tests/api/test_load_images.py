@@ -108,3 +108,9 @@ def test_every_rank_refuses_an_image_by_name(make, message):
     for rank, world in ((0, 1), (0, 2), (1, 2)):
         with pytest.raises(shardmix.ShardmixError, match=rf"dog/9\.png {message}"):
             shardmix.load("d", rank=rank, world_size=world, as_numpy=True)
+
+
+def test_a_tiff_whose_signs_pillow_misreads_is_refused():
+    Image.fromarray(np.array([[255]], np.uint8)).save("signed.tiff", tiffinfo={0x0153: 2})
+    with pytest.raises(shardmix.ShardmixError, match="other signs"):
+        shardmix.load("signed.tiff", as_numpy=True)

@@ -69,6 +69,7 @@ def test_the_innermost_launcher_gives_the_rank(launched, variables, rank, size):
         (f"{ONE_TASK} LOCAL_RANK=1", "no world size"),
         ("PMIX_RANK=0", "no world size"),
         (f"{SRUN} RANK=0 WORLD_SIZE=1", "contradict"),
+        (f"{SRUN} PMI_RANK=0 PMI_SIZE=1", "contradict"),
         (f"{OPEN_MPI} PMI_RANK=0 PMI_SIZE=3", "contradict"),
     ],
 )

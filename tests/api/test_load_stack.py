@@ -117,3 +117,18 @@ def test_real_npy_files_join_complex_ones_only_without_loss():
     write("npy", [np.array([1j]), np.array([2**60 + 1])])
     with pytest.raises(shardmix.ShardmixError, match="without loss"):
         shardmix.load("d", as_numpy=True)
+
+
+@pytest.mark.parametrize("stack", [False, True])
+def test_times_do_not_overflow_and_fields_go_by_name(stack):
+    np.save("t0.npy", np.array(["2500-01-01", "NaT"], "M8[s]"))
+    np.save("t1.npy", np.array(["2000-01-01", "NaT"], "M8[ns]"))
+    with pytest.raises(shardmix.ShardmixError, match=r"t0\.npy has times"):
+        shardmix.load("t*.npy", as_numpy=True, stack=stack)
+    assert str(shardmix.load("t*.npy", as_numpy=True, stack=stack, dtype="M8[D]").ravel()[0]) == "2500-01-01"
+    fields = [("a", "i4"), ("b", "i4")]
+    np.save("r0.npy", np.array([(1, 2)], fields))
+    np.save("r1.npy", np.array([(20, 10)], fields[::-1]))
+    assert shardmix.load("r*.npy", as_numpy=True, stack=stack, dtype=fields).ravel().tolist() == [(1, 2), (10, 20)]
+    with pytest.warns(UserWarning, match="without rank"):
+        shardmix.load("t0.npy", world_size=2, as_numpy=True)

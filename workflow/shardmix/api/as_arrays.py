@@ -75,13 +75,25 @@ def _check_lossless(dtypes: set[np.dtype[Any]]) -> None:
         raise TypeError
 
 
+def _assign(target: NDArray[Any], values: NDArray[Any], source: Source) -> None:
+    """NumPy would match fields by their places, and let times overflow in a finer unit."""
+    if values.dtype.names and set(values.dtype.names) == set(target.dtype.names or ()):
+        for name in values.dtype.names:
+            _assign(target[name], values[name], source)
+        return
+    target[...] = values
+    is_finer = target.dtype.kind == values.dtype.kind in "mM" and np.can_cast(values.dtype, target.dtype)
+    if is_finer and not np.array_equal(target.astype(values.dtype), values, equal_nan=True):
+        raise InputError(f"{source.path} has times that {target.dtype} cannot hold. Choose a coarser unit with dtype=.")
+
+
 def _copy(source: Source, header: npy.Header, axis: int, start: int, target: NDArray[Any]) -> None:
     """Fill `target` with the file's values from position `start` along `axis` on."""
     with files.open(source.path, _BUFFER_BYTES) as file:
         if axis == 0 and not header.fortran and header.dtype == target.dtype and target.size:
             npy.fill(file, header.offset + start * target[:1].nbytes, target)
         else:
-            target[...] = npy.take(file, header, axis, start, start + target.shape[axis])
+            _assign(target, npy.take(file, header, axis, start, start + target.shape[axis]), source)
     if source.remote:
         source.check_unchanged()
 
@@ -131,7 +143,7 @@ def _copy_whole(source: Source, header: npy.Header, target: NDArray[Any]) -> Non
         if target.flags.c_contiguous and not header.fortran and header.dtype == target.dtype and target.nbytes:
             npy.fill(file, header.offset, target)
         else:
-            target[...] = npy.whole(file, header)
+            _assign(target, npy.whole(file, header), source)
     if source.remote:
         source.check_unchanged()
 

@@ -53,7 +53,7 @@ class _Request:
 def load(
     source: PathLike | Sequence[PathLike],
     *,
-    rank: int | Literal["auto"] = 0,
+    rank: int | Literal["auto"] | None = None,
     world_size: int | None = None,
     columns: Sequence[str] | None = None,
     dtype: DTypeLike | None = None,
@@ -71,8 +71,8 @@ def load(
     Shares are contiguous, in natural order of the files, and within one row of each other.
 
     Args:
-        rank: This process's number, or "auto" to take it and the world size from torch.distributed, torchrun, MPI or
-            Slurm.
+        rank: This process's number, 0 by default, or "auto" to take it and the world size from torch.distributed,
+            torchrun, MPI or Slurm.
         world_size: The number of processes, 1 by default.
         columns: The names or patterns of the columns to read.
         dtype: Converts the array, or a frame's numbers.
@@ -91,7 +91,12 @@ def load(
         if balance not in ("rows", "files"):
             raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
         config = _config(source, columns, axis, read, storage)
-        request = _Request(config, ranks.resolve(rank, world_size, comm), balance, dtype, as_numpy, stack, provenance)
+        own = ranks.resolve(0 if rank is None else rank, world_size, comm)
+        if rank is None and comm is None and own.world_size > 1:
+            notes.append(
+                "world_size is given without rank, so this is the share of rank 0. Give rank=, or rank='auto'."
+            )
+        request = _Request(config, own, balance, dtype, as_numpy, stack, provenance)
         if stack and request.axis and (provenance or not as_numpy):
             raise InputError(
                 "With stack=True, axis places the new axis of an array. That needs as_numpy=True and no provenance."

@@ -6,7 +6,7 @@ A wrong answer loses or doubles rows with no sign of it. So variables that leave
 import operator
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 from shardmix.errors import InputError
 
@@ -45,7 +45,7 @@ def resolve(rank: int | str, world_size: int | None, comm: Any) -> Rank:
         if world_size not in (None, found.world_size):
             raise InputError(f"world_size is {world_size}, but rank='auto' finds {found.world_size}. Leave it out.")
         return found
-    if isinstance(rank, str):
+    if not isinstance(rank, SupportsIndex):
         raise InputError(f"rank is {rank!r}, and should be a number or 'auto'.")
     size = 1 if world_size is None else world_size
     if not 0 <= rank < size:
@@ -63,6 +63,8 @@ def detect() -> Rank:
     # Under mpirun, Slurm's variables are those of the batch script, or of mpirun's helper on each node.
     launchers = [each for each in _MPI if any(map(_is_set, each))] or ([_SRUN] if _is_task_of_srun() else [])
     found = {each: _read(each) for each in launchers}
+    if _is_task_of_srun() and all(rank.world_size == 1 for rank in found.values()):  # Each task may start its own MPI.
+        found[_SRUN] = _read(_SRUN)
     if any(map(_is_set, _TORCH)):  # A launcher of one process may have started a script that starts the ranks.
         found = {each: rank for each, rank in found.items() if rank.world_size > 1} | {_TORCH: _read(_TORCH)}
     if len(set(found.values())) > 1:

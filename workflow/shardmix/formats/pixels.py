@@ -16,7 +16,8 @@ from shardmix.errors import BadFileError, require
 from shardmix.formats import image
 from shardmix.model.sources import Source
 
-_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102  # tags of EXIF and TIFF
+_ORIENTATION, _BITS_PER_SAMPLE, _SAMPLE_FORMAT = 0x0112, 0x0102, 0x0153  # tags of EXIF and TIFF
+_MISREAD = {(32, 1), (8, 2)}  # a TIFF's bits and format for uint32 and for int8
 _RAW_16_BITS = re.compile(r";16[BLN]")
 
 
@@ -59,6 +60,12 @@ def _opened(source: Source) -> Iterator[Any]:
             raise BadFileError("has several frames, and an array would hold only the first: save each on its own")
         if not picture.mode.startswith(("I", "F")) and _has_deep_channels(picture):
             raise BadFileError("has channels of over 8 bits, which Pillow would cut to 8: save it as npy")
+        if picture.format == "TIFF":
+            sample = tuple(picture.tag_v2.get(tag, (1,))[0] for tag in (_BITS_PER_SAMPLE, _SAMPLE_FORMAT))
+            if sample in _MISREAD:
+                raise BadFileError(
+                    "has uint32 or int8 pixels, which Pillow would give with other signs: save it as npy"
+                )
         yield picture
 
 
