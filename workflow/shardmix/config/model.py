@@ -160,6 +160,11 @@ class Config(ConfigSection):
         return len(self.all_splits) > 1 and any(split.fraction for split in self.all_splits.values())
 
     @property
+    def splits_by_row_number(self) -> bool:
+        """Whether that hash is of a row's file and its number there, since no column is given as the key."""
+        return self.splits_by_hash and not (self.split_key or self.keep_together)
+
+    @property
     def resamples(self) -> bool:
         """Whether `reweight` keeps each row with its weight as the probability."""
         return self.reweight is not None and self.reweight.mode == "resample"

@@ -43,7 +43,11 @@ class Request:
         return bool(self.shard_rows or self.shard_measure)
 
     def takes_in_turn(self, strata: Iterable[Pieces]) -> bool:
-        """Whether a group gives its first rows, and not a uniform subset. Only whole pieces or entities have those."""
+        """Whether a group gives its first rows, where it would otherwise give a uniform subset.
+
+        An append always does. So does a group of which shards have already taken part of a piece, since a subset can
+        only be drawn from whole pieces or from entities.
+        """
         is_divided = any((streams.lengths(pieces) < pieces["label_rows"]).any() for pieces in strata)
         return self.appends or (is_divided and not self.entities)
 

@@ -13,8 +13,7 @@ from shardmix.storage import fingerprints
 
 
 def warnings(config: Config, sources: Sequence[Source], manifest: Manifest) -> Iterator[str]:
-    by_name = config.splits_by_hash and not (config.split_key or config.keep_together)
-    if by_name and (move := _taken_for_new(sources, manifest)):
+    if config.splits_by_row_number and (move := _taken_for_new(sources, manifest)):
         yield (
             f"{move[0]} has left, and {move[1]} counts as a new file. If it has the same rows, they are split "
             "afresh, so that rows have moved between splits. With split_key, rows keep their split in any file, "

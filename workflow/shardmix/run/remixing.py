@@ -20,7 +20,6 @@ _MOST_NAMES = 5
 def one_schema(layouts: list[Layout], history: History) -> list[Layout]:
     """A layout for each generation. One stays only where its columns have the types and meanings of the last."""
     last = layouts[-1]
-
     fitting = [layout if section_layouts.agree(layout, last) else last for layout in layouts]
     return fitting + [last] * (len(history.generations) + NEW_GENERATIONS - len(layouts))
 
@@ -78,5 +77,4 @@ def _warn_of_moved_rows(run: Run, manifest: Manifest, changed: list[Source]) -> 
 
 def _splits_by_place(config: Config) -> bool:
     splits = config.all_splits.values()
-    by_hash = config.splits_by_hash and not (config.split_key or config.keep_together)
-    return by_hash or (len(splits) > 1 and any(split.load_range for split in splits))
+    return config.splits_by_row_number or (len(splits) > 1 and any(split.load_range for split in splits))

@@ -79,8 +79,7 @@ class Transforming:
 
     def _split_warnings(self, sources: list[Source]) -> Iterator[str]:
         """Without a key, a row's split goes by its number in the result."""
-        config = self._run.config
-        if not config.splits_by_hash or config.split_key or config.keep_together:
+        if not self._run.config.splits_by_row_number:
             return
         if grown := [each for each in sources if each.transformed and each.footer.rows > each.transformed.entry.read]:
             yield (

@@ -134,7 +134,8 @@ def plan_dataset(
 def _keep_published(plan: DatasetPlan, planned: PlannedSection, own: Layout, history: History) -> None:
     """Let shards keep their published keys where only other files have changed. The rest get the `own` layout."""
     plain_keys = planned.keys
-    planned.layout, planned.keys = own, _shard_keys(plan, planned, own)
+    planned.keys = list(plain_keys) if own is planned.layout else _shard_keys(plan, planned, own)
+    planned.layout = own
     for index, path in enumerate(planned.paths):
         if (shard := history.shards.get(path)) is None or path in history.damaged:
             continue

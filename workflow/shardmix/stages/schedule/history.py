@@ -62,7 +62,10 @@ class History:
 
     @cached_property
     def holdings(self) -> Holdings:
-        """The records that belong to this manifest. As with that, the copy among the work files may be the later."""
+        """The rows that each generation holds, from the version's file or from the copy among the work files.
+
+        A file counts only if it has the manifest's shard keys, and of two that do, the more complete one.
+        """
         keys = defaultdict(list)
         for name, split in self.version.manifest.splits.items():
             for shard in split.shards:
