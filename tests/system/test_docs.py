@@ -13,6 +13,8 @@ from shardmix.run import demo
 
 PAGES = [*kit.ROOT.glob("*.md"), kit.ROOT / "config/README.md", *sorted(kit.ROOT.glob("docs/*.md"))]
 BASE = {"groups": {"QCD": "data/QCD_*.parquet", "Res2P": "data/Res2P_*.parquet"}, "output": "results/jets"}
+# These pages show what their configs give for the files of `shardmix demo`.
+WITH_REAL_OUTPUT = {"rows", "splits", "dedupe", "reweighting", "report"}
 
 
 def blocks(page, language):
@@ -25,22 +27,42 @@ def with_blocks(language):
     )
 
 
+def examples(page, language):
+    """Each block of this language, with the lines of the `text` block right after it, if there is one."""
+    pattern = rf"^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    found = re.findall(pattern, page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(code, shown.splitlines()) for code, shown in found]
+
+
+def without_sizes(line):
+    """A shard's size on disk depends on the version of the Parquet writer."""
+    return re.sub(r"[\d.]+ [kM]B", "", line)
+
+
 @with_blocks("yaml")
 def test_configs(page):
-    demo.write_missing(Path("data"), 300, {"Res34P": 1, "QCD": 2, "Res2P": 2})
-    for number, text in enumerate(blocks(page, "yaml")):
+    shows_output = page.stem in WITH_REAL_OUTPUT
+    if shows_output:
+        demo.write_missing(Path("data"))
+    else:
+        demo.write_missing(Path("data"), 300, {"Res34P": 1, "QCD": 2, "Res2P": 2})
+    for number, (text, shown) in enumerate(examples(page, "yaml")):
         Path("c.yaml").write_text(text)
-        assert kit.checked(**BASE | loading.read_yaml(Path("c.yaml")) | {"output": f"out{number}"}).files()
+        result = kit.checked(**BASE | loading.read_yaml(Path("c.yaml")) | {"output": f"out{number}"})
+        assert result.files()
+        if shows_output:  # The indented lines of a summary describe the rows. The others have times and paths.
+            about_rows = {without_sizes(line) for line in shown if line.startswith("  ")}
+            assert about_rows <= set(map(without_sizes, result.summary.splitlines()))
 
 
 @pytest.mark.trainers
 @with_blocks("python")
 def test_python(page):
-    demo.write_missing(Path("data"), 100, {"QCD": 2, "Res2P": 1})
+    demo.write_missing(Path("data"))
     kit.run(**BASE, shards={"count": 2})
     Path("example.py").write_text("\n".join(blocks(page, "python")))
     printed = kit.command("python", "example.py").stdout
-    assert "".join(blocks(page, "text")) == printed if page.name == "load.md" else "results/jets/versions" in printed
+    assert printed.splitlines() == [line for _, shown in examples(page, "python") for line in shown]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
