@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import Counter
 
@@ -18,6 +19,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector need not go through all modules and tests again and again.
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _without_waiting_for_the_disk():
+    """Only a power cut could show whether a file was synced. Real commands and their jobs still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # This still refuses a closed file.
+        yield
 
 
 @pytest.fixture(autouse=True)

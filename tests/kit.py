@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+import warm_start
 from shardmix.config import loading
 from shardmix.errors import InputError
 from shardmix.model import versions
@@ -170,10 +171,20 @@ def config_file(groups, name="my.yaml", **settings):
     return name
 
 
+def _can_start_warm(arguments, options):
+    """Whether the command imports Snakemake anyway. One with an `env` of its own always gets a new interpreter."""
+    is_ours = arguments[0] == "shardmix" and any(word in arguments for word in ("run", "plan", "demo", "--deep"))
+    return (is_ours or arguments[0] == "snakemake") and set(options) <= {"cwd"} and not os.environ.get("COLD_START")
+
+
 def command(*arguments, code=0, **options):
     """Run a real command of this environment."""
     program = BIN / arguments[0] if (BIN / arguments[0]).exists() else arguments[0]
-    done = subprocess.run([program, *map(str, arguments[1:])], capture_output=True, text=True, timeout=600, **options)
+    words = [str(word) for word in (program, *arguments[1:])]
+    if _can_start_warm(arguments, options):
+        done = warm_start.run(words, timeout=600, **options)
+    else:
+        done = subprocess.run(words, capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
     return done
