@@ -3,6 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+PYTEST_ON_TWO := $(BIN)/pytest -n 2 --dist worksteal -q
+
+# Many containers set this. The tests start hundreds of processes, and each would compile what it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-cluster test-compat test-install test-remote test-trainers test-workflow faults lint docs bench pins
 
@@ -10,29 +14,29 @@ demo: .venv/.run
 	$(BIN)/snakemake --cores all --quiet all
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 -q
+	$(PYTEST_ON_TWO)
 
 test-cluster: .venv/.dev
 	$(BIN)/pytest -q -m cluster
 
 test-compat: .venv/.trainers
-	$(BIN)/pytest -n 2 -q -m compat
+	$(PYTEST_ON_TWO) -m compat
 
 test-trainers: .venv/.trainers
-	$(BIN)/pytest -n 2 -q -m trainers
+	$(PYTEST_ON_TWO) -m trainers
 
 # The servers and their clients get a network of their own, which has only loopback.
 test-remote: .venv/.dev
 	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest -q -m remote tests/storage'
 
 test-workflow: .venv/.dev
-	$(BIN)/pytest -n 2 -q -m workflow
+	$(PYTEST_ON_TWO) -m workflow
 
 test-install: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -m install
 
 faults: .venv/.dev
-	FAULT_ROUNDS=1000 $(BIN)/pytest -n 2 -q tests/system/test_faults.py
+	FAULT_ROUNDS=1000 $(PYTEST_ON_TWO) tests/system/test_faults.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -19,8 +19,6 @@ from PIL import Image
 import kit
 from shardmix.run import demo
 
-pytestmark = pytest.mark.plots
-
 HOSTILE = '</svg></pre><script>document.title="hacked"</script>'
 SPLITS = {"train": {"fraction": 0.8}, "val": {"fraction": 0.2}}
 
@@ -32,6 +30,7 @@ def browse(path, *flags):
     return kit.command("chromium", *options, f"--user-data-dir={Path.cwd() / 'profile'}", *flags, path.as_uri()).stdout
 
 
+@pytest.mark.plots
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_in_a_browser_with_hostile_names():
     kit.write("a.parquet", {HOSTILE: np.arange(3000.0), "x": np.arange(3000) % 7})
@@ -108,6 +107,7 @@ print({name: len(split) for name, split in jets.items()}, images["train"][0]["im
 """
 
 
+@pytest.mark.plots
 def test_other_readers():
     demo.write_missing(Path("jets"), 100, {"QCD": 2})
     result = kit.run({"QCD": "jets"}, splits=SPLITS, shards={"count": 2}, reweight={"bins": {"jet_pt": [0, 500, 9000]}})

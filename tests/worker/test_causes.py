@@ -78,6 +78,7 @@ def details(message):
     return Path(re.search(r"is in (\S+\.log)", message)[1]).read_text()
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize(
     ("head", "path", "kill", "sent"),
     [
@@ -117,18 +118,21 @@ def test_a_signal_stops_the_head_and_its_jobs(head, path, kill, sent):
     assert kit.run({"a": "data/a"}).written == 1
 
 
+@pytest.mark.workflow
 def test_a_job_that_is_killed():
     message = error_of("snakemake", faulty(IN_JOB, "os.kill(os.getpid(), signal.SIGKILL)"))
     assert message.startswith("A mix job was killed by SIGKILL")
     assert "disk" not in message
 
 
+@pytest.mark.workflow
 def test_a_job_that_crashes():
     message = error_of("shardmix", faulty(IN_JOB, "ctypes.string_at(0)"))
     assert message.startswith("A mix job crashed with SIGSEGV")
     assert "storing.py" in details(message)
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize(("head", "path"), [("snakemake", IN_JOB), ("shardmix", IN_HEAD)])
 def test_an_unexpected_exception(head, path):
     message = error_of(head, faulty(path, "fail(KeyError('odd'))"))
@@ -136,11 +140,13 @@ def test_an_unexpected_exception(head, path):
     assert ("storing.py" if path == IN_JOB else "session.py") in details(message)
 
 
+@pytest.mark.workflow
 def test_a_full_quota_under_which_a_job_cannot_record_its_error():
     message = error_of("shardmix", faulty("mix/0.steps", "fail(OSError(errno.EDQUOT, 'Disk quota exceeded'))"))
     assert message.startswith(f"The disk quota is used up at {Path('out').absolute()}.")
 
 
+@pytest.mark.workflow
 def test_a_plan_file_that_is_damaged_during_the_run():
     empty_it = "[os.truncate(path, 0) for path in __import__('glob').glob('out/.work/runs/*/plan.json')]"
     kit.command(*HEADS["shardmix"], env=faulty("plan/.0.json", empty_it))

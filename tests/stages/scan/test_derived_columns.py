@@ -109,9 +109,9 @@ def test_a_text_that_uses_a_revised_column_is_revised():
     assert scan.work.layout.revised == {"0.5 * i", "half + x", "more > 0"}
 
 
-def test_2000_terms_in_real_jobs():
+def test_more_terms_than_python_can_recurse_in_real_jobs():
     kit.write("a.parquet", {"id": range(0, 3000, 7)})
-    terms = range(2000)
+    terms = range(1100)
     derive = {
         "total": " + ".join("id" for _ in terms),
         "branch": "CASE " + " ".join(f"WHEN id = {k} THEN {-k}" for k in terms) + " END",
@@ -120,8 +120,8 @@ def test_2000_terms_in_real_jobs():
     splits = {"train": {"where": f"id IN ({', '.join(str(3 * k) for k in terms)})"}}
     where = " OR ".join(f"id = {k}" for k in terms)
     kit.command("shardmix", "run", kit.config_file(groups, derive=derive, where=where, splits=splits, shuffle="none"))
-    ids = np.arange(21, 2000, 42)
-    expected = {"id": ids.tolist(), "total": (2000 * ids).tolist(), "branch": (-ids).tolist()}
+    ids = np.arange(21, len(terms), 42)
+    expected = {"id": ids.tolist(), "total": (len(terms) * ids).tolist(), "branch": (-ids).tolist()}
     assert kit.published().table().to_pydict() == expected
 
 
