@@ -28,7 +28,7 @@ def test_a_wheel_built_from_the_sdist():
     planned = kit.command(
         shardmix, "run", "shardmix-demo/config.yaml", "--config", "seed=1", "--profile", "cluster", "-n"
     )
-    assert "gather" in planned.stdout
+    assert "mix: iterations 0-7" in planned.stdout
 
 
 def test_jobs_in_the_conda_environment(tmp_path):

@@ -95,9 +95,8 @@ def test_a_host_sees_files_that_it_once_found_absent():
     kit.numbered({"a": [20, 19]})
     Path("data/b").mkdir()
     Path("data/b/text.csv").write_text("id\n39\n40\n")
-    kit.config_file(
-        {"a": "data/a", "b": "data/b"}, columns=["id"], where="id < 40", shuffle="global", shards={"count": 2}
-    )
+    settings = {"shuffle": "global", "shards": {"count": 2}, "execution": {"nodes": 2}}
+    kit.config_file({"a": "data/a", "b": "data/b"}, columns=["id"], where="id < 40", **settings)
     kit.command(*RUN, env=node("one", "remembers-absence", WORKER_NODE="two"))
     assert {receipt["rule"] for receipt in kit.receipts()} >= {"ingest", "scan", "deal", "gather"}
     assert_published()

@@ -82,7 +82,9 @@ def test_forcing(groups):
     ("option", "rule", "last"), [("--until", "deal", "deal"), ("--omit-from", "publish", "gather")]
 )
 def test_stopping_early(groups, option, rule, last):
-    said = command("shardmix", "run", config_file(groups, shuffle="global"), option, rule).stdout
+    said = command(
+        "shardmix", "run", config_file(groups, shuffle="global", execution={"nodes": 2}), option, rule
+    ).stdout
     assert "as asked, so nothing was published" in said
     assert rules_that_ran() - {"digest"} == {"ingest", "plan", "deal", last}
     assert not Path("out/current").exists()

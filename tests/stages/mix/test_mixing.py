@@ -105,6 +105,7 @@ def test_bytes_do_not_depend_on_execution(shuffle, extra, monkeypatch):
         }
         kit.write(f"{'ab'[index % 2]}/{index}.parquet", columns, row_group_size=4000)
     ways = [{}, {"gauge": kit.Cramped()}, {"execution": {"iterations_per_job": 1}}, {"execution": {"nodes": 2}}]
+    ways.append({"execution": {"nodes": 2}, "gauge": kit.Cramped()})
     results = [
         kit.run({"a": "a", "b": "b"}, output=f"out{n}", shuffle=shuffle, shards={"count": 3}, **way)
         for n, way in enumerate(ways)
@@ -167,7 +168,9 @@ def test_piles_grow_with_the_jobs_and_are_removed():
     settings = {"shuffle": "global", "shards": {"count": 40}, "execution": {"nodes": 3, "scratch": "scratch"}}
     result = kit.run(groups, before=lambda job: seen.append(len(list(Path("scratch").rglob("*.*")))), **settings)
     assert max(seen) == 2 * result.kinds["deal"] == 6
-    chunks = [(source.name, chunk) for job in result.jobs if job.rule == "deal" for source, chunk in job.work.chunks]
+    chunks = [
+        (source.name, chunk) for job in result.jobs if job.rule == "deal" for source, chunk in job.work.share.chunks
+    ]
     assert len(chunks) == len(set(chunks)) == 6
     assert not list(Path("scratch").iterdir())
     assert not kit.run(groups, **settings).jobs
@@ -195,7 +198,7 @@ def test_a_resumed_run_redoes_nothing(shuffle, rule):
     fresh = [
         job.work for job in resumed.jobs if job.rule == "deal" and job.work.pile.name not in {p.name for p in left}
     ]
-    assert sum(len(work.chunks) for work in fresh) == (2 if rule == "deal" else 0)
+    assert sum(len(work.share.chunks) for work in fresh) == (2 if rule == "deal" else 0)
     assert resumed.contents() == kit.run(groups, output="calm", **settings).contents()
 
 
@@ -203,7 +206,7 @@ def test_a_run_that_cannot_fit_the_disk_is_refused(monkeypatch):
     groups = kit.numbered({"a": [1000]})
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 30_000}))
     with pytest.raises(ShardmixError, match=r"needs about .* 30\.0 kB free"):
-        kit.run(groups, shuffle="global")
+        kit.run(groups, shuffle="global", shards={"count": 2}, execution={"nodes": 2})
     assert not list(Path("out/.work/store").iterdir())
     assert kit.run(groups).written == 1
 
@@ -220,7 +223,7 @@ def test_nodes_are_packed_by_cost(shuffle):
     for index, rows in enumerate(np.geomspace(1000, 1_000_000, 12).astype(int)):
         kit.write(f"d/{index}.parquet", {name: np.zeros(rows) for name in "abcdefghijklmnop"}, row_group_size=50_000)
     task = kit.pipeline(
-        {"a": "d"}, Site(cluster=True), True, shuffle=shuffle, shards={"count": 90}, execution={"nodes": 4}
+        {"a": "d"}, Site(cluster=True), True, shuffle=shuffle, shards={"count": 88}, execution={"nodes": 4}
     )
     assert not list(task.stages())
     for jobs in [task.mix_jobs.mix] if shuffle == "ranges" else [task.mix_jobs.deal, task.mix_jobs.gather]:

@@ -10,8 +10,14 @@ import pytest
 
 import kit
 from shardmix.errors import ShardmixError
+from shardmix.stages.schedule import mix_jobs
 
 SETTINGS = {"shuffle": "global", "shards": {"count": 3}}
+
+
+@pytest.fixture(autouse=True)
+def _always_two_passes(monkeypatch):
+    monkeypatch.setattr(mix_jobs, "plan_in_memory", lambda dealing: None)
 
 
 @pytest.fixture
@@ -40,7 +46,8 @@ def rewriting(suffix, change):
 PILE_HARMS = {
     "a value": rewriting(".arrows", lambda data: flip(data, 5000)),
     "the index": rewriting(".arrows", lambda data: flip(data, -30)),
-    "the index's size": rewriting(".arrows", lambda data: flip(data, -10)),
+    "a list of parts": rewriting(".arrows", lambda data: flip(data, -80)),
+    "a list's length": rewriting(".arrows", lambda data: flip(data, -10)),
     "cut short": rewriting(".arrows", lambda data: data[:-1000]),
     "empty": rewriting(".arrows", lambda data: b""),
     "gone": lambda: pile().unlink(),
@@ -74,7 +81,7 @@ def test_rows_that_miss_their_slots_fail_the_run_with_advice_that_works(gauge, f
 
     def before(job):
         if job.rule == "deal":  # a pile with sound checksums but wrong rows, as wrong labels would give
-            takes = job.work.reading.pieces
+            takes = job.work.share.reading.pieces
             takes["stop" if fault == "lost" else "position"][1] -= 1
 
     with pytest.raises(ShardmixError, match="arrived" if fault == "lost" else "came twice"):

@@ -82,7 +82,8 @@ def test_gc_of_a_copy_leaves_the_piles_of_the_original(execution):
             app.gc(Path("copy"))
             assert not list(Path("copy").rglob("*.arrows"))
 
-    result = kit.checked(kit.numbered({"a": [50]}), shuffle="global", execution=execution, before=copy_and_collect)
+    groups, execution = kit.numbered({"a": [25, 25]}), execution | {"nodes": 2}
+    result = kit.checked(groups, shuffle="global", execution=execution, before=copy_and_collect)
     assert (len(result.table()), Path("copy").exists()) == (50, True)
 
 

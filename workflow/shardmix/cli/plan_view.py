@@ -18,6 +18,7 @@ from shardmix.model.manifest import SplitEntry
 from shardmix.plan import packing
 from shardmix.stages.schedule import documents
 from shardmix.stages.schedule.mix_jobs import MixJobs
+from shardmix.stages.schedule.two_passes import PileShape
 
 _MOST_NODES = 16  # that the table of loads lists
 _PIPE_WIDTH = 160  # of the output, where it is not a terminal
@@ -61,6 +62,14 @@ def _scratch_note(jobs: MixJobs) -> str:
     )
 
 
+def _bands_note(shape: PileShape) -> str:
+    return (
+        f"Note: the shards are too many to deal at once, so the rows take {shape.passes} passes instead of 2. They are "
+        f"first dealt into {shape.bands:,} bands of {shape.band_shards:,} shards. Larger shards, or for large data "
+        "more execution.memory, can avoid that."
+    )
+
+
 def _facts(jobs: MixJobs, splits: dict[str, SplitEntry]) -> dict[str, str]:
     """Sum up the plan's balance and costs, in one line under each heading."""
     in_memory = max(MIN_MEMORY, budget.limit_for(jobs.costs.held.max(initial=0)))
@@ -89,6 +98,9 @@ def show(jobs: MixJobs, notes: Sequence[str]) -> None:
         console.print(f"{name + ':':9}{fact}")
     if jobs.oversized:
         console.print(_scratch_note(jobs))
+    for shape in jobs.shapes:
+        if shape.band_shards > 1:
+            console.print(_bands_note(shape))
     if jobs.sizing.nodes and jobs.by_rule:
         console.print(_loads(jobs, jobs.sizing.nodes), soft_wrap=False)
     for note in [*plan_groups.remarks(plan, splits), *notes]:

@@ -8,11 +8,17 @@ ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and th
 WINDOW_SHARE = 2 / 3  # of the free memory, for one window of a shard that is shuffled through scratch
 _PIECE_BYTES = 200  # to remember where a piece of a window lies on scratch
 SAFE_SHARE = 0.9
+LEAST_PART = MB  # The parts of piles should average this. Smaller ones waste a shared file system's time.
 
 
 def writer_needs(row_group_bytes: float, threads: int) -> int:
     """Row groups are gathered, queued and encoded at the same time."""
     return int((4 + 2 * threads) * row_group_bytes)
+
+
+def worth_sorting(bands: int) -> int:
+    """The bytes to collect before they are sorted into this many bands. A job's last sort has fewer, hence twice."""
+    return 2 * max(ROW_GROUP, bands * LEAST_PART)
 
 
 def best_window(shard_bytes: float) -> float:

@@ -24,6 +24,7 @@ class Work:
     """The arguments of one job. `worker/dispatch.py` names the function that does each rule's work."""
 
     rule: ClassVar[str]
+    variant: ClassVar[str] = ""  # tells the kinds of work of one rule apart
 
     def describe(self) -> str:
         """A few words on what the job covers, for Snakemake's messages. They hold no text of the user's."""

@@ -37,6 +37,7 @@ class PileNote:
     chunks: list[ChunkName]
     wanted: list[ShardRun]  # the shards whose rows it holds
     cached_on: str | None  # the boot whose page cache holds the pile, or None if it was synced
+    band_shards: int = 1  # the shards in each of its bands
 
     @classmethod
     def of(cls, pile: Path) -> "PileNote | None":

@@ -10,7 +10,7 @@ from shardmix.model.holdings import Holdings
 from shardmix.model.jobs import Shared, Work
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
-from shardmix.model.pile_notes import ChunkName, ShardRun, shards_in
+from shardmix.model.pile_notes import ChunkName, ShardRun
 from shardmix.model.plan_file import PlanFile
 from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.source_map import SourceMap
@@ -179,30 +179,52 @@ class SourceChunk(NamedTuple):
 
 
 @dataclass
-class DealWork(Work):
-    """The first pass of `shuffle: global`: read some chunks, and write their rows to a pile, sorted by shard."""
+class DealShare:
+    """The chunks that one job or thread reads under `shuffle: global`."""
 
-    rule = "deal"
     reading: ReadSpec
     shuffle: ShuffleTable
     chunks: list[SourceChunk]
+
+
+@dataclass
+class GlobalMixWork(WritesShards):
+    """`shuffle: global` in one pass, for rows that all fit in memory: read everything, and then write the shards."""
+
+    rule = "mix"
+    variant = "global"
+    shares: list[DealShare]  # Each has a thread.
+    shards: list[Shard]
+    options: ParquetOptions
+
+
+@dataclass
+class DealWork(Work):
+    """The first of two passes of `shuffle: global`: read some chunks, and write their rows to a pile, by band."""
+
+    rule = "deal"
+    share: DealShare
     pile: Path
     wanted: list[ShardRun]  # the shards that are still missing. The rows of others are dropped.
+    band_shards: int  # Shard i is in band `i // band_shards`.
     cached_on: str | None  # the boot whose page cache will hold the pile, or None if it must be synced
 
     def describe(self) -> str:
-        return f"deal {count(len(self.chunks), 'chunk')} to {count(len(shards_in(self.wanted)), 'shard')}"
+        shards = sum(run.stop - run.start for run in self.wanted)
+        return f"deal {count(len(self.share.chunks), 'chunk')} to {count(shards, 'shard')}"
 
 
 @dataclass
 class GatherWork(WritesShards):
-    """The second pass: collect the rows of some shards from all piles, and write those shards."""
+    """The second pass: collect the rows of some whole bands from all piles, and write their shards."""
 
     rule = "gather"
     layout: Layout
     piles: list[Path]
-    shards: list[Shard]
+    shards: list[Shard]  # in the order of the plan
     options: ParquetOptions
+    band_shards: int
+    most_bands: int  # into which the job may deal a band again at one time
     # Whether to free the parts of piles that are used up. On a shared file system all nodes would fight for the locks.
     frees_piles: bool
 

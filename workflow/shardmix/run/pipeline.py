@@ -145,7 +145,6 @@ def _rules_of(config: Config) -> list[str]:
     unused |= set() if any(map(config.transform_of, config.groups)) else {"transform"}
     unused |= set() if config.dedupe else {"dedupe"}
     unused |= set() if "global" in shuffles else {"deal", "gather"}
-    unused |= set() if shuffles - {"global"} else {"mix"}
     unused |= set() if config.reweight or config.histograms else {"tally"}
     unused |= set() if config.export else {"export"}
     unused |= set() if config.upload else {"upload"}

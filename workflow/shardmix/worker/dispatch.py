@@ -16,6 +16,7 @@ _FUNCTIONS = {
     "keys": "scan.leaks:check_keys",
     "plan": "schedule.plan_job:write_plan",
     "mix": "mix.one_pass:mix",
+    "mix global": "mix.all_in_memory:mix",
     "deal": "mix.two_passes:deal",
     "gather": "mix.two_passes:gather",
     "export": "export.job:export",
@@ -30,8 +31,9 @@ _FUNCTIONS = {
 
 def execute(job: Job[Work], context: JobContext) -> None:
     """Do the job's work. Errors of the system become errors that the user can act on."""
+    name = _FUNCTIONS[f"{job.rule} {job.work.variant}".strip()]
     try:
-        function: Callable[[Work, JobContext], None] = pkgutil.resolve_name(f"shardmix.stages.{_FUNCTIONS[job.rule]}")
+        function: Callable[[Work, JobContext], None] = pkgutil.resolve_name(f"shardmix.stages.{name}")
         function(job.work, context)
     except Exception as error:
         if number := out_of_space(error):

@@ -5,6 +5,7 @@ into memory, or has other types, pyarrow decodes it in small steps.
 """
 
 import math
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -38,13 +39,14 @@ class _File:
     polars_columns: set[str]  # those that polars may read
 
 
-# The last file by its path and fingerprint, since its chunks are often read one after another.
-_inspected: dict[tuple[str, str], _File] = {}
+# Each thread's last file by its path and fingerprint, since its chunks are often read one after another.
+_last = threading.local()
 
 
 def _inspect(source: Source) -> _File:
     key = source.path, source.fingerprint
-    if known := _inspected.get(key):
+    inspected: dict[tuple[str, str], _File] = getattr(_last, "inspected", {})
+    if known := inspected.get(key):
         return known
     with open_file(source) as opened:
         metadata, schema = opened.metadata, opened.schema_arrow
@@ -57,8 +59,7 @@ def _inspect(source: Source) -> _File:
     has_text_path = file_names.as_text(source.path) == source.path
     suits_polars = has_text_path and metadata.num_rows == edges[-1]
     file = _File(metadata, edges, leaves, int96_columns, plain_columns if suits_polars else set())
-    _inspected.clear()
-    _inspected[key] = file
+    _last.inspected = {key: file}
     return file
 
 

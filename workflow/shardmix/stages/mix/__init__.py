@@ -10,7 +10,9 @@ every group among its slots, so these jobs know nothing of balance. They only ca
 4. `storing` has `parquet_writer` encode the shard, and puts it into the store.
 
 `one_pass` does all four steps in one job. Under `shuffle: global` every shard has rows of every source, so `two_passes`
-divides them between two kinds of job, with files called `piles` in between.
+divides them between two kinds of job, with files called `piles` in between. Where shards are very many, the piles are
+sorted only into `bands` of them, which the second job deals again. If all rows fit in one job, `all_in_memory` needs no
+piles.
 
 The result never depends on the memory, or on the order in which rows arrive, since the slots alone decide the order.
 

@@ -20,6 +20,7 @@ from shardmix.stages.mix.routing import Routes
 from shardmix.units import MB
 
 SLOT = pa.field("slot", pa.uint32())  # In a pile, rows have this as their last column.
+SHARD = pa.field("shard", pa.uint32())  # They have this before it if a band has several shards.
 SORTING_BYTES = 48  # for each route, while routes are joined and sorted by shard
 _LOADED_TOGETHER = 12 * MB
 _SMALL_TABLE, _JOINED_TABLE = 2 * MB, 16 * MB
@@ -49,18 +50,19 @@ class MemoryPart:
 
 @dataclass(frozen=True, slots=True)
 class PilePart:
-    """Rows of one shard, with their slots, as one Arrow message in a pile."""
+    """Rows of one shard or band, with their slots, as one Arrow message in a pile."""
 
     file: IO[bytes] | Path  # A job's own spill file has no name, and stays open.
     offset: int
     length: int
     checksum: int
 
-    def read(self) -> pa.Buffer:
+    def read(self, seed: int = 0) -> pa.Buffer:
+        """`seed` is the one that the checksum was taken with."""
         buffer = pa.allocate_buffer(self.length)
         with self.file.open("rb", buffering=0) if isinstance(self.file, Path) else nullcontext(self.file) as file:
             is_whole = _read_into(memoryview(buffer), file, self.offset)
-        if not is_whole or xxhash.xxh3_64_intdigest(buffer) != self.checksum:
+        if not is_whole or xxhash.xxh3_64_intdigest(buffer, seed) != self.checksum:
             raise DamagedPileError(self.file)
         return buffer
 

@@ -1,60 +1,66 @@
 """Piles: files on scratch that hold rows for many shards. Deal jobs write them, and so does a job that spills.
 
-A pile is a sequence of plain Arrow messages, each with rows of one shard and their slots. A finished one ends with an
-index of those parts, and then the index's size and checksum.
+A pile is a sequence of plain Arrow messages, its parts. Each has rows of one band, which is one shard or several
+neighbours. A finished pile goes on with a list of each band's parts. It ends with one record for each band, counted
+from the end, which says where that list is. So a job reads only the index of its own bands.
 """
 
 import struct
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import xxhash
 
 from shardmix.columns import types
-from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.formats import HasRoom
-from shardmix.memory import budget
 from shardmix.memory.handover import Handover
-from shardmix.plan.streams import edges_of
-from shardmix.stages.mix.parts import SLOT, DamagedPileError, PilePart, RoutedRows, join
-from shardmix.stages.mix.reordering import Reordered
-from shardmix.stages.mix.routing import Routes
+from shardmix.stages.mix.parts import SHARD, SLOT, DamagedPileError, PilePart, RoutedRows
+from shardmix.stages.mix.sorting import in_shard_order
 
-_INDEX_ENTRY = np.dtype([("shard", "<u8"), ("offset", "<u8"), ("length", "<u8"), ("checksum", "<u8")])
-_TRAILER = struct.Struct("<QQ")
-_MOST_PART_ROWS = 1 << 20  # so that the slots of tiny rows do not swell a part
+_EXTENT = struct.Struct("<QQQ")  # the offset, length and checksum of a part, or of a list of parts
 
 
 class PileWriter:
-    def __init__(self, file: IO[bytes], output: pa.Schema) -> None:
-        """`output` is the shards' schema. The rows come, and are stored, in its form for transit."""
-        self._file, self._output = file, output
+    def __init__(self, file: IO[bytes], output: pa.Schema, band_shards: int = 1) -> None:
+        """`output` is the shards' schema. The rows come, and are stored, in its form for transit.
+
+        Shard i is in band `i // band_shards`.
+        """
+        self._file, self._output, self._band_shards = file, output, band_shards
         self._hashed = _HashingFile(file)
         self._sink = pa.BufferedOutputStream(pa.PythonFile(self._hashed, "w"), 1 << 18)
-        stored = types.in_transit(output).append(SLOT)
+        stored = pa.schema([*types.in_transit(output), *([SHARD] if band_shards > 1 else []), SLOT])
         self._writer = pa.ipc.new_stream(self._sink, stored)
-        # The schema is written with the first batch, and must not become a part of any shard's.
+        # The schema is written with the first batch, and must not become a part of any band's.
         self._writer.write_batch(pa.RecordBatch.from_pylist([], stored))
         self._sink.flush()
-        self._index: list[np.ndarray] = []
+        self._lists: dict[int, bytearray] = defaultdict(bytearray)
+
+    @classmethod
+    def unnamed(cls, scratch: Path, output: pa.Schema, band_shards: int = 1) -> "PileWriter":
+        """A pile for this job alone. Its space comes back when its last part is used, or when the job dies."""
+        scratch.mkdir(parents=True, exist_ok=True)
+        return cls(tempfile.TemporaryFile(dir=scratch), output, band_shards)
 
     @property
     def size(self) -> int:
         return int(self._sink.tell())
 
     def write(self, routed: Handover[RoutedRows], has_room: HasRoom) -> list[tuple[int, PilePart]]:
-        """Write the rows, sorted by shard. Gives the parts that they became, each with its shard."""
+        """Write the rows, sorted by shard. Gives the parts that they became, each with its band."""
         written = []
-        for table, routes in _in_shard_order(routed, self._output, has_room):
+        for table, routes in in_shard_order(routed, self._output, has_room):
+            if self._band_shards > 1:
+                table = table.append_column(SHARD, pa.array(routes.shards, SHARD.type))
             batch = table.append_column(SLOT, pa.array(routes.slots, SLOT.type)).combine_chunks().to_batches()[0]
-            written += [(shard, self._write_part(batch[own])) for shard, own in routes.slices().items()]
+            written += [(band, self._write_part(batch[own])) for band, own in routes.slices(self._band_shards).items()]
         self._file.flush()
-        entries = [(shard, part.offset, part.length, part.checksum) for shard, part in written]
-        self._index.append(np.array(entries, _INDEX_ENTRY))
+        for band, part in written:
+            self._lists[band] += _EXTENT.pack(part.offset, part.length, part.checksum)
         return written
 
     def _write_part(self, batch: pa.RecordBatch) -> PilePart:
@@ -64,11 +70,14 @@ class PileWriter:
         self._sink.flush()
         return PilePart(self._file, offset, self.size - offset, self._hashed.checksum.intdigest())
 
-    def finish(self) -> None:
-        """End the file with its index, sorted by shard. A pile that only its writer reads needs none."""
-        entries = np.concatenate([np.zeros(0, _INDEX_ENTRY), *self._index])
-        index = entries[entries["shard"].argsort(kind="stable")].tobytes()
-        self._sink.write(index + _TRAILER.pack(len(index), xxhash.xxh3_64_intdigest(index)))
+    def finish(self, bands: int) -> None:
+        """End the file with the index of the first `bands` bands. A pile that only its writer reads needs none."""
+        records = []
+        for band in range(bands):
+            parts = bytes(self._lists.get(band, b""))
+            records.append(_EXTENT.pack(self.size, len(parts), xxhash.xxh3_64_intdigest(parts, seed=band)))
+            self._sink.write(parts)
+        self._sink.write(b"".join(reversed(records)))
         self._sink.flush()
 
 
@@ -89,59 +98,28 @@ class _HashingFile:
         """Leave the file open."""
 
 
-def _in_shard_order(
-    routed: Handover[RoutedRows], output: pa.Schema, has_room: HasRoom
-) -> Iterator[tuple[pa.Table, Routes]]:
-    """Yield tables of about a row group that have one row for each route, in order of shard, with those routes."""
-    routes = _routes_into_joined_table(routed).by_shard()
-    table = join(each.table for each in routed.drain())
-    if table.column(0).num_chunks == 1 and (np.diff(routes.rows) == 1).all():  # They are in order as they are.
-        yield table.slice(routes.rows[0], len(routes)), routes
-        return
-    schema, columns, sizes = table.schema, Handover(table.columns), row_bytes(table, routes.rows)
-    del table
-    reordered = Reordered.of(columns, routes.rows, output, has_room)
-    for first, last in runs_by_size(sizes, budget.ROW_GROUP):
-        for start in range(first, last, _MOST_PART_ROWS):
-            stop = min(last, start + _MOST_PART_ROWS)
-            yield reordered.table(start, stop, schema), routes[start:stop]
+def parts_for(piles: Sequence[Path], band: int) -> list[PilePart]:
+    """The parts of a band in finished piles."""
+    return [PilePart(pile, *extent) for pile in piles for extent in _EXTENT.iter_unpack(_list_of_parts(pile, band))]
 
 
-def _routes_into_joined_table(routed: Sequence[RoutedRows]) -> Routes:
-    first_rows = edges_of([len(each.table) for each in routed]).astype(np.uint32)[:-1]
-    return Routes.joined(
-        [replace(each.routes, rows=each.routes.rows + first) for each, first in zip(routed, first_rows, strict=True)]
-    )
-
-
-def parts_for(piles: Sequence[Path], shards: Sequence[int]) -> dict[int, list[PilePart]]:
-    """The parts of each of these shards in finished piles."""
-    found: dict[int, list[PilePart]] = {shard: [] for shard in shards}
-    for pile in piles:
-        entries = _read_index(pile)
-        for shard, offset, length, checksum in entries[np.isin(entries["shard"], shards)].tolist():
-            found[shard].append(PilePart(pile, offset, length, checksum))
-    return found
-
-
-def is_sound(pile: Path, shards: Sequence[int]) -> bool:
-    """Whether the pile's index and its parts for these shards match their checksums."""
+def is_sound(pile: Path, bands: Iterable[int]) -> bool:
+    """Whether the pile's index and its parts for these bands match their checksums."""
     try:
-        entries = _read_index(pile)
-        for entry in np.sort(entries[np.isin(entries["shard"], shards)], order="offset"):
-            PilePart(pile, int(entry["offset"]), int(entry["length"]), int(entry["checksum"])).read()
+        parts = [part for band in bands for part in parts_for([pile], band)]
+        for part in sorted(parts, key=lambda each: each.offset):
+            part.read()
     except DamagedPileError:
         return False
     return True
 
 
-def _read_index(pile: Path) -> np.ndarray:
+def _list_of_parts(pile: Path, band: int) -> bytes:
     if not pile.exists():
         raise DamagedPileError(pile)
-    with pile.open("rb") as file:
-        end = file.seek(max(0, pile.stat().st_size - _TRAILER.size))
-        size, checksum = _TRAILER.unpack(file.read().ljust(_TRAILER.size))
-        file.seek(max(0, end - size))
-        if size > end or xxhash.xxh3_64_intdigest(index := file.read(size)) != checksum:
-            raise DamagedPileError(pile)
-    return np.frombuffer(index, _INDEX_ENTRY)
+    with pile.open("rb", buffering=0) as file:
+        record = file.seek(max(0, pile.stat().st_size - (band + 1) * _EXTENT.size))
+        offset, length, checksum = _EXTENT.unpack(file.read(_EXTENT.size).ljust(_EXTENT.size))
+    if offset + length > record:
+        raise DamagedPileError(pile)
+    return bytes(PilePart(pile, offset, length, checksum).read(seed=band))

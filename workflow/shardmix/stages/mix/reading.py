@@ -1,6 +1,6 @@
 """Reading the rows that a job needs, in the shards' own columns, each with the places that it goes to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,13 +15,14 @@ from shardmix.memory.handover import Handover
 from shardmix.model.jobs import JobContext
 from shardmix.model.pile_notes import ChunkName
 from shardmix.model.sources import Source
-from shardmix.model.work import ReadSpec, SourceChunk
+from shardmix.model.work import DealShare, ReadSpec, SourceChunk
 from shardmix.plan.keyed import Ints
 from shardmix.stages import rows
 from shardmix.stages.catalog.digests import Digests
 from shardmix.stages.mix.parts import RoutedRows
 from shardmix.stages.mix.reordering import Reordered
 from shardmix.stages.mix.routing import Router, Routes
+from shardmix.stages.mix.sorting import PendingRows
 from shardmix.stages.schedule.assignments import Assignment
 from shardmix.units import MB
 
@@ -107,7 +108,8 @@ class RoutingReader:
         footer, names = read.source.footer, set(self._layout.reads)
         chunk_bytes = sum(footer.chunk_bytes[chunk] for chunk in footer.chunks_with(read.start, read.stop))
         in_file = sum(size for name, size in zip(footer.schema.names, footer.memory, strict=True) if name in names)
-        self._context.decoded += in_file * chunk_bytes // sum(footer.chunk_bytes)
+        decoded = in_file * chunk_bytes // sum(footer.chunk_bytes)
+        self._context.decoded += decoded
 
     def _routed(self, source: Source, batch: rows.RowBatch, assignments: list[Assignment]) -> Handover[RoutedRows]:
         table, routes = batch.table, self._router.routes(assignments, batch.start)
@@ -137,3 +139,22 @@ class RoutingReader:
     def finish(self) -> None:
         """Wait for the checksums, and cache them."""
         self._digests.finish()
+
+
+def read_share(
+    share: DealShare, shards: list[int], pending: PendingRows, context: JobContext, after_chunk: Callable[[], object]
+) -> None:
+    """Pass all the rows that a share has for the `shards` with these indices through `pending`."""
+    is_wanted = np.zeros(share.shuffle.shards, bool)
+    is_wanted[shards] = True
+    reader = RoutingReader(share.reading, Router(share.reading, share.shuffle.laps), context, is_wanted)
+    # Going back makes a router count again from the span's start, so a second one looks ahead.
+    scout = Router(share.reading)
+    for chunk in reader.hashing_ahead(share.chunks):
+        if needed := scout.needed_rows(chunk.source.identity, chunk.start, chunk.stop):
+            for arrival in reader.read(SourceRead(chunk.source, needed.start, needed.stop), pending.make_room):
+                pending.add(arrival.rows)
+                pending.make_room(NEXT_BATCH_BYTES)
+        after_chunk()
+    pending.flush()
+    reader.finish()

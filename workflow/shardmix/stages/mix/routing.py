@@ -52,12 +52,13 @@ class Routes:
             keys = keys.astype(np.uint16)
         return self[keys.argsort(kind="stable")]
 
-    def slices(self) -> dict[int, slice]:
-        """Where each shard's routes lie. They must be sorted by shard."""
+    def slices(self, band_shards: int = 1) -> dict[int, slice]:
+        """Where the routes of each shard lie, or those of each band of several. They must be sorted by shard."""
         if not len(self):
             return {}
-        starts = [0, *(np.flatnonzero(self.shards[1:] != self.shards[:-1]) + 1).tolist()]
-        return dict(zip(self.shards[starts].tolist(), map(slice, starts, [*starts[1:], len(self)]), strict=True))
+        bands = self.shards // band_shards if band_shards > 1 else self.shards
+        starts = [0, *(np.flatnonzero(bands[1:] != bands[:-1]) + 1).tolist()]
+        return dict(zip(bands[starts].tolist(), map(slice, starts, [*starts[1:], len(self)]), strict=True))
 
 
 class NeededRows(NamedTuple):

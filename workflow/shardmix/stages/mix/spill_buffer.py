@@ -1,6 +1,5 @@
 """Rows that wait for the rest of their shard: in memory while there is room, and else on scratch."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,9 +14,9 @@ from shardmix.memory.gauge import Gauge
 from shardmix.memory.handover import Handover
 from shardmix.stages.mix.parts import MemoryPart, Part, PilePart, RoutedRows
 from shardmix.stages.mix.piles import PileWriter
+from shardmix.stages.mix.sorting import SPILLING_BYTES
 from shardmix.units import MB
 
-SPILLING_BYTES = 3 * budget.ROW_GROUP  # Spilling itself needs this much, so it is always kept free.
 _SPILL_FILE_BYTES = 256 * MB
 
 
@@ -50,9 +49,8 @@ class SpillBuffer:
         self.spilled = 0  # bytes
         self.gauge, self.scratch = gauge, scratch
         self._output, self._turns = output, turns
-        self._margin = (
-            gauge.limit // 10
-        )  # Spilling this much earlier costs less than trimming the heap again and again.
+        # Spilling this much earlier costs less than trimming the heap again and again.
+        self._margin = gauge.limit // 10
         self._held: list[_Held] = []
         self._on_scratch: dict[int, list[PilePart]] = defaultdict(list)
         self._writer: PileWriter | None = None
@@ -65,7 +63,7 @@ class SpillBuffer:
         return list(held.waiting)
 
     def adopt(self, shard: int, parts: list[PilePart]) -> None:
-        """Keep parts that other jobs have put on scratch."""
+        """Keep parts that are on scratch already."""
         self._on_scratch[shard] += parts
 
     def on_scratch(self, shard: int) -> list[PilePart]:
@@ -85,6 +83,18 @@ class SpillBuffer:
         parts.extend(each.release(shard) for each in self._held if shard in each.waiting)
         self._held = [each for each in self._held if each.waiting]
         return parts
+
+    def split_off(self, shards: list[int]) -> "SpillBuffer":
+        """Move the rows of these shards to a new buffer. No table is copied, so the two may then share some."""
+        other = SpillBuffer(self._output, self._turns, self.gauge, self.scratch)
+        moved = set(shards)
+        for held in self._held:
+            if waiting := {shard: held.waiting.pop(shard) for shard in moved.intersection(held.waiting)}:
+                other._held.append(_Held(held.rows, waiting))
+        self._held = [each for each in self._held if each.waiting]
+        for shard in shards:
+            other.adopt(shard, self._on_scratch.pop(shard, []))
+        return other
 
     def make_room(self, needed: int) -> bool:
         """Spill until this many bytes are free, starting with the rows that are needed last. Gives whether they are."""
@@ -123,9 +133,7 @@ class SpillBuffer:
     def spill(self, routed: Handover[RoutedRows]) -> None:
         """Put these rows on scratch."""
         if self._writer is None or self._writer.size > _SPILL_FILE_BYTES:
-            # The file has no name, so its space comes back when its last part is used, or when the job dies.
-            self.scratch.mkdir(parents=True, exist_ok=True)
-            self._writer = PileWriter(tempfile.TemporaryFile(dir=self.scratch), self._output)  # noqa: SIM115
+            self._writer = PileWriter.unnamed(self.scratch, self._output)
         for shard, part in self._writer.write(routed, lambda needed: self.gauge.fits(needed + SPILLING_BYTES)):
             self._on_scratch[shard].append(part)
             self.spilled += part.length

@@ -48,10 +48,10 @@ class ShardWriter:
     def __exit__(self, *_: object) -> None:
         self._background.shutdown()
         self._wait_for_disk(0)
-        self._context.spilled = self._buffer.spilled
+        self._context.spilled += self._buffer.spilled
 
     def write(self, shard: Shard, spent: Sequence[PilePart] = ()) -> None:
-        """Write a shard whose rows have all arrived. The `spent` parts of piles are freed once it is safe."""
+        """Write a shard whose rows have all arrived. The `spent` parts of piles are freed once all are safe."""
         workspace = self._context.workspace
         partial = disk.partial_name(workspace.shard(shard.key))
         try:
@@ -65,7 +65,8 @@ class ShardWriter:
                     f"{workspace.piles}, where they exist, and run again."
                 ) from None
             raise
-        self._storing.append(self._background.submit(self._store, shard, partial, statistics, spent))
+        earlier = list(self._storing)
+        self._storing.append(self._background.submit(self._store, shard, partial, statistics, spent, earlier))
 
     def _ordered(self, shard: Shard) -> OrderedShard:
         """Shuffle the shard in memory if room can be made for that, and else through scratch."""
@@ -84,7 +85,14 @@ class ShardWriter:
         while self._storing and (len(self._storing) > most or self._storing[0].done()):
             self._storing.popleft().result()
 
-    def _store(self, shard: Shard, written: Path, statistics: Statistics, spent: Sequence[PilePart]) -> None:
+    def _store(
+        self,
+        shard: Shard,
+        written: Path,
+        statistics: Statistics,
+        spent: Sequence[PilePart],
+        earlier: list[Future[None]],
+    ) -> None:
         """Sync the file and give it its name. The receipt comes last, since a shard counts once that is there."""
         workspace = self._context.workspace
         libraries = {"polars": pl.__version__, "pyarrow": pa.__version__}
@@ -95,6 +103,6 @@ class ShardWriter:
         records.save(workspace.receipt(shard.key), receipt)
         self._context.advance()
         # A newer run may have been planned before this receipt was there, and would then need the piles whole.
-        if spent and self._context.is_wanted():
+        if spent and not any(each.exception() for each in earlier) and self._context.is_wanted():
             disk.sync(workspace.store)
             paging.discard(spent)

@@ -1,6 +1,6 @@
 """What the planning of one-pass and of two-pass jobs have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from shardmix.model.manifest import Identity
 from shardmix.model.pile_notes import ChunkName
 from shardmix.model.sources import Source
 from shardmix.model.work import ReadSpec, Shard, SourceChunk
-from shardmix.plan import packing, streams
+from shardmix.plan import streams
 from shardmix.plan.streams import Pieces
 from shardmix.stages.schedule.costs import Costs
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
@@ -35,13 +35,6 @@ class JobPlanning:
     costs: Costs
     sizing: JobSizing
     unhashed: dict[Identity, Source]  # The first job that reads one of these takes its checksum, and it is removed.
-
-    def pack(self, shards: list[MissingShard], costs: Sequence[float], overlap: float) -> list[list[MissingShard]]:
-        """Cut the shards into runs of neighbours, one for each job. Two neighbouring jobs both decode `overlap`."""
-        if step := self.sizing.iterations_per_job:
-            return [shards[start : start + step] for start in range(0, len(shards), step)]
-        runs = packing.runs(costs, self.sizing.job_count(sum(costs), len(costs), overlap))
-        return [shards[run.start : run.stop] for run in runs]
 
     def read_spec(self, layout: Layout, pieces: Pieces, chunks: Iterable[ChunkName]) -> ReadSpec:
         """What a job needs to read these pieces. It is left the checksums of the sources whose `chunks` it reads."""

@@ -9,14 +9,16 @@ import numpy as np
 from shardmix.memory import budget
 from shardmix.model.jobs import Job, Work
 from shardmix.model.sources import Source
-from shardmix.model.work import DealWork, GatherWork, MixWork
+from shardmix.model.work import DealWork, GatherWork, GlobalMixWork, MixWork
 from shardmix.stages.schedule import per_file, refusals
+from shardmix.stages.schedule.all_in_memory import plan_in_memory
 from shardmix.stages.schedule.costs import Costs
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
+from shardmix.stages.schedule.dealing import Dealing
 from shardmix.stages.schedule.job_planning import JobPlanning, MissingShard
 from shardmix.stages.schedule.one_pass import plan_one_pass
 from shardmix.stages.schedule.site import JobSizing
-from shardmix.stages.schedule.two_passes import plan_two_passes
+from shardmix.stages.schedule.two_passes import PileShape, plan_two_passes
 
 
 @dataclass
@@ -28,10 +30,11 @@ class MixJobs:
     costs: Costs
     missing: Collection[int]  # the indices of the shards that they make
     oversized: list[int]  # those of them that must be shuffled through scratch
-    mix: list[Job[MixWork]] = field(default_factory=list)
+    mix: list[Job[MixWork | GlobalMixWork]] = field(default_factory=list)
     deal: list[Job[DealWork]] = field(default_factory=list)
     gather: list[Job[GatherWork]] = field(default_factory=list)
     digest: list[Job[Work]] = field(default_factory=list)  # for the checksums that no other job takes on its way
+    shapes: list[PileShape] = field(default_factory=list)  # of the piles of each list of shards that is dealt
     decoded: int = 0  # bytes
     needed: int = 0  # what decoding each chunk once would cost
     scratch: int = 0
@@ -56,12 +59,7 @@ def plan_mix_jobs(
     planning = JobPlanning(plan, costs, sizing, {source.identity: source for source in unhashed})
     for shards in _made_together(plan, missing):
         if shards[0].planned.two_pass:
-            passes = plan_two_passes(planning, shards, piles)
-            jobs.deal += passes.deal
-            jobs.gather += passes.gather
-            jobs.decoded += passes.decoded
-            jobs.needed += passes.decoded
-            jobs.scratch += passes.scratch
+            _add_global(jobs, Dealing.of(planning, shards), piles)
         else:
             one_pass = plan_one_pass(planning, shards)
             jobs.mix += one_pass.jobs
@@ -70,12 +68,34 @@ def plan_mix_jobs(
     jobs.digest = per_file.digest_jobs(list(planning.unhashed.values()), sizing)
     jobs.scratch += _scratch_for_oversized(jobs)
 
-    readers: list[Job[MixWork | DealWork]] = [*jobs.mix, *jobs.deal]
-    refusals.refuse_large_plan(plan, max((len(job.work.reading.pieces) for job in readers), default=0), sizing)
+    readers: list[Job[MixWork | GlobalMixWork | DealWork]] = [*jobs.mix, *jobs.deal]
+    refusals.refuse_large_plan(plan, max((_pieces_held(job.work) for job in readers), default=0), sizing)
     spare = budget.usable(sizing.limit) - max((costs.held[index] for index in missing), default=0)
     sizing.give_threads(readers, spare / 2)
     sizing.give_threads(jobs.gather, spare / 2)
     return jobs
+
+
+def _add_global(jobs: MixJobs, dealing: Dealing, piles: Path) -> None:
+    """Add the jobs for shards under `shuffle: global`: one if it can hold them all, and else those of two passes."""
+    if job := plan_in_memory(dealing):
+        jobs.mix.append(job)
+        decoded = dealing.total_bytes
+    else:
+        passes = plan_two_passes(dealing, piles)
+        jobs.deal += passes.deal
+        jobs.gather += passes.gather
+        jobs.shapes.append(passes.shape)
+        jobs.scratch += passes.scratch
+        decoded = passes.decoded
+    jobs.decoded += decoded
+    jobs.needed += decoded
+
+
+def _pieces_held(work: MixWork | GlobalMixWork | DealWork) -> int:
+    if isinstance(work, GlobalMixWork):
+        return sum(len(share.reading.pieces) for share in work.shares)
+    return len((work if isinstance(work, MixWork) else work.share).reading.pieces)
 
 
 def _made_together(plan: DatasetPlan, missing: Collection[int]) -> list[list[MissingShard]]:

@@ -8,9 +8,10 @@ from shardmix.memory import budget
 from shardmix.model.jobs import Job
 from shardmix.model.pile_notes import ChunkName
 from shardmix.model.work import MixWork
-from shardmix.plan import streams
+from shardmix.plan import packing, streams
 from shardmix.plan.streams import Pieces
 from shardmix.stages.schedule.job_planning import WORKING_BYTES, JobPlanning, MissingShard
+from shardmix.stages.schedule.site import JobSizing
 
 
 @dataclass
@@ -30,7 +31,7 @@ def plan_one_pass(planning: JobPlanning, shards: list[MissingShard]) -> OnePass:
     # A job has one chunk of each group open, and may share each with its neighbour.
     open_chunks = sum(largest)
     result = OnePass([], decoded=0, needed=sum(chunk_bytes.values()))
-    for own in planning.pack(shards, [costs[each.shard.index] for each in shards], overlap=open_chunks):
+    for own in _pack(shards, [costs[each.shard.index] for each in shards], open_chunks, planning.sizing):
         pieces, indices = _pieces_of(own), [each.shard.index for each in own]
         chunks = planning.chunks_of(pieces)
         result.decoded += sum(chunk_bytes[name] for name in chunks)
@@ -39,6 +40,16 @@ def plan_one_pass(planning: JobPlanning, shards: list[MissingShard]) -> OnePass:
         held = planning.costs.held[indices].max() + open_chunks + max(largest) + WORKING_BYTES
         result.jobs.append(Job(work, int(costs[indices].sum()), budget.limit_for(held), steps=len(own)))
     return result
+
+
+def _pack(
+    shards: list[MissingShard], costs: list[float], overlap: float, sizing: JobSizing
+) -> list[list[MissingShard]]:
+    """Cut the shards into runs of neighbours, one for each job. Two neighbouring jobs both decode `overlap`."""
+    if step := sizing.iterations_per_job:
+        return [shards[start : start + step] for start in range(0, len(shards), step)]
+    runs = packing.runs(costs, sizing.job_count(sum(costs), len(costs), overlap))
+    return [shards[run.start : run.stop] for run in runs]
 
 
 def _fraction_of_split(missing: MissingShard) -> float:

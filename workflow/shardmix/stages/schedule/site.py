@@ -80,6 +80,11 @@ class JobSizing:
             wanted = min(self.parallel_jobs, int(cost // _WORTH_A_JOB))
         return max(1, min(wanted, items))
 
+    def threads_for_one_job(self, cost: float) -> int:
+        """Among how many threads to share work of this cost, if one job has all of it."""
+        most = self.threads or (1 if self.site.cluster else self.site.cores)
+        return max(1, min(most, int(cost // _WORTH_A_JOB)))
+
     def give_threads(self, jobs: Sequence[Job[Work]], spare: float | None = None) -> None:
         """Set the threads of jobs that will run together. Each further thread holds row groups in the `spare` bytes."""
         spare = budget.usable(self.limit) / 2 if spare is None else spare

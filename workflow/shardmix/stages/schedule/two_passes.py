@@ -1,150 +1,140 @@
-"""Planning the jobs of `shuffle: global`. Deal jobs share out the sources' chunks, and gather jobs the shards."""
+"""Planning the jobs of `shuffle: global`. Deal jobs share out the sources' chunks, and gather jobs the bands."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
-import numpy as np
-
+from shardmix import units
+from shardmix.errors import InputError
 from shardmix.memory import budget
 from shardmix.model.jobs import Job
-from shardmix.model.manifest import Identity
-from shardmix.model.pile_notes import ChunkName, PileNote, ShardRun
-from shardmix.model.work import DealWork, GatherWork, LapShuffle, ShuffleTable
-from shardmix.plan import packing, streams
-from shardmix.plan.streams import Pieces
-from shardmix.stages.schedule.job_planning import WORKING_BYTES, Chunks, JobPlanning, MissingShard
+from shardmix.model.pile_notes import ChunkName, PileNote
+from shardmix.model.work import DealWork, GatherWork, Shard
+from shardmix.plan import packing
+from shardmix.stages.schedule import bands
+from shardmix.stages.schedule.bands import DealLoad
+from shardmix.stages.schedule.dealing import Dealing
+from shardmix.stages.schedule.job_planning import WORKING_BYTES
 from shardmix.stages.schedule.site import JobSizing
-from shardmix.stages.schedule.sizes import FILE_COST
-from shardmix.stages.schedule.split_plan import PlannedSection
 from shardmix.storage import disk
 from shardmix.units import MB
 
 _LARGEST_LOCAL_PILE = 20_000 * MB  # A crash costs the piles in hand.
-_ITEMS_PER_JOB = 20  # Large files are cut this finely, so that the jobs come out equal.
-_SLOT_BYTES = 4  # Each row takes its slot along to scratch.
 
-Piles = dict[Path, list[ChunkName]]
+
+@dataclass(frozen=True)
+class PileShape:
+    """How the piles of some shards are expected to be laid out."""
+
+    piles: int
+    size: float  # of all together
+    band_shards: int
+    bands: int
+    parts: int  # in all piles
+    passes: int  # over the rows: the deal, any further ones, and the one that writes the shards
+
+    @classmethod
+    def of(cls, dealing: Dealing, load: DealLoad, piles: int, band_shards: int) -> "PileShape":
+        count = len({index // band_shards for index in dealing.indices})
+        size = float(dealing.shard_bytes.sum())
+        parts = piles * load.sorts(count) * count + int(size // budget.ROW_GROUP)  # Long parts are cut.
+        further = bands.further_passes(band_shards, bands.most_bands_in_gather(load.limit))
+        return cls(piles, size, band_shards, count, parts, 2 + further)
+
+    @property
+    def band_parts(self) -> int:
+        return -(-self.parts // self.bands)
+
+    @property
+    def band_index(self) -> int:
+        """The bytes of index that are read for one band."""
+        return bands.INDEX_ENTRY_BYTES * (self.piles + self.band_parts)
 
 
 @dataclass
 class TwoPasses:
     deal: list[Job[DealWork]]
     gather: list[Job[GatherWork]]
+    shape: PileShape
     decoded: int  # the bytes that the deal jobs decode
-    scratch: int  # the bytes that they write
+    scratch: int  # the most that these jobs add to scratch
 
 
-def plan_two_passes(planning: JobPlanning, shards: list[MissingShard], piles_root: Path) -> TwoPasses:
-    """The jobs for these shards, which are all of one generation.
+def plan_two_passes(dealing: Dealing, piles_root: Path) -> TwoPasses:
+    """Piles that an earlier run has left are used again. Their deal jobs only check them."""
+    sizing = dealing.planning.sizing
+    folder = piles_root / disk.digest([(planned.first, planned.keys) for planned in dealing.sections])
+    finished = _finished_piles(folder, dealing)
+    dealt = {name for note in finished.values() for name in note.chunks}
+    to_deal = [name for name in dealing.chunks if name not in dealt]
+    decoded = sum(dealing.chunk_bytes[name] for name in to_deal)
+    shares = dealing.share_out(to_deal, _deal_job_count(dealing, to_deal, decoded))
 
-    Piles that an earlier run has left are used again. Their deal jobs only check them.
-    """
-    sections = list({each.planned.first: each.planned for each in shards}.values())
-    dealing = _Dealing.of(planning, sections, [each.shard.index for each in shards])
-    folder = piles_root / disk.digest([(planned.first, planned.keys) for planned in sections])
+    shape = _shape(dealing, len(finished) + len(shares), sizing.limit)
+    _refuse_huge_band(dealing, shape)
+    for note in list(finished.values())[:1]:  # All piles must have the same bands.
+        shape = PileShape.of(dealing, _load(dealing, shape.piles, sizing.limit), shape.piles, note.band_shards)
 
-    finished = _finished_piles(folder, dealing.indices, dealing.chunks)
-    dealt = {name for names in finished.values() for name in names}
-    to_deal = {name: size for name, size in dealing.chunk_bytes.items() if name not in dealt}
-    decoded = sum(to_deal.values())
-    cached_on = _boot_that_caches(planning.sizing, decoded)
-    new = {
-        folder / f"{disk.digest(names, dealing.wanted, cached_on)}.arrows": names
-        for names in _share_out(to_deal, len(dealing.chunks), planning.sizing)
-    }
-
-    deal = [dealing.job(pile, names, cached_on, is_dealt=pile in finished) for pile, names in (finished | new).items()]
-    gather = _gather_jobs(planning, shards, [*finished, *new])
-    costs, indices = planning.costs, dealing.indices
-    all_piles = (costs.memory[indices] + _SLOT_BYTES * costs.rows[indices]).sum()
-    return TwoPasses(deal, gather, decoded, scratch=int(all_piles * decoded / max(dealing.total_bytes, 1)))
-
-
-@dataclass
-class _Dealing:
-    """All that the deal jobs of some sections have to do together."""
-
-    planning: JobPlanning
-    sections: list[PlannedSection]
-    indices: list[int]  # of the missing shards
-    shuffle: ShuffleTable
-    pieces: Pieces
-    chunks: Chunks
-    chunk_bytes: dict[ChunkName, int]
-
-    @classmethod
-    def of(cls, planning: JobPlanning, sections: list[PlannedSection], indices: list[int]) -> "_Dealing":
-        shuffle, pieces = _shuffle_table(sections, len(planning.plan.keys))
-        # Any row of a span may go to any shard, so every span that is used at all is read whole.
-        whole = pieces[np.unique(pieces["span"], return_index=True)[1]]
-        whole["start"], whole["stop"] = 0, streams.subset_rows(whole)
-        chunks = planning.chunks_of(whole)
-        return cls(planning, sections, indices, shuffle, pieces, chunks, planning.chunk_bytes(chunks))
-
-    @cached_property
-    def total_bytes(self) -> int:
-        return sum(self.chunk_bytes.values())
-
-    @cached_property
-    def wanted(self) -> list[ShardRun]:
-        """The missing shards as runs of neighbours."""
-        runs: list[ShardRun] = []
-        for index in self.indices:
-            start = runs.pop().start if runs and runs[-1].stop == index else index
-            runs.append(ShardRun(start, index + 1))
-        return runs
-
-    @cached_property
-    def _spans_of(self) -> dict[Identity, list[int]]:
-        spans: dict[Identity, list[int]] = {}
-        for number in np.unique(self.pieces["span"]).tolist():
-            spans.setdefault(self.planning.plan.spans[number].source.identity, []).append(number)
-        return spans
-
-    def job(self, pile: Path, names: list[ChunkName], cached_on: str | None, is_dealt: bool) -> Job[DealWork]:
-        """The job that deals these chunks into a pile."""
-        files = dict.fromkeys(name.identity for name in names)
-        spans = [number for identity in files for number in self._spans_of[identity]]
-        pieces = self.pieces[np.isin(self.pieces["span"], spans)]
-        # A job that may have nothing to read cannot be left to take its sources' checksums.
-        reading = self.planning.read_spec(self.sections[0].layout, pieces, [] if is_dealt else names)
-        work = DealWork(reading, self.shuffle, [self.chunks[name] for name in names], pile, self.wanted, cached_on)
-        sizes = [self.chunk_bytes[name] for name in names]
-        buffered = min(len(self.indices) * MB // 2, self.total_bytes)  # so that each shard's part is not tiny
-        held = max(sizes) + buffered + 2 * WORKING_BYTES
-        return Job(work, 2 * sum(sizes) + FILE_COST * len(files), budget.limit_for(held), steps=len(names))
+    cached_on = _boot_that_caches(sizing, decoded)
+    piles = {pile: note.chunks for pile, note in finished.items()}
+    piles |= {folder / f"{disk.digest(names, dealing.wanted, cached_on)}.arrows": names for names in shares}
+    deal = [_deal_job(dealing, shape, pile, names, cached_on, pile in finished) for pile, names in piles.items()]
+    gather = _gather_jobs(dealing, shape, list(piles))
+    # Each running gather job has one band on scratch once more, and a narrower one for each further pass.
+    running = len(gather) if sizing.site.cluster else min(len(gather), sizing.parallel_jobs)
+    dealt_again = running * shape.size / shape.bands if shape.band_shards > 1 else 0
+    scratch = shape.size * decoded / max(dealing.total_bytes, 1) + dealt_again
+    return TwoPasses(deal, gather, shape, decoded, int(scratch))
 
 
-def _shuffle_table(sections: list[PlannedSection], shards: int) -> tuple[ShuffleTable, Pieces]:
-    """The laps of several sections in one table, and their pieces with that table's and the plan's numbers."""
-    laps: list[LapShuffle] = []
-    parts = []
-    for planned in sections:
-        section, pieces = planned.section, planned.section.pieces.copy()
-        if section.laps:
-            pieces["lap"] += len(laps)
-        else:  # Under `keep_together` the planner has shuffled the entities itself.
-            pieces["shard"] += planned.first
-        parts.append(pieces)
-        cuts, first_slots = list(section.cuts), list(section.first_slots)  # The laps of a stream share one array.
-        laps += [
-            LapShuffle(lap.start, lap.size, lap.salt, cuts[lap.stream], first_slots[lap.stream], planned.first)
-            for lap in section.laps
-        ]
-    return ShuffleTable(laps, shards), streams.joined(parts)
-
-
-def _finished_piles(folder: Path, indices: list[int], chunks: Collection[ChunkName]) -> Piles:
-    """Piles of an earlier run that serve all these shards and do not overlap, with their chunks."""
-    piles, undealt = {}, set(chunks)
+def _finished_piles(folder: Path, dealing: Dealing) -> dict[Path, PileNote]:
+    """Piles of an earlier run that serve all the missing shards, have the same bands, and do not overlap."""
+    piles: dict[Path, PileNote] = {}
+    undealt = set(dealing.chunks)
     for pile in sorted(folder.glob("*.arrows")):
         note = PileNote.of(pile)
-        if note and note.serves(indices) and undealt.issuperset(note.chunks):
-            piles[pile] = note.chunks
+        if not note or not note.chunks or note.band_shards != next(iter(piles.values()), note).band_shards:
+            continue
+        if note.serves(dealing.indices) and undealt.issuperset(note.chunks):
+            piles[pile] = note
             undealt.difference_update(note.chunks)
     return piles
+
+
+def _deal_job_count(dealing: Dealing, names: list[ChunkName], decoded: int) -> int:
+    sizing = dealing.planning.sizing
+    jobs = sizing.job_count(dealing.cost(names), len(dealing.chunks))
+    return jobs if sizing.site.cluster or sizing.nodes else jobs * (1 + decoded // (jobs * _LARGEST_LOCAL_PILE))
+
+
+def _load(dealing: Dealing, piles: int, limit: int) -> DealLoad:
+    kept, read = dealing.shard_bytes.sum() / piles, max(dealing.total_bytes, 1) / piles
+    return DealLoad(kept, read, max(dealing.chunk_bytes.values()), limit)
+
+
+def _shape(dealing: Dealing, piles: int, limit: int) -> PileShape:
+    """The narrowest bands that give large parts, for jobs with this memory limit."""
+    planning, load = dealing.planning, _load(dealing, piles, limit)
+    gather_jobs = planning.sizing.job_count(planning.costs.writing[dealing.indices].sum(), len(dealing.indices))
+    width = bands.band_shards(dealing.indices, load.most_bands(len(dealing.indices), gather_jobs))
+    if step := planning.sizing.iterations_per_job:  # A job has whole bands, so that none is read twice.
+        divisors = (each for each in range(width, 2 * width) if step % each == 0)
+        width = next(divisors, min(step, width))
+    return PileShape.of(dealing, load, piles, width)
+
+
+def _refuse_huge_band(dealing: Dealing, shape: PileShape) -> None:
+    """Refuse a band with more parts than its job can list. More memory gives more bands, and larger parts."""
+    sizing = dealing.planning.sizing
+    limits = (sizing.limit * 2**doublings for doublings in range(12))
+    enough = next((n for n in limits if _shape(dealing, shape.piles, n).band_parts <= bands.most_parts(n)), None)
+    if enough != sizing.limit:
+        way_out = f"Set {sizing.setting_for(budget.usable(enough))}" if enough else "Ask for smaller shards"
+        raise InputError(
+            f"shuffle: global cannot deal {units.size(shape.size)} with jobs of {units.size(sizing.limit)}, since "
+            f"one would have to keep track of {shape.band_parts:,} parts on scratch. {way_out}."
+        )
 
 
 def _boot_that_caches(sizing: JobSizing, size: int) -> str | None:
@@ -152,36 +142,45 @@ def _boot_that_caches(sizing: JobSizing, size: int) -> str | None:
     return disk.boot() if not sizing.site.cluster and size < sizing.site.memory / 2 else None
 
 
-def _share_out(chunk_bytes: dict[ChunkName, int], most_jobs: int, sizing: JobSizing) -> list[list[ChunkName]]:
-    """The chunks of each deal job. A file's chunks stay together unless the file is large."""
-    total = sum(chunk_bytes.values())
-    jobs = sizing.job_count(2 * total + FILE_COST * len(chunk_bytes), most_jobs)
-    if not sizing.site.cluster and not sizing.nodes:
-        jobs *= 1 + total // (jobs * _LARGEST_LOCAL_PILE)
-    items = _runs_of_chunks(chunk_bytes, total / jobs / _ITEMS_PER_JOB)
-    costs = [2 * sum(chunk_bytes[name] for name in item) + FILE_COST for item in items]
-    return [[name for index in own for name in items[index]] for own in packing.largest_first(costs, jobs)]
+def _deal_job(
+    dealing: Dealing, shape: PileShape, pile: Path, names: list[ChunkName], cached_on: str | None, is_dealt: bool
+) -> Job[DealWork]:
+    # A job that may have nothing to read cannot be left to take its sources' checksums.
+    share = dealing.share(names, takes_checksums=not is_dealt)
+    sizes = [dealing.chunk_bytes[name] for name in names]
+    kept_share = shape.size / max(dealing.total_bytes, 1)
+    collected = min(budget.worth_sorting(shape.bands) / kept_share, sum(sizes))
+    memory = budget.limit_for(max(sizes) + collected + 2 * WORKING_BYTES)
+    work = DealWork(share, pile, dealing.wanted, shape.band_shards, cached_on)
+    return Job(work, dealing.cost(names), memory, steps=len(names))
 
 
-def _runs_of_chunks(chunk_bytes: dict[ChunkName, int], most: float) -> list[list[ChunkName]]:
-    """Each file's chunks, with large files cut into runs of about `most` bytes."""
-    runs: list[list[ChunkName]] = []
-    run_bytes = 0
-    for name, size in chunk_bytes.items():
-        if not runs or runs[-1][0].identity != name.identity or run_bytes + size > most:
-            runs.append([])
-            run_bytes = 0
-        runs[-1].append(name)
-        run_bytes += size
-    return runs
-
-
-def _gather_jobs(planning: JobPlanning, shards: list[MissingShard], piles: list[Path]) -> list[Job[GatherWork]]:
-    costs, layout, jobs = planning.costs, shards[0].planned.layout, []
-    for own in planning.pack(shards, [costs.writing[each.shard.index] for each in shards], overlap=0):
-        indices = [each.shard.index for each in own]
-        is_local = not planning.sizing.site.cluster
-        work = GatherWork(layout, piles, [each.shard for each in own], planning.plan.options, frees_piles=is_local)
-        memory = budget.limit_for(1.1 * costs.held[indices].max() + WORKING_BYTES)
-        jobs.append(Job(work, int(costs.writing[indices].sum()), memory, steps=len(own)))
+def _gather_jobs(dealing: Dealing, shape: PileShape, piles: list[Path]) -> list[Job[GatherWork]]:
+    costs, sizing, options = dealing.planning.costs, dealing.planning.sizing, dealing.planning.plan.options
+    most_bands = bands.most_bands_in_gather(sizing.limit)
+    layout, is_local = dealing.sections[0].layout, not sizing.site.cluster
+    common = GatherWork(layout, piles, [], options, shape.band_shards, most_bands, frees_piles=is_local)
+    collected = min(budget.worth_sorting(min(shape.band_shards, most_bands)), shape.size / shape.bands)
+    jobs = []
+    for shards in _shards_of_jobs(dealing, shape):
+        indices = [shard.index for shard in shards]
+        held = max(1.1 * costs.held[indices].max(), collected + WORKING_BYTES)
+        memory = budget.limit_for(held + bands.HELD_PART_BYTES * shape.band_parts + WORKING_BYTES)
+        cost = costs.writing[indices].sum() + (shape.passes - 2) * costs.memory[indices].sum()
+        jobs.append(Job(replace(common, shards=shards), int(cost), memory, steps=len(shards)))
     return jobs
+
+
+def _shards_of_jobs(dealing: Dealing, shape: PileShape) -> list[list[Shard]]:
+    """Each gather job gets a run of whole bands."""
+    sizing, writing = dealing.planning.sizing, dealing.planning.costs.writing
+    shards = (each.shard for each in dealing.shards)
+    in_bands = [list(own) for _, own in groupby(shards, lambda shard: shard.index // shape.band_shards)]
+    if sizing.iterations_per_job:
+        step = max(1, sizing.iterations_per_job // shape.band_shards)
+        runs = [range(start, min(start + step, shape.bands)) for start in range(0, shape.bands, step)]
+    else:
+        costs = [float(writing[[shard.index for shard in own]].sum()) for own in in_bands]
+        for_index = math.ceil(2 * shape.bands * shape.band_index / bands.MOST_INDEX_BYTES)
+        runs = packing.runs(costs, max(sizing.job_count(sum(costs), shape.bands), for_index))
+    return [[shard for band in run for shard in in_bands[band]] for run in runs]
