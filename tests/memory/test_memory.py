@@ -33,14 +33,15 @@ def test_one_row_group_larger_than_the_memory_with_uneven_rows(shuffle):
     assert "OK: all 30,000 rows" in kit.command("shardmix", "verify", "out", "--deep").stdout
 
 
-def test_strings_that_are_far_larger_than_their_footer_says():
+@pytest.mark.parametrize("shuffle", ["ranges", "global"])
+def test_strings_that_are_far_larger_than_their_footer_says(shuffle):
     text = pa.DictionaryArray.from_arrays(
         pa.array(np.arange(50_000, dtype=np.int32) % 9), [str(n) * 10_000 for n in range(9)]
     )
     kit.write("a.parquet", {"id": range(50_000), "text": text}, store_schema=False)
     assert Path("a.parquet").stat().st_size < 10**6
-    assert bounded({"a": "a.parquet"}) > LIMIT
-    assert kit.published().contents() == kit.run({"a": "a.parquet"}, output="roomy").contents()
+    assert bounded({"a": "a.parquet"}, shuffle=shuffle) > LIMIT
+    assert kit.published().contents() == kit.run({"a": "a.parquet"}, output="roomy", shuffle=shuffle).contents()
 
 
 def test_a_row_that_cannot_fit_stops_the_job_with_advice():

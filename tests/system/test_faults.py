@@ -48,8 +48,22 @@ def scenario_of(server, tmp_path_factory):
 @pytest.mark.parametrize("number", range(ROUNDS))
 def test_round(server, scenario_of, number, record_property):
     drawn = rounds.draw(number)
+    play(server, scenario_of(drawn.start, drawn.shuffle), drawn)
+    for line in tallies(drawn):
+        record_property("tally", line)
+
+
+@pytest.mark.parametrize(
+    ("phase", "position", "victim"), [("deal", 0.9, "run"), ("gather", 0.3, "job"), ("gather", 0.7, "run")]
+)
+def test_a_kill_while_bands_are_dealt(server, scenario_of, phase, position, victim):
+    """Twelve shards in piles of two bands take three further passes. The run that recovers would choose other bands."""
+    drawn = Round(KILL, "first run", scenarios.IN_BANDS, phase, position, victim, None, victim == "job", False)
+    play(server, scenario_of(drawn.start, drawn.shuffle), drawn)
+
+
+def play(server: ForkServer, scenario: Scenario, drawn: Round) -> None:
     print(drawn)
-    scenario = scenario_of(drawn.start, drawn.shuffle)
     with disturbed_run(server, scenario, drawn) as code:
         check_ending(scenario, drawn, code)
         if drawn.form == DAMAGE_AFTER_KILL:
@@ -63,8 +77,6 @@ def test_round(server, scenario_of, number, record_property):
             scenarios.run_in_process()
         assert current_shards() == scenario.expected
         assert all(finished.get(key, written) == written for key, written in finished_shards().items())
-    for line in tallies(drawn):
-        record_property("tally", line)
 
 
 @contextlib.contextmanager

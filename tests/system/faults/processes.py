@@ -36,6 +36,7 @@ _LIBRARIES = (
     "snakemake.cli",
     "snakemake.workflow",
 )
+TWO_BANDS = "two-bands"  # A head that finds this file lets every pile have only two bands.
 _PR_SET_CHILD_SUBREAPER = 36
 _STAND_IN = """#!/bin/bash
 mkfifo said.$$
@@ -142,6 +143,7 @@ def _send_output_to(path: str) -> None:
 
 def _head(request: Request) -> None:
     from shardmix.cli.app import main
+    from shardmix.stages.schedule import bands
 
     os.setsid()
     signal.alarm(300)  # A run that hangs then fails its round.
@@ -154,6 +156,8 @@ def _head(request: Request) -> None:
     stand_in.write_text(_STAND_IN)
     stand_in.chmod(0o755)
     sys.executable = str(stand_in)
+    if Path(TWO_BANDS).exists():
+        bands._bands_of = lambda sorted_bytes: 2
     Watch(request.folder, HEAD, request.fault).install()
     if request.snakemake:
         sys.argv = ["shardmix", "run", "my.yaml", "--cores", "2"]

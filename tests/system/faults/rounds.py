@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from system.faults.damage import PATTERNS, WAYS, Damage
 from system.faults.moments import AFTER, BEFORE, BETWEEN, HEAD, PHASES, VICTIMS
-from system.faults.scenarios import STARTS
+from system.faults.scenarios import IN_BANDS, IN_MEMORY, STARTS
 
 KILL, DAMAGE_AFTER_KILL, DAMAGE_IN_RUN = "kill", "damage after a kill", "damage during a run"
 
@@ -21,7 +21,7 @@ _PHASES_WITH = {
     "state": ("plan", BEFORE, BETWEEN, AFTER),
     "run file": ("scan", "plan", "mix", "gather", "export", BEFORE),
 }
-_SHUFFLES_WITH = {"mix": ["ranges"], "deal": ["global"], "gather": ["global"]}
+_SHUFFLES_WITH = {"mix": ["ranges", IN_MEMORY], "deal": ["global", IN_BANDS], "gather": ["global", IN_BANDS]}
 
 # The rounds go through this list again and again: kills in every phase twice, and each kind of damage in both forms.
 _CYCLE = [

@@ -15,9 +15,10 @@ import yaml
 import atlas_kit
 import kit
 from system.faults import moments
-from system.faults.processes import ForkServer, Request
+from system.faults.processes import TWO_BANDS, ForkServer, Request
 
 STARTS = ("first run", "rebuild", "append", "incremental")
+IN_MEMORY, IN_BANDS = "global in one job", "global in bands"  # besides the shuffles' own names
 _FILE_ROWS = 60
 _SETTINGS = {
     "where": "id % 4 > 0",
@@ -58,8 +59,12 @@ def build(server: ForkServer, folder: Path, start: str, shuffle: str) -> Scenari
     """Write a scenario's sources and older version into `folder`, and make and check its undisturbed run."""
     data, template, calm = folder / "data", folder / "template", folder / "calm"
     groups = {group: str(data / group) for group in "ab"}
-    settings = _SETTINGS | {"shuffle": shuffle} | ({"update": start} if start in ("append", "incremental") else {})
+    settings = _SETTINGS | {"shuffle": shuffle.split()[0]}
+    settings |= {"update": start} if start in ("append", "incremental") else {}
+    settings |= {"execution": {"nodes": 1}} if shuffle == IN_MEMORY else {}
     template.mkdir()
+    if shuffle == IN_BANDS:
+        (template / TWO_BANDS).touch()
     with contextlib.chdir(template):
         rows = _write_sources(data, range(2))
         if start == "incremental":
@@ -75,6 +80,8 @@ def build(server: ForkServer, folder: Path, start: str, shuffle: str) -> Scenari
         assert code == 0, (calm / "head.log").read_text()
     version = kit.published(calm / "out")
     _check_rows(version.path, rows)
+    if shuffle == IN_BANDS:
+        assert all(receipt["spilled"] for receipt in kit.receipts(calm / "out") if receipt["rule"] == "gather")
     if start == "append":
         assert {item for item in older.items() if not item[0].endswith(".yaml")} < contents(version).items()
     return Scenario(template, moments.events(calm), contents(version), older)
