@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from shardmix.model.scan_rules import ScanRules, ScanUnit
     from shardmix.model.tallies import TallyRules, WrittenRows
     from shardmix.model.work import ParquetOptions
-    from shardmix.plan.section import Lap
+    from shardmix.plan.section import Section
     from shardmix.plan.streams import Pieces
 
 # The fields of a piece that decide which rows it holds and where they go, in the order in which they are hashed.
@@ -153,10 +153,17 @@ def span(rows: Span) -> str:
 
 def pieces(chosen: "Pieces", span_keys: Sequence[str]) -> bytes:
     """Pieces as bytes. Their spans' keys stand for the spans' numbers, which change when another file joins."""
+    return _span_bytes(chosen, span_keys) + _field_bytes(chosen)
+
+
+def _span_bytes(chosen: "Pieces", span_keys: Sequence[str]) -> bytes:
+    return bytes.fromhex("".join(span_keys[number] for number in chosen["span"].tolist()))
+
+
+def _field_bytes(chosen: "Pieces") -> bytes:
     from numpy.lib.recfunctions import repack_fields
 
-    spans = bytes.fromhex("".join(span_keys[number] for number in chosen["span"].tolist()))
-    return spans + bytes(repack_fields(chosen[_PIECE_FIELDS]).tobytes())
+    return bytes(repack_fields(chosen[_PIECE_FIELDS]).tobytes())
 
 
 def section(algorithm: int, seed: int, encoding: "ParquetOptions", layout: Layout) -> str:
@@ -185,10 +192,16 @@ def section(algorithm: int, seed: int, encoding: "ParquetOptions", layout: Layou
     )
 
 
-def permuted_section(common: str, content: bytes, laps: Iterable["Lap"]) -> str:
-    """Under `shuffle: global` each shard depends on all of its section's pieces and cuts, which are `content`."""
+def permuted_section(common: str, permuted: "Section", span_keys: Sequence[str]) -> str:
+    """Under `shuffle: global` each shard depends on all of its section's pieces and cuts."""
+    content, laps = hashlib.sha256(), permuted.laps
+    for block in permuted.placed.blocks():
+        content.update(_span_bytes(block, span_keys))
+    for block in permuted.placed.blocks():
+        content.update(_field_bytes(block))
+    content.update(permuted.cuts.tobytes())
     spelled = [f"Lap(stream={lap.stream}, start={lap.start}, size={lap.size}, salt={lap.salt})" for lap in laps]
-    return disk.digest(common, hashlib.sha256(content).hexdigest(), spelled)
+    return disk.digest(common, content.hexdigest(), spelled)
 
 
 def shard(common: str, salt: int | None, content: bytes) -> str:

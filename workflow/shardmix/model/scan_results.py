@@ -1,6 +1,7 @@
 """What a scan leaves in the cache for each of its units: a small record, and some arrays beside it."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,12 @@ class LabelCount(NamedTuple):
     copies: int = 1  # Under `upsample`, each of these rows is written this many times.
 
 
+@lru_cache(maxsize=1 << 16)
+def _shared(count: LabelCount) -> LabelCount:
+    """One object for all equal counts. Many files with many strata have millions of counts, and few distinct ones."""
+    return count
+
+
 class Cell(NamedTuple):
     """The rows of one split that fall into one class and bin of `reweight`. A negative class or bin means none."""
 
@@ -56,3 +63,6 @@ class ScanResult:
     flow: dict[str, int] = field(default_factory=dict)  # the rows that are left after each step of the selection
     cells: list[Cell] = field(default_factory=list, metadata=records.OPTIONAL)  # where format 1 first had the histogram
     measures: list[float] = field(default_factory=list, metadata=records.OPTIONAL)  # the total of each of the labels
+
+    def __post_init__(self) -> None:
+        self.labels[:] = map(_shared, self.labels)

@@ -2,6 +2,7 @@
 
 import copy
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -39,8 +40,8 @@ class Footer:
     schema: "pa.Schema"
     chunk_rows: list[int]  # a chunk is the least that is worth decoding: one row group, or several small ones
     chunk_bytes: list[int]  # their sizes, in any unit
-    memory: list[int]  # bytes of each column, decoded
-    disk: list[int]  # bytes of each column, stored
+    memory: Sequence[int]  # bytes of each column, decoded
+    disk: Sequence[int]  # bytes of each column, stored
     # The categories of dictionary columns, or None where there are too many to list.
     categories: dict[tuple[str, ...], list[Any] | None] = field(default_factory=dict)
     # Above 0 where a corrected reader may give other values for this file than an earlier release did.

@@ -15,12 +15,15 @@ from shardmix.plan import entities, measured, quotas, streams
 from shardmix.plan.allocate import apportion
 from shardmix.plan.limits import PlanSize
 from shardmix.plan.measured import Measures
+from shardmix.plan.packed import PackedDict
 from shardmix.plan.quotas import Amount, Shares
 from shardmix.plan.section import Request, Supply
 from shardmix.plan.streams import Laps, Pieces, Quota, Stream
 
 MAX_LAPS = 100_000
-_ROUNDING = 1e-12  # A supply that is short of a shard's measure by only this fraction still fills it.
+ROUNDING = 1 + 1e-12  # A supply whose measure is short of a shard's by only this factor still fills it.
+
+_Groups = dict[str, PackedDict[str]]  # pieces by group, and then by stratum
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ def choose(request: Request, supply: Supply, measures: Measures | None) -> Choic
             group: measured.quotas(request, group, list(own.values()), shares.amounts[group], measures)
             for group, own in groups.items()
         }
-    chosen, left, size = [], {}, PlanSize()
+    chosen, size = [], PlanSize()
+    left: Supply = PackedDict()
     for group, strata in groups.items():
         in_turn = request.takes_in_turn(strata.values())
         for (stratum, pieces), quota in zip(strata.items(), wanted[group], strict=True):
@@ -60,9 +64,9 @@ def amount_of(pieces: Pieces, measures: Measures | None) -> Amount:
     return streams.rows_of(pieces) if measures is None else measured.total_of(pieces, measures)
 
 
-def _by_group(request: Request, supply: Supply) -> dict[str, dict[str, Pieces]]:
+def _by_group(request: Request, supply: Supply) -> _Groups:
     """The pieces of each group and stratum, in the order in which they are drawn."""
-    groups: dict[str, dict[str, Pieces]] = defaultdict(dict)
+    groups: _Groups = defaultdict(PackedDict)
     for (group, stratum), pieces in supply.items():
         if request.entities and request.shuffle == "global":
             groups[group][stratum] = entities.in_random_order(pieces, request.salt("entities", group))
@@ -76,7 +80,7 @@ def _appended_shards(request: Request, most: Fraction) -> int:
     if request.shard_rows:
         shards = int(most) // request.shard_rows
     else:
-        shards = int(float(most) / request.shard_measure * (1 + _ROUNDING)) if request.shard_measure else 0
+        shards = int(float(most) / request.shard_measure * ROUNDING) if request.shard_measure else 0
     return shards - shards % request.shards.multiple_of
 
 
@@ -102,7 +106,7 @@ def _shares(request: Request, offered: Mapping[str, Amount], total: Amount, in_r
     )
 
 
-def _row_quotas(groups: dict[str, dict[str, Pieces]], shares: Shares) -> dict[str, list[Quota]]:
+def _row_quotas(groups: _Groups, shares: Shares) -> dict[str, list[Quota]]:
     """Round the groups' shares to whole rows, and divide each group's among its strata."""
     amounts = [shares.amounts[group] for group in groups]
     rows = dict(zip(groups, apportion(int(sum(amounts)), amounts), strict=True))
@@ -132,7 +136,7 @@ def _draw(request: Request, group: str, pieces: Pieces, quota: Quota, size: Plan
         )
     size.add_repeats(group, times, len(pieces), request.entities)
     if not more:
-        return Laps([pieces], [0] * times), pieces[:0]
+        return Laps.of([pieces], [0] * times), pieces[:0]
     if request.entities:
         extra, rest = entities.sample(pieces, more, request.salt("subset", group))
     else:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from shardmix.plan import cuts, keyed
 from shardmix.plan.allocate import spread
 from shardmix.plan.keyed import Ints
-from shardmix.plan.streams import Pieces, Stream, edges_of, joined, lengths
+from shardmix.plan.packed import BLOCK, PackedPieces
+from shardmix.plan.streams import Pieces, Stream, edges_of, lengths
 
 
 def _firsts(pieces: Pieces) -> Ints:
@@ -79,23 +80,33 @@ def cut(streams: list[Stream], parts: int) -> Ints:
     )
 
 
-def place(streams: list[Stream], stream_cuts: Ints, salt: int | None) -> Pieces:
+def place(streams: list[Stream], stream_cuts: Ints, salt: int | None) -> PackedPieces:
     """Give each piece its shard and its final position. With a salt, the entities of a shard are shuffled."""
-    parts, entity_numbers, numbered = [], [], 0
+    pieces = PackedPieces.joined(lap for stream in streams for lap in stream.laps)
+    shards, numbers = _shards_and_numbers(streams, stream_cuts)
+    order = np.lexsort((numbers if salt is None else keyed.hashed(numbers, salt), shards))
+    shards = shards[order]
+    positions = edges_of((pieces.column("stop") - pieces.column("start"))[order])[:-1]
+    positions -= positions[shards.searchsorted(shards)]
+
+    def placed(own: slice) -> Pieces:
+        block = pieces[order[own]]
+        block["shard"], block["lap"], block["position"] = shards[own], -1, positions[own]
+        return block
+
+    return PackedPieces.joined(placed(slice(start, start + BLOCK)) for start in range(0, len(order), BLOCK))
+
+
+def _shards_and_numbers(streams: list[Stream], stream_cuts: Ints) -> tuple[Ints, Ints]:
+    """For each piece, its shard and a number for its entity. Each copy of an entity has its own, across all streams."""
+    shards, numbers, numbered = [], [], 0
     for stream, own_cuts in zip(streams, stream_cuts, strict=True):
-        pieces, edges = joined(stream.laps), boundaries(stream)
-        starts = edges_of(lengths(pieces))[:-1]
-        pieces["shard"], pieces["lap"] = own_cuts.searchsorted(starts, "right") - 1, -1
-        parts.append(pieces)
-        # Each copy of an entity gets a number of its own, across all streams.
-        entity_numbers.append(edges.searchsorted(starts, "right") + numbered)
+        edges = boundaries(stream)
+        starts = edges_of(np.concatenate([np.zeros(0, np.int64), *map(lengths, stream.laps)]))[:-1]
+        shards.append(own_cuts.searchsorted(starts, "right") - 1)
+        numbers.append(edges.searchsorted(starts, "right") + numbered)
         numbered += len(edges)
-    pieces, numbers = joined(parts), np.concatenate(entity_numbers)
-    pieces = pieces[np.lexsort((numbers if salt is None else keyed.hashed(numbers, salt), pieces["shard"]))]
-    starts = edges_of(lengths(pieces))[:-1]
-    shard_starts = starts[pieces["shard"].searchsorted(pieces["shard"])]
-    pieces["position"] = starts - shard_starts
-    return pieces
+    return np.concatenate(shards), np.concatenate(numbers)
 
 
 def reunite(pieces: Pieces) -> Pieces:

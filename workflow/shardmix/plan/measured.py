@@ -112,7 +112,8 @@ def cut(chosen: list[Stream], parts: int, whole_entities: bool, measures: Measur
 def _items_up_to(stream: Stream, marks: Floats, whole_entities: bool, measures: Measures) -> Ints:
     if not whole_entities:
         return measures.positions(streams.joined(stream.laps), marks)
-    distinct = [entities.totals(lap, measures.of_pieces(lap)) for lap in stream.content.distinct]
+    laps = (lap.unpacked() for lap in stream.content.distinct)
+    distinct = [entities.totals(lap, measures.of_pieces(lap)) for lap in laps]
     return nearest(running_totals(np.concatenate([distinct[index] for index in stream.content.order])), marks)
 
 

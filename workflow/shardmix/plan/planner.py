@@ -3,7 +3,7 @@
 The first step is in `choosing`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from shardmix.plan.allocate import spread, spread_table
 from shardmix.plan.keyed import Ints
 from shardmix.plan.limits import PlanSize
 from shardmix.plan.measured import Measures
+from shardmix.plan.packed import PackedPieces
 from shardmix.plan.quotas import MAX_SHARD_ROWS, MAX_SHARDS
 from shardmix.plan.section import Lap, Request, Section, Supply
 from shardmix.plan.streams import Pieces, Stream
@@ -124,11 +125,12 @@ def _place(section: Section) -> None:
     request = section.request
     if request.entities:
         salt = None if request.shuffle == "none" else request.salt("order")
-        section.pieces = entities.place(section.streams, section.cuts, salt)
+        section.placed = entities.place(section.streams, section.cuts, salt)
     elif request.shuffle == "global":
-        section.pieces, section.laps = _place_in_laps(section)
+        section.laps = list(_laps(section))
+        section.placed = PackedPieces.joined(_place_in_laps(section))
     else:
-        section.pieces = _place_in_shards(section)
+        section.placed = PackedPieces.of(_place_in_shards(section))
 
 
 def _place_in_shards(section: Section) -> Pieces:
@@ -142,18 +144,19 @@ def _place_in_shards(section: Section) -> Pieces:
     return pieces[pieces["shard"].argsort(kind="stable")]
 
 
-def _place_in_laps(section: Section) -> tuple[Pieces, list[Lap]]:
-    """Each lap is permuted before its stream is cut, so a piece's rows scatter over many shards."""
-    parts, laps = [], list[Lap]()
+def _laps(section: Section) -> Iterator[Lap]:
     for number, stream in enumerate(section.streams):
-        start = 0
+        sizes, start = [streams.rows_of(lap.unpacked()) for lap in stream.content.distinct], 0
         for which in stream.content.order:
-            pieces = stream.content.distinct[which].copy()
-            edges = streams.edges_of(streams.lengths(pieces))
-            pieces["shard"], pieces["lap"], pieces["position"] = -1, len(laps), edges[:-1]
-            parts.append(pieces)
             # A lap that comes again has the same order, which keeps the copies of a row far apart.
-            salt = section.request.salt("lap", stream.group, stream.stratum, which)
-            laps.append(Lap(number, start, int(edges[-1]), salt))
-            start += int(edges[-1])
-    return streams.joined(parts), laps
+            yield Lap(number, start, sizes[which], section.request.salt("lap", stream.group, stream.stratum, which))
+            start += sizes[which]
+
+
+def _place_in_laps(section: Section) -> Iterator[Pieces]:
+    """Each lap is permuted before its stream is cut, so a piece's rows scatter over many shards."""
+    laps = (stream.content.distinct[which] for stream in section.streams for which in stream.content.order)
+    for number, lap in enumerate(laps):
+        pieces = lap.unpacked()
+        pieces["shard"], pieces["lap"], pieces["position"] = -1, number, streams.edges_of(streams.lengths(pieces))[:-1]
+        yield pieces

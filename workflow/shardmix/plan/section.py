@@ -4,7 +4,7 @@ Every stream is cut into as many parts as there are shards, and a shard is one p
 laid out stream after stream. A row's place in that layout is its slot, and the slots are shuffled last.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -13,10 +13,11 @@ import numpy as np
 
 from shardmix.plan import keyed, streams
 from shardmix.plan.keyed import Ints
+from shardmix.plan.packed import PackedPieces
 from shardmix.plan.quotas import ShardRule
 from shardmix.plan.streams import Pieces, Stream
 
-Supply = dict[tuple[str, str], Pieces]  # the unused rows of each (group, stratum), in order
+Supply = MutableMapping[tuple[str, str], Pieces]  # the unused rows of each (group, stratum), in order
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,18 @@ class Section:
     request: Request
     streams: list[Stream]
     cuts: Ints  # a row for each stream, with the boundaries of the shards in it
-    pieces: Pieces = field(default_factory=lambda: streams.joined([]))  # in order of shard, or else of lap
+    placed: PackedPieces = field(default_factory=lambda: PackedPieces.joined([]))  # in order of shard, or else of lap
     laps: list[Lap] = field(default_factory=list)  # only where the pieces go to laps instead of shards
     capped: frozenset[str] = frozenset()  # the groups that `max_epochs` holds back
 
     @property
     def shards(self) -> int:
         return int(self.cuts.shape[1]) - 1
+
+    @property
+    def pieces(self) -> Pieces:
+        """A copy of all that are `placed`, at their full size."""
+        return self.placed.unpacked()
 
     @cached_property
     def counts(self) -> Ints:
@@ -98,12 +104,12 @@ class Section:
 
     @cached_property
     def _piece_edges(self) -> list[int]:
-        edges: list[int] = self.pieces["shard"].searchsorted(np.arange(self.shards + 1)).tolist()
+        edges: list[int] = self.placed.column("shard").searchsorted(np.arange(self.shards + 1)).tolist()
         return edges
 
     def pieces_of(self, shard: int) -> Pieces:
         """The pieces of one shard. There are none where the pieces go to laps."""
-        return self.pieces[self._piece_edges[shard] : self._piece_edges[shard + 1]]
+        return self.placed[self._piece_edges[shard] : self._piece_edges[shard + 1]]
 
     def shards_of_lap(self, number: int, positions: Ints) -> Ints:
         """The shards that the rows at these positions of a lap go to."""

@@ -11,33 +11,16 @@ Without a scan all rows have label 0, and without a subset step 2 keeps them all
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardmix.plan.allocate import apportion
 from shardmix.plan.keyed import Ints
-
-# An array of PIECE. A plan can have millions of pieces, which are too many for Python objects.
-Pieces = NDArray[Any]
-PIECE = np.dtype(
-    [
-        ("span", "<i4"),  # its number in the plan's list of spans
-        ("label", "<i4"),
-        ("label_rows", "<i8"),
-        ("subset_start", "<i8"),
-        ("subset_stop", "<i8"),
-        ("start", "<i8"),
-        ("stop", "<i8"),
-        ("entity", "<u8"),  # the hash of the keep_together key
-        # The planner sets one of `shard` and `lap`, and the other stays -1. The piece's rows fill consecutive slots of
-        # that shard, or consecutive positions of that lap, from `position` on.
-        ("shard", "<i4"),
-        ("lap", "<i4"),
-        ("position", "<i8"),
-    ]
-)
+from shardmix.plan.packed import PIECE as PIECE
+from shardmix.plan.packed import PackedPieces
+from shardmix.plan.packed import Pieces as Pieces
 
 
 @dataclass(frozen=True)
@@ -53,12 +36,16 @@ class Quota:
 class Laps:
     """A stream's rows as a sequence of laps. No row is twice in one lap, so repeating a group takes several."""
 
-    distinct: list[Pieces] = field(default_factory=list)
+    distinct: list[PackedPieces] = field(default_factory=list)
     order: list[int] = field(default_factory=list)  # indices into `distinct`
 
     @classmethod
+    def of(cls, distinct: list[Pieces], order: list[int]) -> "Laps":
+        return cls(list(map(PackedPieces.of, distinct)), order)
+
+    @classmethod
     def once(cls, pieces: Pieces) -> "Laps":
-        return cls([pieces], [0])
+        return cls.of([pieces], [0])
 
 
 @dataclass
@@ -74,9 +61,10 @@ class Stream:
     @property
     def laps(self) -> list[Pieces]:
         """The pieces of each lap, in order."""
-        return [self.content.distinct[index] for index in self.content.order]
+        distinct = [lap.unpacked() for lap in self.content.distinct]
+        return [distinct[index] for index in self.content.order]
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(map(rows_of, self.laps))
 
@@ -167,4 +155,4 @@ def repeat(whole: Pieces, extra: Pieces, rest: Pieces, times: int, in_order: boo
     one_round = ["whole"] if in_order or not len(extra) else ["extra", "rest"]
     names = [name for name in [*one_round * times, "extra"] if len(parts[name])]
     distinct = list(dict.fromkeys(names))
-    return Laps([parts[name] for name in distinct], [distinct.index(name) for name in names])
+    return Laps.of([parts[name] for name in distinct], [distinct.index(name) for name in names])

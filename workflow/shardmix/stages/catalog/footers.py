@@ -5,6 +5,8 @@ fingerprint or the way to read it has changed.
 """
 
 import base64
+import sys
+from array import array
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -46,11 +48,16 @@ class _CachedFooter:
     schema_id: str
     chunk_rows: list[int]
     chunk_bytes: list[int]
-    memory: list[int]
-    disk: list[int]
+    memory: Sequence[int]
+    disk: Sequence[int]
     categories: tuple[_CachedCategories, ...]
     revision: int
     warnings: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        """The sizes of the columns are most of what the head holds for a file. As lists they take five times more."""
+        self.memory, self.disk = array("q", self.memory), array("q", self.disk)
+        self.schema_id = sys.intern(self.schema_id)
 
     @classmethod
     def of(cls, footer: Footer, schema_id: str) -> "_CachedFooter":

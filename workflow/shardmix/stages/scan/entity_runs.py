@@ -14,7 +14,7 @@ from shardmix.errors import InputError
 from shardmix.memory import budget
 from shardmix.model.scan_results import RUN
 from shardmix.model.scan_rules import ScanUnit
-from shardmix.plan.streams import Pieces, joined
+from shardmix.plan.streams import PIECE, Pieces
 from shardmix.stages.scan.index import ScanIndex
 
 _PLANNING_BYTES = 400  # for each run, over all the copies that planning makes
@@ -33,7 +33,8 @@ class EntityRuns:
     def __init__(self, scans: ScanIndex) -> None:
         self._scans = scans
         self._runs: dict[str, list[tuple[ScanUnit, NDArray[Any]]]] = defaultdict(list)
-        self._pieces: dict[tuple[int, int, str], list[Pieces]] = defaultdict(list)  # by (generation, split, group)
+        # By (generation, split, group): for each unit, its piece with all rows of the split, and its runs.
+        self._wholes: dict[tuple[int, int, str], list[tuple[Pieces, NDArray[Any]]]] = defaultdict(list)
 
     @classmethod
     def for_scans(cls, scans: ScanIndex) -> "EntityRuns":
@@ -47,7 +48,7 @@ class EntityRuns:
         return cls(scans)
 
     def add(self, unit: ScanUnit, whole: dict[int, Pieces]) -> None:
-        """Make a piece of each run in a unit. `whole` has, by split, the one piece that holds all the split's rows."""
+        """Take in the runs of a unit. `whole` has, by split, the one piece that holds all the split's rows."""
         stored = self._scans.records[unit.key].array("runs", RUN)
         if stored is None:
             return
@@ -58,14 +59,20 @@ class EntityRuns:
         runs["rows"] = np.add.reduceat(found["rows"], firsts)
         self._runs[unit.source.group].append((unit, runs))
         for split, piece in whole.items():
-            own = runs[runs["split"] == split]
-            pieces = np.repeat(piece, len(own))
-            pieces["entity"], pieces["stop"] = own["entity"], own["rows"].cumsum()
-            pieces["start"] = pieces["stop"] - own["rows"]
-            self._pieces[unit.source.generation, split, unit.source.group].append(pieces)
+            self._wholes[unit.source.generation, split, unit.source.group].append((piece, runs))
 
     def pieces(self, generation: int, split: int, group: str) -> Pieces:
-        return joined(self._pieces[generation, split, group])
+        """A piece for each run."""
+        wholes = self._wholes[generation, split, group]
+        pieces, filled = np.empty(sum(np.count_nonzero(runs["split"] == split) for _, runs in wholes), PIECE), 0
+        for whole, runs in wholes:
+            own = runs[runs["split"] == split]
+            part = pieces[filled : filled + len(own)]
+            part[:] = whole
+            part["entity"], part["stop"] = own["entity"], own["rows"].cumsum()
+            part["start"] = part["stop"] - own["rows"]
+            filled += len(own)
+        return pieces
 
     def check(self) -> None:
         """Refuse an entity that is in two splits, or whose runs lie apart where the shuffle cannot gather them."""

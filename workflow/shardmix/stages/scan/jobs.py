@@ -27,6 +27,7 @@ from shardmix.storage.packs import SCANS, PackWriter
 
 _DECISION_BYTES = 120 * rows.MOST_BATCH_ROWS  # the arrays that are computed for a window of rows
 _WEIGHED_ROWS = 1 << 17  # Classes, bins and copies take several times as many arrays, so their window is smaller.
+_PACK_LABELS = 20_000  # The head parses a whole pack at once, which takes some hundred bytes for each label.
 
 
 def scan(work: ScanWork | OverlapWork, context: JobContext) -> None:
@@ -42,7 +43,7 @@ def _scan_units(work: ScanWork, context: JobContext) -> None:
     def has_room(size: int) -> bool:
         return context.gauge.fits(size + _DECISION_BYTES)
 
-    writer = PackWriter(context.workspace.cache(SCANS))
+    writer, unsealed_labels = PackWriter(context.workspace.cache(SCANS)), 0
     for unit in work.units:
         recorder = _Recorder(unit, writer)
         schema = rows.schema_of(work.layout, unit.columns)
@@ -51,7 +52,12 @@ def _scan_units(work: ScanWork, context: JobContext) -> None:
             for offset in range(0, len(batch.table), step):
                 _decide_and_add(batch.table.slice(offset, step), batch.start + offset, unit, recorder)
             del batch  # This frees its rows before the next batch is read.
-        writer.add(unit.key, recorder.finish())
+        result = recorder.finish()
+        writer.add(unit.key, result)
+        unsealed_labels += len(result.labels)
+        if unsealed_labels >= _PACK_LABELS:
+            writer.seal()
+            unsealed_labels = 0
         context.advance()
     writer.seal()
 
@@ -112,8 +118,8 @@ class _Recorder:
         shape = (len(self._unit.rules.splits) + 1, len(names), int(copies.max(initial=0)) + 1)
         codes = pl.Series(np.ravel_multi_index((splits + 1, strata, copies), shape))  # one number for each combination
         distinct, labels = codes.unique(maintain_order=True), []
-        for code, rows_with_code in zip(distinct, codes.unique_counts(), strict=True):
-            number, stratum, times = map(int, np.unravel_index(code, shape))
+        combinations = np.transpose(np.unravel_index(distinct.to_numpy(), shape)).tolist()
+        for (number, stratum, times), rows_with_code in zip(combinations, codes.unique_counts(), strict=True):
             labels.append(self._label_of(number - 1, names[stratum], times) if number else 0)
             self._counts[labels[-1]] += rows_with_code
         return codes.replace_strict(distinct, labels, return_dtype=pl.UInt16).to_numpy()

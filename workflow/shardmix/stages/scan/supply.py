@@ -1,5 +1,6 @@
 """From the scans to the pieces that the planner can draw from."""
 
+import struct
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -7,24 +8,21 @@ import numpy as np
 
 from shardmix.config.model import Config
 from shardmix.errors import InputError
-from shardmix.model.scan_results import LABEL, MEASURE, LabelCount, ScanResult
+from shardmix.model.scan_results import LABEL, MEASURE, ScanResult
 from shardmix.model.scan_rules import MAX_STRATA, ScanUnit, too_many_strata
 from shardmix.model.sources import Source, Span
 from shardmix.plan import keyed
 from shardmix.plan.limits import MAX_REPEATED_PIECES
+from shardmix.plan.packed import PackedDict
 from shardmix.plan.section import Supply
 from shardmix.plan.streams import Pieces, whole_pieces
 from shardmix.stages.scan.entity_runs import EntityRuns
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.storage.packs import Cached, StoredArray
 
-
-class _Offer(NamedTuple):
-    """The rows of one span that have one label."""
-
-    span: int
-    label: int
-    rows: int
+# An offer is the rows of one span that have one label. There may be millions, so they are kept as bytes.
+_OFFER = np.dtype([("span", "<i4"), ("label", "<u2"), ("rows", "<i8")])
+_offer_bytes = struct.Struct("<iHq").pack
 
 
 class SpanMeasures(NamedTuple):
@@ -41,10 +39,15 @@ class RowSupply:
     def __init__(self, config: Config, entities: EntityRuns | None) -> None:
         self._config, self._entities = config, entities
         self._splits = config.all_splits
+        # Under `ranges`, rows with equally many copies form a stream, or a shard could get only the repeated rows.
+        self._by_copies = [
+            config.upsamples and not split.natural and config.shuffle_of(split) == "ranges"
+            for split in self._splits.values()
+        ]
         self.spans: list[Span] = []
         self.measures: list[SpanMeasures] = []  # one for each span, if the config has a `measure`
         # By (generation, split, group), and then by stratum.
-        self._offers: dict[tuple[int, int, str], dict[str, list[_Offer]]] = defaultdict(dict)
+        self._offers: dict[tuple[int, int, str], dict[str, bytearray]] = defaultdict(dict)
 
     @classmethod
     def of(cls, scans: ScanIndex) -> "RowSupply":
@@ -64,15 +67,15 @@ class RowSupply:
             entities.check()
         return supply
 
-    def _offer(self, source: Source, split: int, stratum: str, offer: _Offer) -> None:
-        self._offers[source.generation, split, source.group].setdefault(stratum, []).append(offer)
+    def _offer(self, source: Source, split: int, stratum: str, offers: bytes) -> None:
+        self._offers[source.generation, split, source.group].setdefault(stratum, bytearray()).extend(offers)
 
     def _add_ranges(self, unit: ScanUnit) -> None:
         """Without a scan, each split's range of the file is a span of its own."""
         for split, rule in enumerate(unit.rules.splits):
             start, stop = rule.rows or (0, 0)
             if start < stop:
-                self._offer(unit.source, split, "", _Offer(len(self.spans), label=0, rows=stop - start))
+                self._offer(unit.source, split, "", _offer_bytes(len(self.spans), 0, stop - start))
                 self.spans.append(Span(unit.source, start, stop))
 
     def _add_scanned(self, unit: ScanUnit, cached: Cached[ScanResult]) -> None:
@@ -80,11 +83,11 @@ class RowSupply:
         is_uniform = [count.rows for count in cached.result.labels] == [unit.stop - unit.start]
         offers = {}
         for label, count in enumerate(cached.result.labels, 1):
-            offers[count.split] = _Offer(len(self.spans), 0 if is_uniform else label, count.rows)
-            for _ in range(count.copies):
-                self._offer(unit.source, count.split, self._stratum_of(count), offers[count.split])
+            offers[count.split] = _offer_bytes(len(self.spans), 0 if is_uniform else label, count.rows)
+            stratum = f"x{count.copies}" if self._by_copies[count.split] else count.stratum
+            self._offer(unit.source, count.split, stratum, offers[count.split] * count.copies)
         if self._entities:
-            self._entities.add(unit, {split: _as_pieces([offer]) for split, offer in offers.items()})
+            self._entities.add(unit, {split: _as_pieces(offer) for split, offer in offers.items()})
         if stored := cached.array("measures", MEASURE):
             self.measures.append(SpanMeasures(unit.key, stored, cached.result.measures))
         if is_uniform:
@@ -92,19 +95,13 @@ class RowSupply:
         else:
             self.spans.append(Span(unit.source, unit.start, unit.stop, unit.key, cached.array("labels", LABEL)))
 
-    def _stratum_of(self, count: LabelCount) -> str:
-        """Under `ranges`, rows with equally many copies form a stream, or a shard could get only the repeated rows."""
-        split = list(self._splits.values())[count.split]
-        is_apart = self._config.upsamples and not split.natural and self._config.shuffle_of(split) == "ranges"
-        return f"x{count.copies}" if is_apart else count.stratum
-
     def of_split(self, generation: int, name: str) -> Supply:
         """What the sources of one generation bring to a split, in the order in which the files are to be used."""
         config, split = self._config, list(self._splits).index(name)
         shuffles_files = config.file_order == "shuffled" and config.shuffle_of(self._splits[name]) == "ranges"
-        supply = {}
+        supply: Supply = PackedDict()
         for group in config.groups:
-            for stratum, offers in sorted((self._offers[generation, split, group] or {"": []}).items()):
+            for stratum, offers in sorted((self._offers[generation, split, group] or {"": bytearray()}).items()):
                 pieces = self._entities.pieces(generation, split, group) if self._entities else _as_pieces(offers)
                 supply[group, stratum] = self._shuffle_files(pieces) if shuffles_files else pieces
         return supply
@@ -138,6 +135,6 @@ def _refuse_many_copies(scans: ScanIndex) -> None:
         )
 
 
-def _as_pieces(offers: list[_Offer]) -> Pieces:
-    spans, labels, rows = np.array(offers, np.int64).reshape(-1, 3).T
-    return whole_pieces(spans, labels, rows)
+def _as_pieces(offers: bytes | bytearray) -> Pieces:
+    fields = np.frombuffer(offers, _OFFER)
+    return whole_pieces(fields["span"], fields["label"], fields["rows"])

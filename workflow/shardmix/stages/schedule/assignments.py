@@ -6,6 +6,7 @@ found by walking through the span and counting.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from shardmix.model.sources import Span
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Ints
-from shardmix.plan.streams import Pieces
+from shardmix.plan.streams import Pieces, subset_rows
 
 STEP_ROWS = 1 << 19  # The walk looks at this many rows at a time.
 
@@ -63,26 +64,39 @@ class _Subset:
     def assignment(self, members: Ints) -> Assignment | None:
         """Match the file rows that were counted last to the pieces that hold some of them."""
         first, stop = self.members_so_far - len(members), self.members_so_far
+        if not len(members):
+            return None
         pieces = self.pieces[(self.pieces["stop"] > first) & (self.pieces["start"] < stop)]
-        if not len(pieces) or not len(members):
+        if not len(pieces):
             return None
         starts, stops = np.maximum(pieces["start"] - first, 0), np.minimum(pieces["stop"] - first, len(members))
         pieces["position"] += first + starts - pieces["start"]  # Skip what each piece has received before.
         return Assignment(members, pieces, starts, stops)
 
 
+def _subsets_of(pieces: Pieces) -> list[_Subset]:
+    """The subsets in rising order. Each has its pieces in the order in which they are given."""
+    names = np.array([pieces[name] for name in ("label", "label_rows", "subset_start", "subset_stop")])
+    order = np.lexsort(names[::-1])
+    pieces, names = pieces[order], names[:, order]
+    firsts = np.flatnonzero(np.diff(names, prepend=-1).any(axis=0)).tolist()
+    return [
+        _Subset(label, label_rows, start, stop, pieces[first:last])
+        for (label, label_rows, start, stop), (first, last) in zip(
+            names[:, firsts].T.tolist(), pairwise([*firsts, len(pieces)]), strict=True
+        )
+    ]
+
+
 class SpanWalker:
     """Walks forward through a span, and counts the rows of each label and subset."""
 
     def __init__(self, span: Span, pieces: Pieces, seed: int) -> None:
-        self._span, self._seed = span, seed
-        distinct, which = np.unique(pieces[["label", "label_rows", "subset_start", "subset_stop"]], return_inverse=True)
-        self._subsets = [
-            _Subset(label, label_rows, start, stop, pieces[which == index])
-            for index, (label, label_rows, start, stop) in enumerate(distinct.tolist())
-        ]
+        self._span, self._pieces, self._seed = span, pieces, seed
         # Without labels and subsets every row counts, so the walk can jump to any row.
-        self._can_jump = span.labels is None and all(subset.is_whole for subset in self._subsets)
+        self._can_jump = span.labels is None and bool((subset_rows(pieces) == pieces["label_rows"]).all())
+        # A job may have thousands of walkers with hundreds of subsets each. These exist only during a walk.
+        self._subsets: list[_Subset] = []
         self._row = span.start  # the next one to be counted
 
     def assignments(self, start: int, stop: int) -> Iterator[Assignment]:
@@ -91,11 +105,15 @@ class SpanWalker:
         if start >= stop:
             return
         self._go_to(start)
-        for subset, members in zip(self._subsets, self._count_up_to(stop), strict=True):
+        counted = zip(self._subsets, self._count_up_to(stop), strict=True)
+        if stop == self._span.stop:
+            self._subsets, self._row = [], self._span.start
+        for subset, members in counted:
             if assignment := subset.assignment(members):
                 yield assignment
 
     def _go_to(self, row: int) -> None:
+        self._subsets = self._subsets or _subsets_of(self._pieces)
         if self._can_jump or row < self._row:
             self._row = row if self._can_jump else self._span.start
             for subset in self._subsets:

@@ -61,8 +61,9 @@ class Costs:
 
 def _reading_per_row(plan: DatasetPlan) -> Floats:
     """For each span. Reading one costs the same however few of its rows are used, so those that are share the cost."""
-    pieces = streams.joined([planned.section.pieces for planned in plan.sections])
-    used = np.bincount(pieces["span"], streams.lengths(pieces), len(plan.spans))
+    used = np.zeros(len(plan.spans))
+    for pieces in (block for planned in plan.sections for block in planned.section.placed.blocks()):
+        np.add.at(used, pieces["span"], streams.lengths(pieces).astype(float))
     span_rows = np.array([span.stop - span.start for span in plan.spans])
     result: Floats = (plan.sizes.read * np.maximum(span_rows, used) + FILE_COST) / np.maximum(used, 1)
     return result
@@ -74,12 +75,14 @@ def _per_shard(plan: DatasetPlan, row_bytes: Floats) -> Floats:
 
 
 def _in_section(section: Section, row_bytes: Floats) -> Floats:
-    pieces = section.pieces
-    sizes = streams.lengths(pieces) * row_bytes[pieces["span"]]
+    lap_streams = np.array([lap.stream for lap in section.laps])
+    sizes = np.zeros(len(section.streams) if section.laps else section.shards)
+    for pieces in section.placed.blocks():
+        owners = lap_streams[pieces["lap"]] if section.laps else pieces["shard"]
+        np.add.at(sizes, owners, streams.lengths(pieces) * row_bytes[pieces["span"]])
     if not section.laps:
-        return np.bincount(pieces["shard"], sizes, section.shards).astype(float)
+        return sizes
     # A shard is a random sample of each stream, so its rows have the streams' mean sizes.
-    piece_streams = np.array([lap.stream for lap in section.laps])[pieces["lap"]]
-    means = np.bincount(piece_streams, sizes, len(section.streams)) / np.maximum(section.cuts[:, -1], 1)
+    means = sizes / np.maximum(section.cuts[:, -1], 1)
     result: Floats = means @ section.counts
     return result

@@ -24,7 +24,8 @@ from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.incremental import IncrementalSplit
 from shardmix.stages.schedule.measures import KnownAnswers, StoredMeasures
 from shardmix.stages.schedule.sizes import RowSizes
-from shardmix.stages.schedule.split_plan import PlannedSection, SplitPlan, SplitPlanner
+from shardmix.stages.schedule.split_plan import PlannedSection, SplitPlan
+from shardmix.stages.schedule.split_planner import SplitPlanner
 
 
 @dataclass
@@ -181,8 +182,8 @@ def _shard_keys(plan: DatasetPlan, planned: PlannedSection, layout: Layout) -> l
     algorithm = plan.generations[planned.generation].algorithm
     common = cache_keys.section(algorithm, plan.config.seed, plan.options, layout)
     if section.laps:
-        content = cache_keys.pieces(section.pieces, span_keys) + section.cuts.tobytes()
-        common = cache_keys.permuted_section(common, content, section.laps)
+        common = cache_keys.permuted_section(common, section, span_keys)
+        return [cache_keys.shard(common, section.order_salt(shard), b"") for shard in range(section.shards)]
     return [
         cache_keys.shard(common, section.order_salt(shard), cache_keys.pieces(section.pieces_of(shard), span_keys))
         for shard in range(section.shards)

@@ -6,12 +6,13 @@ manifest records them. `incremental` cannot plan from sources that are gone, and
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
-from shardmix.model.holdings import Holdings
+from shardmix.model.holdings import Holdings, unpacked
 from shardmix.model.manifest import ClosedGenerations, Generation, ShardEntry
 from shardmix.model.plan_file import Iteration, PlanFile
 from shardmix.model.versions import PublishedVersion
@@ -73,6 +74,15 @@ class History:
         found = [Holdings.in_folder(folder) for folder in (self._work, self.version.path)]
         own = [each for each in found if all(keys[one.split, one.generation] == one.keys for one in each.sections)]
         return max(own, key=lambda each: len(each.sections), default=Holdings([], []))
+
+    def lacks_holdings(self, generations: Collection[int]) -> bool:
+        """Whether one of these generations should have a record of its rows, and that is lost or damaged."""
+        manifest = self.version.manifest
+        if manifest.config["update"] != "incremental":  # The others' generations can be planned again.
+            return False
+        recorded = {(each.split, each.generation): each.pieces for each in self.holdings.sections}
+        published = {(name, shard.generation) for name in manifest.splits for shard in self.shards_of(name)}
+        return any(unpacked(recorded.get(own, "")) is None for own in published if own[1] in generations)
 
     @cached_property
     def row_keys(self) -> dict[str, str]:

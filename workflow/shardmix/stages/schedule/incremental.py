@@ -22,10 +22,10 @@ from shardmix.plan.section import Request, Section, Supply
 from shardmix.plan.streams import Pieces, Stream
 from shardmix.stages.schedule import held_rows
 from shardmix.stages.schedule.history import History
-from shardmix.stages.schedule.split_plan import SplitPlan, SplitPlanner, refuse_empty
+from shardmix.stages.schedule.split_plan import SplitPlan
+from shardmix.stages.schedule.split_planner import SplitPlanner, refuse_empty
 
 NEW_GENERATIONS = 2  # at most: one for the new files, and one for what the weights have left over
-_ROUNDING = 1 + 1e-12  # Sums of measures may fall short by this much.
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,8 @@ class IncrementalSplit:
             amounts[name[0]] += amount_of(supply[name], self.planner.measures)
         amount = float(quotas.most_without_repeats(amounts, self.request.weights))
         sized = self.planner.with_shard_size(self.request, supply)
-        return _Pool(supply, others, amount, amount / (sized.shard_rows or sized.shard_measure or 1) * _ROUNDING)
+        fills = amount / (sized.shard_rows or sized.shard_measure or 1) * choosing.ROUNDING
+        return _Pool(supply, others, amount, fills)
 
     def _arrival(self, pieces: Pieces) -> Ints:
         """The generation of each piece. An entity has arrived only with its last rows."""

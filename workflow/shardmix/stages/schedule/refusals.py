@@ -69,7 +69,7 @@ def _held_by_publish(plan: DatasetPlan) -> int:
         section = planned.section
         size += int(np.count_nonzero(section.counts)) * _LISTED_BYTES + section.shards * _SHARD_BYTES
         if not section.laps and not section.request.entities and streams.are_ranges(section.pieces).all():
-            size += len(section.pieces) * _LISTED_BYTES
+            size += len(section.placed) * _LISTED_BYTES
     if weights := plan.scans.weights:
         size += sum(map(len, weights.table or ())) * _WEIGHT_BYTES
     return size

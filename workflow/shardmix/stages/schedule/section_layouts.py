@@ -20,7 +20,7 @@ def with_own_categories(layout: Layout, section: Section, spans: Sequence[Span])
     """The layout with only those categories that the section's files have. Ordered ones stay complete."""
     if not layout.dictionaries:
         return layout
-    footers = [spans[number].source.footer for number in np.unique(section.pieces["span"]).tolist()]
+    footers = [spans[number].source.footer for number in np.unique(section.placed.column("span")).tolist()]
     listed = dict(layout.dictionaries)
     for path in listed.keys() - _ordered(layout):
         listed[path] = list(dict.fromkeys(value for each in footers for value in each.categories.get(path) or ()))

@@ -1,5 +1,6 @@
 """Computing the report's map of sources against shards, by following a sample of rows through the plan."""
 
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -54,9 +55,9 @@ def _grid(split: SplitPlan, places: _SpanPlaces) -> list[list[float]]:
     step = 1 + rows // min(_MOST_SAMPLES, _SAMPLES_PER_CELL * _GRID * width)
     counts = np.zeros(_GRID * width, np.int64)
     for section in sections:
-        along, shard = _follow(section, step, places)
-        grid_rows = np.minimum(along * _GRID, _GRID - 1).astype(int)
-        counts += np.bincount(grid_rows * width + (first + shard) * width // shards, minlength=len(counts))
+        for along, shard in _follow(section, step, places):
+            grid_rows = np.minimum(along * _GRID, _GRID - 1).astype(int)
+            counts += np.bincount(grid_rows * width + (first + shard) * width // shards, minlength=len(counts))
         first += section.shards
     # Some columns cover one shard more than others, which must not make them darker.
     shards_per_column = np.bincount(np.arange(shards) * width // shards)
@@ -64,16 +65,18 @@ def _grid(split: SplitPlan, places: _SpanPlaces) -> list[list[float]]:
     return grid
 
 
-def _follow(section: Section, step: int, places: _SpanPlaces) -> tuple[NDArray[np.float64], Ints]:
+def _follow(section: Section, step: int, places: _SpanPlaces) -> Iterator[tuple[NDArray[np.float64], Ints]]:
     """For every `step`th row of a section: about where it lies among the sources, and its shard in the section."""
-    pieces = section.pieces
-    edges = streams.edges_of(streams.lengths(pieces))
-    sample = np.arange(0, edges[-1], step)
-    piece = edges.searchsorted(sample, "right") - 1
-    within, shards, laps = sample - edges[piece], pieces["shard"][piece], pieces["lap"][piece]
-    for number in range(len(section.laps)):
-        own = slice(*laps.searchsorted([number, number + 1]))  # The pieces are in order of their laps.
-        shards[own] = section.shards_of_lap(number, pieces["position"][piece[own]] + within[own])
-    depth = (pieces["start"][piece] + within) / streams.subset_rows(pieces)[piece]
-    spans = pieces["span"][piece]
-    return places.starts[spans] + depth * places.lengths[spans], shards
+    passed = 0  # the rows of earlier blocks
+    for pieces in section.placed.blocks():
+        edges = streams.edges_of(streams.lengths(pieces))
+        sample = np.arange(-passed % step, edges[-1], step)
+        passed += int(edges[-1])
+        piece = edges.searchsorted(sample, "right") - 1
+        within, shards, laps = sample - edges[piece], pieces["shard"][piece], pieces["lap"][piece]
+        for number in np.unique(laps).tolist() if section.laps else ():
+            own = slice(*laps.searchsorted([number, number + 1]))  # The pieces are in order of their laps.
+            shards[own] = section.shards_of_lap(number, pieces["position"][piece[own]] + within[own])
+        depth = (pieces["start"][piece] + within) / streams.subset_rows(pieces)[piece]
+        spans = pieces["span"][piece]
+        yield places.starts[spans] + depth * places.lengths[spans], shards

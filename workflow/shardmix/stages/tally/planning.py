@@ -84,9 +84,10 @@ def _written_rows(plan: DatasetPlan, rules: TallyRules) -> list[WrittenRows]:
     """The pieces of all shards, by span."""
     splits, sections = list(plan.splits), []
     for planned in plan.sections:
-        sections.append(planned.section.pieces.copy())
+        sections.append(planned.section.pieces)
         sections[-1]["shard"] = splits.index(planned.split)
     pieces = streams.joined(sections)
+    sections.clear()  # The sort below needs their memory.
     pieces["lap"] = pieces["position"] = 0  # Where in its split a row lands changes no count.
     pieces = pieces[pieces["span"].argsort(kind="stable")]
     numbers, starts = np.unique(pieces["span"], return_index=True)
