@@ -20,11 +20,11 @@ from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.run import arrivals, exporting, publishing, rolling_back, summary, takeover, uploading
 from shardmix.run.intake import Intake
+from shardmix.run.planned_version import PlannedVersion
 from shardmix.run.planning import Planning
 from shardmix.run.run import Run, workspace_of
 from shardmix.stages.catalog.ledger import ContentLedger
 from shardmix.stages.export import planning as export_planning
-from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.mix_jobs import MixJobs
 from shardmix.stages.schedule.site import JobSizing, Site
 
@@ -98,24 +98,25 @@ class Pipeline:
         planning = Planning(run, intake)
         if (plan := (yield from planning.plan(sources))) is None:
             return
+        planned = PlannedVersion(run, plan)
         if self.plan_only:
             planning.report(plan)
-            run.notes += exporting.outlook(export_planning.ExportPlan.of(plan))
+            run.notes += exporting.outlook(planned.exports)
             self.mix_jobs = publishing.mix_jobs(run, plan, missing=set(range(len(plan.keys))))
             return
-        planning.record_in_state(plan)
+        planning.record_in_state(planned)
         if run.appending_to:
-            plan = yield from planning.replan_for_append(plan, run.appending_to)
-        yield from self._mix_and_publish(plan, ledger)
+            planned = yield from planning.replan_for_append(planned, run.appending_to)
+        yield from self._mix_and_publish(planned, ledger)
         rolling_back.remember_inputs(run, files)
 
-    def _mix_and_publish(self, plan: DatasetPlan, ledger: ContentLedger) -> Iterator[Stage]:
+    def _mix_and_publish(self, planned: PlannedVersion, ledger: ContentLedger) -> Iterator[Stage]:
         run = self.discovered()
         was_sound = publishing.is_current_and_whole(run)
-        if was_sound and not self.scope.redoes("publish") and publishing.is_published(run, plan):
+        if was_sound and not self.scope.redoes("publish") and publishing.is_published(run, planned):
             publishing.clean_up(run)
             return
-        self.mix_jobs, exports, jobs = publishing.last_stage(run, plan, ledger)
+        self.mix_jobs, exports, jobs = publishing.last_stage(run, planned, ledger)
         yield Stage(jobs, last=not run.config.upload)
         run.notes += exports.notes()
         # The jobs may have made the very version that was there, and then there is no news.

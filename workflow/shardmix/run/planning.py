@@ -13,16 +13,15 @@ from shardmix.model.sources import Source
 from shardmix.model.state import State
 from shardmix.run import appending, moves, precedence, publishing, remixing, stability
 from shardmix.run.intake import Intake
+from shardmix.run.planned_version import PlannedVersion
 from shardmix.run.run import Run
 from shardmix.stages.catalog.schema.warnings import schema_warnings
-from shardmix.stages.export.planning import ExportPlan
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.stages.schedule import per_file
 from shardmix.stages.schedule.dataset_plan import DatasetPlan, plan_dataset
 from shardmix.stages.schedule.dedupe_jobs import scan_stages
 from shardmix.stages.schedule.history import History
 from shardmix.stages.schedule.measures import KnownAnswers
-from shardmix.stages.tally.planning import Tallies
 from shardmix.storage import locks
 
 
@@ -95,20 +94,22 @@ class Planning:
         run.warnings.extend(stability.check_key_type(scans, sources, published))
         run.warnings.extend(moves.warnings(run.config, sources, published))
 
-    def replan_for_append(self, plan: DatasetPlan, history: History) -> Generator[Stage, None, DatasetPlan]:
+    def replan_for_append(self, planned: PlannedVersion, history: History) -> Generator[Stage, None, PlannedVersion]:
         """The plan to publish, once it is known which published shards are outdated, and whether new files wait."""
-        run = self._run
+        run, plan = self._run, planned.plan
         if not run.remixes and (outdated := (yield from self._find_outdated(plan, history))):
             history.outdated |= outdated
             plan = plan_dataset(plan.scans, plan.layouts, plan.sources, history, self._answers)
-            self.record_in_state(plan)
+            planned = PlannedVersion(run, plan)
+            self.record_in_state(planned)
         newest = plan.sources[-1].generation
-        if newest == len(history.generations) and all(planned.generation < newest for planned in plan.sections):
+        if newest == len(history.generations) and all(section.generation < newest for section in plan.sections):
             usable = "that the weights can use " if run.config.weighted else ""
             run.notes.append(f"The new rows {usable}are too few for another shard, and wait for more.")
-            plan = (yield from self.plan([source for source in plan.sources if source.generation < newest])) or plan
-        self.report(plan)
-        return plan
+            if without_new := (yield from self.plan([each for each in plan.sources if each.generation < newest])):
+                planned = PlannedVersion(run, without_new)
+        self.report(planned.plan)
+        return planned
 
     def report(self, plan: DatasetPlan) -> None:
         """Say what the plan does to published generations, other than to keep them."""
@@ -129,15 +130,15 @@ class Planning:
         remade = {plan.keys[index]: shard for index, shard in doubtful.items()}
         return set(appending.find_outdated(run.workspace, remade)) if run.live else set()
 
-    def record_in_state(self, plan: DatasetPlan) -> None:
+    def record_in_state(self, planned: PlannedVersion) -> None:
         """Note what the plan needs, so that `gc` spares it, and what `status` shows."""
-        run, scans = self._run, plan.scans
+        run, plan, scans = self._run, planned.plan, planned.plan.scans
         if not run.live:
             return
         cached = {unit.key for unit in (*scans.units, *scans.measured)} | {shared.key for shared in scans.shared}
         cached |= {per_file.keys_checked(scans), *self._intake.converted}
         cached |= scans.dedupe.keys if scans.dedupe else set()
-        cached |= {*Tallies.of(plan, run.workspace).keys, *ExportPlan.of(plan).keys}
+        cached |= {*planned.tallies.keys, *planned.exports.keys}
         waiting: Counter[str] = Counter()
         for split in plan.splits.values():
             waiting.update(split.waiting)

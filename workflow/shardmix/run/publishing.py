@@ -13,6 +13,7 @@ from shardmix.model.state import State
 from shardmix.model.work import PublishWork
 from shardmix.run import appending, stability
 from shardmix.run.exporting import Exports
+from shardmix.run.planned_version import PlannedVersion
 from shardmix.run.run import Run
 from shardmix.stages.catalog.discovery import identity
 from shardmix.stages.catalog.ledger import ContentLedger
@@ -23,8 +24,7 @@ from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.mix_jobs import MixJobs, plan_mix_jobs
 from shardmix.stages.schedule.refusals import refuse_without_space
 from shardmix.stages.schedule.source_map import source_map
-from shardmix.stages.tally.planning import Tallies
-from shardmix.storage import disk, locks
+from shardmix.storage import locks
 
 
 def is_current_and_whole(run: Run) -> bool:
@@ -36,7 +36,7 @@ def is_current_and_whole(run: Run) -> bool:
     return version.is_whole() and damaged.isdisjoint(version.checksums)
 
 
-def is_published(run: Run, plan: DatasetPlan) -> bool:
+def is_published(run: Run, planned: PlannedVersion) -> bool:
     """Whether the previous version came from this very plan, with the sources where they are now.
 
     Sources that have moved give the same shards. They are published again all the same, so that later runs know them.
@@ -44,17 +44,8 @@ def is_published(run: Run, plan: DatasetPlan) -> bool:
     if run.previous is None:
         return False
     state, published = State.load(run.workspace), run.previous.manifest
-    in_place = [source.path for source in plan.sources] == [entry.path for entry in published.sources]
-    return in_place and state.version == run.previous.path.name and state.plan_hash == _plan_hash(run, plan)
-
-
-def _plan_hash(run: Run, plan: DatasetPlan) -> str:
-    sources = [(source.identity, source.content_id, source.generation) for source in plan.sources]
-    skipped = [file.identity for file in run.found.bad]
-    # A rebuild has the same keys as an append that keeps outdated shards, and must still replace those.
-    further = [*plan.outdated, *ExportPlan.of(plan).keys]
-    further += ["incremental"] if run.config.update == "incremental" else []  # A switch to it records the holdings.
-    return disk.digest(plan.keys, sources, skipped, shaping(run.config), *further)
+    in_place = [source.path for source in planned.plan.sources] == [entry.path for entry in published.sources]
+    return in_place and state.version == run.previous.path.name and state.plan_hash == planned.plan_hash
 
 
 def clean_up(run: Run) -> None:
@@ -92,20 +83,20 @@ def check_space(run: Run, jobs: MixJobs, copied: int = 0, exported: int = 0) -> 
     refuse_without_space({run.workspace.output: output, run.workspace.scratch: jobs.scratch}, " ".join(remarks))
 
 
-def _copied_bytes(run: Run, plan: DatasetPlan, jobs: MixJobs, exports: ExportPlan, kept: Collection[str]) -> int:
+def _copied_bytes(run: Run, planned: PlannedVersion, jobs: MixJobs, kept: Collection[str]) -> int:
     """What publishing copies where it cannot link: all files into the version, and `kept` shards back into the store.
 
     Only writing tells whether there are links, so a dry run counts nothing.
     """
-    workspace = run.workspace
+    workspace, plan = run.workspace, planned.plan
     if run.id is None or store.can_link(workspace, run.id):
         return 0
     published = {shard.path: shard for shard in run.previous.shards} if run.previous else {}
     in_place: set[str] = set()
-    if run.previous and State.load(workspace).plan_hash == _plan_hash(run, plan):  # That version is only completed.
+    if run.previous and State.load(workspace).plan_hash == planned.plan_hash:  # That version is only completed.
         folder, files = run.previous.path, run.previous.manifest.stored_files
         in_place = {file.path for file in files if not assembly.needs_link(workspace, folder, file)}
-    copied = sum(file.bytes for file in exports.files if file.path not in in_place)
+    copied = sum(file.bytes for file in planned.exports.files if file.path not in in_place)
     for index, (key, path) in enumerate(zip(plan.keys, plan.paths, strict=True)):
         receipt, earlier = store.receipt_of(workspace, key), published.get(path)
         size = receipt.bytes if receipt else int(jobs.costs.disk[index])
@@ -134,22 +125,22 @@ def _kept(run: Run, plan: DatasetPlan) -> set[str]:
     return {path for path in intact if history.shards[path].key == keys.get(path)}
 
 
-def last_stage(run: Run, plan: DatasetPlan, ledger: ContentLedger) -> LastStage:
+def last_stage(run: Run, planned: PlannedVersion, ledger: ContentLedger) -> LastStage:
     """The jobs that make the missing shards and exports, and publish them."""
+    plan, tallies = planned.plan, planned.tallies
     kept = _kept(run, plan)
     missing = {
         index for index, key in enumerate(plan.keys) if plan.paths[index] not in kept and not is_stored(run, key)
     }
     unhashed = [source for source in plan.sources if source.checksummed and not ledger.checksum(source)]
     jobs = mix_jobs(run, plan, missing, unhashed)
-    exports = Exports.of(run, ExportPlan.of(plan), kept, remade={plan.paths[index] for index in missing})
-    check_space(run, jobs, _copied_bytes(run, plan, jobs, exports.plan, kept), exports.new_bytes)
-    tallies = Tallies.of(plan, run.workspace)
+    exports = Exports.of(run, planned.exports, kept, remade={plan.paths[index] for index in missing})
+    check_space(run, jobs, _copied_bytes(run, planned, jobs, kept), exports.new_bytes)
     work = PublishWork(
         manifest=_draft_manifest(run, plan, exports.plan, ledger),
         plan_file=documents.plan_file(plan),
         holdings=plan.holdings(),
-        plan_hash=_plan_hash(run, plan),
+        plan_hash=planned.plan_hash,
         source_map=source_map(plan),
         settings=without_paths(shaping(run.config)),
         kept=kept,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shardmix import units
 from shardmix.config.model import Config
+from shardmix.model.holdings import HOLDINGS
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
 from shardmix.model.sources import Source
@@ -49,6 +50,11 @@ def _generation_notes(history: History, plan: DatasetPlan, changed: int, vanishe
     results = {"remixed": touched & left, "dropped": touched - left}
     if told := [f"{_generations(sorted(numbers))} {result}" for result, numbers in results.items() if numbers]:
         yield f"Incremental update: {causes + ', so ' if causes else ''}{' and '.join(told)}."
+    if history.lacks_holdings(results["remixed"]):
+        yield (
+            f"{history.version.path / HOLDINGS} is lost or damaged. It says which rows each generation holds, so "
+            "shards may be written again that could have stayed. No row is lost or doubled by that."
+        )
 
 
 def _generations(numbers: list[int]) -> str:
