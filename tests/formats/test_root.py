@@ -206,7 +206,7 @@ def test_an_rntuple_is_read_by_cluster():
         file.seek(page.offset)
         file.write(bytes(page.num_bytes))
     source = source_at("a.root")
-    assert (source.footer.chunk_rows, source.footer.memory) == ([1000, 1000], [16000])
+    assert (source.footer.chunk_rows, list(source.footer.memory)) == ([1000, 1000], [16000])
     assert read_rows(source, 1500, 1503)["x"].to_pylist() == [1500, 1501, 1502]
     with pytest.raises(InputError, match="The branch 'x'"):
         read_rows(source, 0, 1)

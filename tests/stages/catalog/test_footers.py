@@ -1,5 +1,7 @@
 """The cache of footers."""
 
+from array import array
+
 import pyarrow as pa
 import pytest
 
@@ -11,8 +13,8 @@ FOOTER = Footer(
     pa.schema([("x", pa.int32())]),
     chunk_rows=[3, 4],
     chunk_bytes=[30, 40],
-    memory=[28],
-    disk=[20],
+    memory=array("q", [28]),
+    disk=array("q", [20]),
     categories={("text",): ["a", "ff"], ("nested", "bytes"): [b"\xff"], ("none",): [], ("many",): None},
     revision=1,
     warnings=("A column is left out.",),

@@ -5,7 +5,6 @@ fingerprint or the way to read it has changed.
 """
 
 import base64
-import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +19,10 @@ from shardmix.model.manifest import SkippedFile
 from shardmix.model.sources import Footer, Source
 from shardmix.storage import disk, records, retries
 
-_FORMAT = 3  # A cache of any other format is ignored, and the footers are read again.
+_FORMAT = 4  # A cache of any other format is ignored, and the footers are read again.
 _THREADS = 8
 _MOST_WARNINGS = 10
+_LARGEST_SIZE = (1 << 63) - 1  # Only a damaged file claims more.
 
 
 def describe(source: Source) -> Footer:
@@ -48,16 +48,12 @@ class _CachedFooter:
     schema_id: str
     chunk_rows: list[int]
     chunk_bytes: list[int]
-    memory: Sequence[int]
-    disk: Sequence[int]
+    # These two have a number for each column, with spaces between. Parsed as JSON they would fill the head's memory.
+    memory: str
+    disk: str
     categories: tuple[_CachedCategories, ...]
     revision: int
     warnings: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        """The sizes of the columns are most of what the head holds for a file. As lists they take five times more."""
-        self.memory, self.disk = array("q", self.memory), array("q", self.disk)
-        self.schema_id = sys.intern(self.schema_id)
 
     @classmethod
     def of(cls, footer: Footer, schema_id: str) -> "_CachedFooter":
@@ -65,8 +61,8 @@ class _CachedFooter:
             schema_id=schema_id,
             chunk_rows=footer.chunk_rows,
             chunk_bytes=footer.chunk_bytes,
-            memory=footer.memory,
-            disk=footer.disk,
+            memory=_as_text(footer.memory),
+            disk=_as_text(footer.disk),
             categories=tuple(
                 _CachedCategories(path, None if values is None else list(map(_to_json, values)))
                 for path, values in footer.categories.items()
@@ -81,8 +77,8 @@ class _CachedFooter:
             schema=schema,
             chunk_rows=self.chunk_rows,
             chunk_bytes=self.chunk_bytes,
-            memory=self.memory,
-            disk=self.disk,
+            memory=_as_sizes(self.memory),
+            disk=_as_sizes(self.disk),
             categories={
                 column.path: None if column.values is None else list(map(_from_json, column.values))
                 for column in self.categories
@@ -182,6 +178,15 @@ def briefly(by_source: Iterable[tuple[Source, Sequence[str]]]) -> list[str]:
     ]
     more = len(found) - _MOST_WARNINGS
     return found[:_MOST_WARNINGS] + ([f"There are {more:,} more warnings about source files."] if more > 0 else [])
+
+
+def _as_text(sizes: Sequence[int]) -> str:
+    return " ".join([str(min(int(size), _LARGEST_SIZE)) for size in sizes])
+
+
+def _as_sizes(text: str) -> Sequence[int]:
+    """The columns' sizes are most of what the head holds for a file, and as a list they take five times as much."""
+    return array("q", map(int, text.split()))
 
 
 def _to_json(value: str | bytes) -> str | list[str]:
