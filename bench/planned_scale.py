@@ -42,6 +42,7 @@ class Planned(NamedTuple):
     shards: int
     jobs: dict[str, int]  # by rule
     scratch_files: int
+    passes: int  # over the rows
     scratch_bytes: int
     decoded: int  # bytes
     spec_bytes: int
@@ -88,6 +89,7 @@ def plan(files: int, shuffle: str) -> Planned:
         shards=len(jobs.plan.keys),
         jobs=Counter(job.rule for job in session.jobs if job.rule != "plan"),
         scratch_files=len(jobs.deal),
+        passes=max((shape.passes for shape in jobs.shapes), default=1),
         scratch_bytes=jobs.scratch,
         decoded=jobs.decoded,
         spec_bytes=sum(path.stat().st_size for path in session.folder.glob("*/*") if not path.is_symlink()),
@@ -103,10 +105,11 @@ def measure() -> None:
             planned = Planned(*json.loads(subprocess.check_output([sys.executable, __file__, str(files), shuffle])))
             jobs = ", ".join(f"{count:,} {rule}" for rule, count in planned.jobs.items())
             sizes = map(units.size, (planned.scratch_bytes, planned.decoded, planned.spec_bytes))
-            counts = [f"{files:,}", shuffle, f"{planned.shards:,}", jobs, f"{planned.scratch_files:,}"]
+            counts = [f"{files:,}", shuffle, f"{planned.shards:,}", jobs, f"{planned.scratch_files:,}", planned.passes]
             rows.append([*counts, *sizes, f"{planned.seconds:.0f}", gb(planned.peak)])
-    headers = ["Files", "Shuffle", "Shards", "Jobs", "Scratch files", "Scratch", "Decoded", "Specs", "CPU seconds"]
-    table("Planning files of 0.5 GB for a cluster, in shards of 1 GB under `memory: 4GB`", [*headers, "Head"], rows)
+    headers = ["Files", "Shuffle", "Shards", "Jobs", "Scratch files", "Passes", "Scratch", "Decoded", "Specs"]
+    headers += ["CPU seconds", "Head"]
+    table("Planning files of 0.5 GB for a cluster, in shards of 1 GB under `memory: 4GB`", headers, rows)
 
 
 if __name__ == "__main__":

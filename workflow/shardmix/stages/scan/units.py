@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from itertools import pairwise
 
 from shardmix.config.model import ALL_ROWS, Config
@@ -76,12 +77,24 @@ class GroupRules:
         return [with_key(ScanUnit("", source, first, last, rules, self.columns), layout) for first, last in bounds]
 
     def _for_source(self, source: Source, file_rules: dict[str, FileRule]) -> ScanRules:
-        rows, splits = source.footer.rows, []
-        for rule in self.rules.splits:
-            if rule.rows and (rule.name not in file_rules or file_rules[rule.name].matches(source)):
-                rule = replace(rule, rows=rows_in(rows, self.split_ranges[rule.name]))
-            splits.append(rule)
-        return replace(self.rules, rows=rows_in(rows, self.load_range), splits=splits)
+        rows = source.footer.rows
+        ranged = tuple(
+            rule.name
+            for rule in self.rules.splits
+            if rule.rows and (rule.name not in file_rules or file_rules[rule.name].matches(source))
+        )
+        if (rows, ranged) not in self._fitted:
+            splits = [
+                replace(rule, rows=rows_in(rows, self.split_ranges[rule.name])) if rule.name in ranged else rule
+                for rule in self.rules.splits
+            ]
+            self._fitted[rows, ranged] = replace(self.rules, rows=rows_in(rows, self.load_range), splits=splits)
+        return self._fitted[rows, ranged]
+
+    @cached_property
+    def _fitted(self) -> dict[tuple[int, tuple[str, ...]], ScanRules]:
+        """Files share their rules if they have the same length, and give ranges to the same splits."""
+        return {}
 
 
 def narrowed(rules: ScanRules, layout: Layout, further: Sequence[str] = ()) -> tuple[ScanRules, list[str]]:

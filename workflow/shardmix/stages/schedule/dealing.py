@@ -1,5 +1,6 @@
 """What is read under `shuffle: global`, and how it is shared out among jobs or threads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from shardmix.model.pile_notes import ChunkName, ShardRun
 from shardmix.model.work import DealShare, LapShuffle, ShuffleTable
 from shardmix.plan import packing, streams
 from shardmix.plan.keyed import Ints
+from shardmix.plan.packed import PackedPieces
 from shardmix.plan.streams import Pieces
 from shardmix.stages.schedule.job_planning import Chunks, JobPlanning, MissingShard
 from shardmix.stages.schedule.sizes import FILE_COST, Floats
@@ -27,19 +29,21 @@ class Dealing:
     shards: list[MissingShard]
     sections: list[PlannedSection]
     shuffle: ShuffleTable
-    pieces: Pieces
+    pieces: PackedPieces
+    places: dict[int, Ints]  # for each span that is used, where its pieces are among those
     chunks: Chunks
     chunk_bytes: dict[ChunkName, int]
 
     @classmethod
     def of(cls, planning: JobPlanning, shards: list[MissingShard]) -> "Dealing":
         sections = list({each.planned.first: each.planned for each in shards}.values())
-        shuffle, pieces = _shuffle_table(sections, len(planning.plan.keys))
+        shuffle, pieces = _shuffle_table(sections, len(planning.plan.keys)), PackedPieces.joined(_renumbered(sections))
+        places = _places(pieces.column("span"))
         # Any row of a span may go to any shard, so every span that is used at all is read whole.
-        whole = pieces[np.unique(pieces["span"], return_index=True)[1]]
+        whole = pieces[np.array([own[0] for own in places.values()])]
         whole["start"], whole["stop"] = 0, streams.subset_rows(whole)
         chunks = planning.chunks_of(whole)
-        return cls(planning, shards, sections, shuffle, pieces, chunks, planning.chunk_bytes(chunks))
+        return cls(planning, shards, sections, shuffle, pieces, places, chunks, planning.chunk_bytes(chunks))
 
     @cached_property
     def indices(self) -> list[int]:
@@ -68,10 +72,8 @@ class Dealing:
     @cached_property
     def _pieces_of(self) -> dict[Identity, list[Ints]]:
         """For each source, where the pieces of each of its spans are among all."""
-        order = self.pieces["span"].argsort(kind="stable")
-        numbers, starts = np.unique(self.pieces["span"][order], return_index=True)
         places: dict[Identity, list[Ints]] = {}
-        for number, own in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
+        for number, own in self.places.items():
             places.setdefault(self.planning.plan.spans[number].source.identity, []).append(own)
         return places
 
@@ -94,23 +96,37 @@ class Dealing:
         return [[name for index in own for name in items[index]] for own in packed]
 
 
-def _shuffle_table(sections: list[PlannedSection], shards: int) -> tuple[ShuffleTable, Pieces]:
-    """The laps of several sections in one table, and their pieces with that table's and the plan's numbers."""
+def _shuffle_table(sections: list[PlannedSection], shards: int) -> ShuffleTable:
+    """The laps of several sections in one table."""
     laps: list[LapShuffle] = []
-    parts = []
     for planned in sections:
-        section, pieces = planned.section, planned.section.pieces.copy()
-        if section.laps:
-            pieces["lap"] += len(laps)
-        else:  # Under `keep_together` the planner has shuffled the entities itself.
-            pieces["shard"] += planned.first
-        parts.append(pieces)
+        section = planned.section
         cuts, first_slots = list(section.cuts), list(section.first_slots)  # The laps of a stream share one array.
         laps += [
             LapShuffle(lap.start, lap.size, lap.salt, cuts[lap.stream], first_slots[lap.stream], planned.first)
             for lap in section.laps
         ]
-    return ShuffleTable(laps, shards), streams.joined(parts)
+    return ShuffleTable(laps, shards)
+
+
+def _renumbered(sections: list[PlannedSection]) -> Iterator[Pieces]:
+    """The sections' pieces, with the numbers that laps have in their table and shards in the plan."""
+    laps_before = 0
+    for planned in sections:
+        for pieces in planned.section.placed.blocks():
+            if planned.section.laps:
+                pieces["lap"] += laps_before
+            else:  # Under `keep_together` the planner has shuffled the entities itself.
+                pieces["shard"] += planned.first
+            yield pieces
+        laps_before += len(planned.section.laps)
+
+
+def _places(spans: Ints) -> dict[int, Ints]:
+    """For each number in `spans`, in rising order, the indices at which it is."""
+    counts = np.bincount(spans)
+    used = np.flatnonzero(counts)
+    return dict(zip(used.tolist(), np.split(spans.argsort(kind="stable"), counts[used].cumsum()[:-1]), strict=True))
 
 
 def _runs_of_chunks(chunk_bytes: dict[ChunkName, int], most: float) -> list[list[ChunkName]]:
