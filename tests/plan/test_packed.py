@@ -1,5 +1,7 @@
 """Packed pieces come out as they went in, and plans do not depend on how they are blocked."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -36,10 +38,17 @@ def test_what_goes_in_and_what_comes_out_are_copies(count):
     assert held["a"].tolist() == small(count).tolist()
 
 
-def test_pieces_of_few_rows_take_a_fifth_of_their_size():
+@pytest.mark.parametrize("count", [1, 3, 500])
+@pytest.mark.parametrize("index", [slice(0, 0), slice(1, 2), slice(2, 900), np.array([0]), np.array([0, 0, -1])])
+def test_a_selection_is_that_of_an_array(count, index):
+    for held in (PackedPieces.of(small(count)), PackedPieces.joined([small(count)])):
+        assert held[index].tolist() == held.selected(index).unpacked().tolist() == small(count)[index].tolist()
+
+
+def test_pieces_of_few_rows_take_a_tenth_of_their_size():
     pieces = small(packed.BLOCK + 5)
     pieces["span"] //= 2
-    assert PackedPieces.joined([pieces[:-5], pieces[-5:]])._narrow.nbytes < pieces.nbytes / 5
+    assert len(pickle.dumps(PackedPieces.joined([pieces[:-5], pieces[-5:]]))) < pieces.nbytes / 10
 
 
 @pytest.mark.parametrize("keeps_entities", [False, True])

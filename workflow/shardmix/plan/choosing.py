@@ -4,8 +4,7 @@ Weights, totals and `max_epochs` count rows, or else the config's `measure`. Eit
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -23,7 +22,23 @@ from shardmix.plan.streams import Laps, Pieces, Quota, Stream
 MAX_LAPS = 100_000
 ROUNDING = 1 + 1e-12  # A supply whose measure is short of a shard's by only this factor still fills it.
 
-_Groups = dict[str, PackedDict[str]]  # pieces by group, and then by stratum
+
+@dataclass(frozen=True)
+class _Strata(Mapping[str, Pieces]):
+    """One group's part of a supply, by stratum. It holds no copy."""
+
+    supply: Supply
+    group: str
+    names: list[str]
+
+    def __getitem__(self, stratum: str) -> Pieces:
+        return self.supply[self.group, stratum]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
 @dataclass(frozen=True)
@@ -64,14 +79,16 @@ def amount_of(pieces: Pieces, measures: Measures | None) -> Amount:
     return streams.rows_of(pieces) if measures is None else measured.total_of(pieces, measures)
 
 
-def _by_group(request: Request, supply: Supply) -> _Groups:
+def _by_group(request: Request, supply: Supply) -> dict[str, _Strata]:
     """The pieces of each group and stratum, in the order in which they are drawn."""
-    groups: _Groups = defaultdict(PackedDict)
-    for (group, stratum), pieces in supply.items():
-        if request.entities and request.shuffle == "global":
-            groups[group][stratum] = entities.in_random_order(pieces, request.salt("entities", group))
-        else:
-            groups[group][stratum] = pieces
+    ordered = supply
+    if request.entities and request.shuffle == "global":
+        ordered = PackedDict()
+        for group, stratum in supply:
+            ordered[group, stratum] = entities.in_random_order(supply[group, stratum], request.salt("entities", group))
+    groups: dict[str, _Strata] = {}
+    for group, stratum in ordered:
+        groups.setdefault(group, _Strata(ordered, group, [])).names.append(stratum)
     return groups
 
 
@@ -106,7 +123,7 @@ def _shares(request: Request, offered: Mapping[str, Amount], total: Amount, in_r
     )
 
 
-def _row_quotas(groups: _Groups, shares: Shares) -> dict[str, list[Quota]]:
+def _row_quotas(groups: dict[str, _Strata], shares: Shares) -> dict[str, list[Quota]]:
     """Round the groups' shares to whole rows, and divide each group's among its strata."""
     amounts = [shares.amounts[group] for group in groups]
     rows = dict(zip(groups, apportion(int(sum(amounts)), amounts), strict=True))

@@ -34,6 +34,7 @@ PIECE = np.dtype(
         ("position", "<i8"),
     ]
 )
+_NAMES = PIECE.names or ()
 BLOCK = 1 << 15  # This many pieces are unpacked at a time.
 _FEWEST = 100  # Fewer pieces are not worth the time that packing takes.
 
@@ -42,27 +43,40 @@ _FEWEST = 100  # Fewer pieces are not worth the time that packing takes.
 class PackedPieces:
     """Pieces at rest. All that it gives out is a copy."""
 
-    _narrow: NDArray[Any]
+    _count: int
+    _columns: dict[str, Ints]  # One with a single value stands for that value in all pieces.
 
     @classmethod
     def of(cls, pieces: Pieces) -> "PackedPieces":
-        if len(pieces) < _FEWEST:
-            return cls(pieces.copy())
-        return cls(pieces.astype([(name, _narrowest(pieces[name])) for name in PIECE.names or ()]))
+        pack = _narrowed if len(pieces) >= _FEWEST else np.copy
+        return cls(len(pieces), {name: pack(pieces[name]) for name in _NAMES})
 
     @classmethod
     def joined(cls, parts: Iterable[Pieces]) -> "PackedPieces":
         """The parts end to end. If they come from a generator, they are never all held unpacked."""
-        packed = [cls.of(block)._narrow for block in _in_blocks(parts)]
-        if len(packed) > 1:  # A short last block has stayed wide, and would make all others so.
-            packed[-1] = packed[-1].astype([(name, _narrowest(packed[-1][name])) for name in PIECE.names or ()])
-        return cls(np.concatenate(packed) if packed else np.zeros(0, PIECE))
+        blocks = [cls(len(block), {name: _narrowed(block[name]) for name in _NAMES}) for block in _in_blocks(parts)]
+        if not blocks:
+            return cls.of(np.zeros(0, PIECE))
+        columns = {
+            name: _narrowed(np.concatenate([np.broadcast_to(each._columns.pop(name), len(each)) for each in blocks]))
+            for name in _NAMES
+        }
+        return cls(sum(map(len, blocks)), columns)
 
     def __len__(self) -> int:
-        return len(self._narrow)
+        return self._count
 
-    def __getitem__(self, index: slice | Ints | NDArray[np.bool_]) -> Pieces:
-        return self._narrow[index].astype(PIECE)
+    def __getitem__(self, index: slice | Ints) -> Pieces:
+        chosen = self.selected(index)
+        pieces = np.empty(len(chosen), PIECE)
+        for name, values in chosen._columns.items():
+            pieces[name] = values
+        return pieces
+
+    def selected(self, index: slice | Ints) -> "PackedPieces":
+        """The pieces in a slice, or at some places."""
+        count = len(range(self._count)[index]) if isinstance(index, slice) else len(index)
+        return PackedPieces(count, {name: own if len(own) == 1 else own[index] for name, own in self._columns.items()})
 
     def unpacked(self) -> Pieces:
         return self[:]
@@ -72,10 +86,7 @@ class PackedPieces:
         return (self[start : start + BLOCK] for start in range(0, len(self), BLOCK))
 
     def column(self, name: str) -> Ints:
-        return self._narrow[name].astype(PIECE[name])
-
-    def selected(self, index: Ints | NDArray[np.bool_]) -> "PackedPieces":
-        return PackedPieces(self._narrow[index])
+        return np.broadcast_to(self._columns[name], self._count).astype(PIECE[name])
 
 
 class PackedDict(MutableMapping[Key, Pieces]):
@@ -103,11 +114,12 @@ class PackedDict(MutableMapping[Key, Pieces]):
         return len(self._packed)
 
 
-def _narrowest(values: Ints) -> np.dtype[Any]:
-    """The smallest type with the same sign that holds these values."""
+def _narrowed(values: Ints) -> Ints:
+    """A copy in the smallest type with the same sign that holds the values. Of equal values it has only one."""
     low, high = int(values.min()), int(values.max())
     kinds = (np.dtype(f"<{values.dtype.kind}{size}") for size in (1, 2, 4, 8))
-    return next(kind for kind in kinds if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
+    kind = next(kind for kind in kinds if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
+    return (values[:1] if low == high else values).astype(kind)
 
 
 def _in_blocks(parts: Iterable[Pieces]) -> Iterator[Pieces]:

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from shardmix.errors import InputError
+from shardmix.memory import allocator
 from shardmix.model.jobs import Stage
 from shardmix.model.layout import Layout
 from shardmix.model.manifest import Manifest
@@ -59,6 +60,7 @@ class Planning:
         if scans.dedupe:
             precedence.report(run, scans.dedupe, filled, self._intake.unchanged(filled))
         plan = plan_dataset(scans, layouts, sources, run.appending_to, self._answers)
+        allocator.trim()  # Planning leaves many holes in the heap, which the large arrays of the jobs cannot use.
         if run.live:
             self._answers.save()
         if not run.config.has_total and any(group.max_epochs for group in run.config.groups.values()):

@@ -154,8 +154,11 @@ class SplitPlanner:
         """One supply, in which the rows of earlier ones come first."""
         config = self.scans.config
         group_order = {group: index for index, group in enumerate(config.groups)}
+        names = sorted(set().union(*supplies), key=lambda name: (group_order[name[0]], name[1]))
+        if len(filled := [supply for supply in supplies if supply]) == 1 and list(filled[0]) == names:
+            return filled[0]
         merged: Supply = PackedDict()
-        for name in sorted(set().union(*supplies), key=lambda name: (group_order[name[0]], name[1])):
+        for name in names:
             parts = [supply[name] for supply in supplies if name in supply]
             pieces = streams.joined(parts) if len(parts) > 1 else parts[0]
             merged[name] = entities.reunite(pieces) if len(parts) > 1 and config.keep_together else pieces
