@@ -26,7 +26,7 @@ splits:
       - Res34P_{1075..1289}.parquet
       - Res2P_{0250..0299}.parquet
       - QCD_{0350..0419}.parquet
-    natural: true
+    natural: true  # keeps its own proportions if you give the groups weights
 
 # weaver's flat weights in pT and mass for each process. Sophon itself uses 30 classes and finer bins.
 reweight:

@@ -14,7 +14,7 @@ output: results/text
 
 columns: [id, text]
 where: length(text) >= 20
-provenance: true
+provenance: true  # adds the group, file and row that each document came from
 total_rows: 100_000
 shuffle: global
 shards: {rows: 10_000}
