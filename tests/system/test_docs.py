@@ -65,11 +65,21 @@ def test_python(page):
     assert printed.splitlines() == [line for _, shown in examples(page, "python") for line in shown]
 
 
+def anchors(page):
+    """The places that a link can name: the headings, spelled as GitHub does, and explicit anchors."""
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.+)", text, re.MULTILINE)
+    explicit = re.findall(r'<a id="(.+?)">', text)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings} | set(explicit)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_commands(page):
     text = page.read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", text):
+        assert anchor in anchors(page.parent / target if target else page), f"{target}#{anchor}"
     commands = typer.main.get_command(app).commands
     assert set(
         re.findall(
