@@ -1,6 +1,7 @@
 """The table that `load` has read, as a polars frame. polars lacks a few of Arrow's types."""
 
 import re
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,10 +28,16 @@ def _held(field: pa.Field, numbers: pa.DataType | None) -> pa.Field:
     return field.with_type(types.with_children(kind, [_held(child, numbers) for child in types.children(kind)]))
 
 
+def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
+    try:
+        return pa.from_numpy_dtype(dtype)
+    except pa.ArrowException:
+        what = "complex numbers" if dtype.kind == "c" else f"numbers as {dtype}"
+        raise InputError(f"A frame cannot hold {what}. Add as_numpy=True, or choose another dtype.") from None
+
+
 def from_table(table: pa.Table, dtype: DTypeLike | None) -> pl.DataFrame:
-    if dtype is not None and np.dtype(dtype).kind == "c":
-        raise InputError("A frame cannot hold complex numbers. Add as_numpy=True, or choose another dtype.")
-    numbers = None if dtype is None else pa.from_numpy_dtype(np.dtype(dtype))
+    numbers = None if dtype is None else _arrow_type(np.dtype(dtype))
     schema = pa.schema([_held(field, numbers) for field in table.schema])
     if schema != table.schema:
         table = table.cast(schema, safe=False)

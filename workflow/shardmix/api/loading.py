@@ -3,11 +3,9 @@
 It finds and reads the files as a run does, but in the caller's process, with no jobs, no cache and no output.
 """
 
-import os
 import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -15,11 +13,10 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from shardmix.api import as_arrays, as_frame, as_images, provenance, ranks, tables
+from shardmix.api import arguments, as_arrays, as_frame, as_images, provenance, ranks, tables
+from shardmix.api.arguments import PathLike, Request
 from shardmix.api.file_list import FileList
 from shardmix.api.team import Team, refuse
-from shardmix.config import loading
-from shardmix.config.model import Config
 from shardmix.errors import InputError
 from shardmix.model.sources import Source, Span
 from shardmix.plan import packing
@@ -28,26 +25,7 @@ from shardmix.stages.catalog.footers import reader_warnings
 from shardmix.stages.catalog.schema.warnings import schema_warnings
 from shardmix.storage import access, files, fingerprints
 
-PathLike = str | os.PathLike[str]
-
 _ARRAY_FORMATS = ("npy", "npz", "hdf5")
-
-
-@dataclass(frozen=True)
-class _Request:
-    """The arguments of `load`, once they are checked."""
-
-    config: Config
-    rank: ranks.Rank
-    balance: str
-    dtype: DTypeLike | None
-    as_numpy: bool
-    stack: bool
-    provenance: bool
-
-    @property
-    def axis(self) -> int:
-        return self.config.groups["source"].read.axis or 0
 
 
 def load(
@@ -90,13 +68,13 @@ def load(
     with team.together():
         if balance not in ("rows", "files"):
             raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
-        config = _config(source, columns, axis, read, storage)
+        config = arguments.as_config(source, columns, axis, read, storage)
         own = ranks.resolve(0 if rank is None else rank, world_size, comm)
         if rank is None and comm is None and own.world_size > 1:
             notes.append(
                 "world_size is given without rank, so this is the share of rank 0. Give rank=, or rank='auto'."
             )
-        request = _Request(config, own, balance, dtype, as_numpy, stack, provenance)
+        request = Request(config, own, balance, dtype, as_numpy, stack, provenance)
         if stack and request.axis and (provenance or not as_numpy):
             raise InputError(
                 "With stack=True, axis places the new axis of an array. That needs as_numpy=True and no provenance."
@@ -118,7 +96,7 @@ def load(
     return result
 
 
-def _load(request: _Request, team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
+def _load(request: Request, team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
     """Find the files, and read the share in the way that suits them. Warnings are added to `notes`."""
     access.configure(request.config.access_by_origin())  # Only one of the ranks discovers the files.
     sources, found_notes = team.map(_find, [request])[0]
@@ -130,7 +108,7 @@ def _load(request: _Request, team: Team, notes: list[str]) -> pl.DataFrame | NDA
     return _load_table(request, sources, team, notes)
 
 
-def _find(request: _Request) -> tuple[FileList, list[str]]:
+def _find(request: Request) -> tuple[FileList, list[str]]:
     """The sources, and the warnings about files that are left out."""
     found = discover(request.config, [])
     if any(map(_was_flushed, found.sources)):
@@ -153,7 +131,7 @@ def _was_flushed(source: Source) -> bool:
     return files.status(source.path).fingerprint != fingerprints.own_fingerprint(source.fingerprint)
 
 
-def _load_npy(request: _Request, sources: FileList, team: Team, notes: list[str]) -> NDArray[Any]:
+def _load_npy(request: Request, sources: FileList, team: Team, notes: list[str]) -> NDArray[Any]:
     headers = team.inspect(as_arrays.header_of, sources)
     if request.stack:
         as_arrays.check_one_shape(sources, headers)
@@ -168,13 +146,13 @@ def _load_npy(request: _Request, sources: FileList, team: Team, notes: list[str]
     return array
 
 
-def _load_images(request: _Request, sources: FileList, team: Team) -> NDArray[Any]:
+def _load_images(request: Request, sources: FileList, team: Team) -> NDArray[Any]:
     share = list(_share(request, sources, [1] * len(sources)).values())
     array = as_images.decode(sources, [span.source for span in share], team, request.dtype)
     return _with_provenance({"image": array}, share) if request.provenance else array
 
 
-def _load_table(request: _Request, sources: FileList, team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
+def _load_table(request: Request, sources: FileList, team: Team, notes: list[str]) -> pl.DataFrame | NDArray[Any]:
     tables.assign_footers(sources, team, notes)
     filled = [each for each in sources if each.footer.rows] or sources[:1]
     layout = tables.layout_of(request.config, filled)
@@ -207,20 +185,6 @@ def _with_provenance(columns: Mapping[str, NDArray[Any]], share: list[Span]) -> 
     return as_arrays.records(provenance.to_arrays(columns, share), align=True)
 
 
-def _config(
-    source: PathLike | Sequence[PathLike],
-    columns: Sequence[str] | None,
-    axis: int,
-    read: Mapping[str, Any] | None,
-    storage: Mapping[str, Any] | None,
-) -> Config:
-    """The arguments of `load` as a config with one group, so that they are checked and used as a run's would be."""
-    options = dict(read or {}) | ({"axis": axis} if axis else {})
-    paths = [os.fspath(source)] if isinstance(source, str | os.PathLike) else [os.fspath(each) for each in source]
-    group = {"files": paths, "format": options.pop("format", None), "read": options, "storage": dict(storage or {})}
-    return loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
-
-
 def _order_warnings(asked: list[str], given: list[str]) -> list[str]:
     """Warn if the columns that were `asked` for are `given` in another order, which a matrix would not show."""
     named = [name for name in dict.fromkeys(asked) if name in given]
@@ -229,7 +193,7 @@ def _order_warnings(asked: list[str], given: list[str]) -> list[str]:
     return [f"The columns of the array are in the order of the files, and not of columns=: {', '.join(given)}."]
 
 
-def _share(request: _Request, sources: FileList, lengths: list[int]) -> dict[int, Span]:
+def _share(request: Request, sources: FileList, lengths: list[int]) -> dict[int, Span]:
     """The rows that fall to this rank, by the indexes of their sources. `lengths` has the rows of each source."""
     rank, world_size = request.rank
     if request.balance == "files":

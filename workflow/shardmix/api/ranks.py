@@ -43,11 +43,13 @@ def resolve(rank: int | str, world_size: int | None, comm: Any) -> Rank:
     if rank == "auto":
         found = detect()
         if world_size not in (None, found.world_size):
-            raise InputError(f"world_size is {world_size}, but rank='auto' finds {found.world_size}. Leave it out.")
+            raise InputError(f"world_size is {world_size!r}, but rank='auto' finds {found.world_size}. Leave it out.")
         return found
     if not isinstance(rank, SupportsIndex):
         raise InputError(f"rank is {rank!r}, and should be a number or 'auto'.")
     size = 1 if world_size is None else world_size
+    if not isinstance(size, SupportsIndex):
+        raise InputError(f"world_size is {size!r}, and should be a whole number.")
     if not 0 <= rank < size:
         raise InputError(f"rank is {rank}, and should be from 0 to world_size - 1, which is {size - 1}.")
     return Rank(operator.index(rank), operator.index(size))

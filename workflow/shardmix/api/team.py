@@ -23,6 +23,8 @@ class Team:
     """The ranks of `comm`. Without one, this process does all the work itself."""
 
     def __init__(self, comm: Any) -> None:
+        if comm is not None and not all(hasattr(comm, name) for name in ("Get_rank", "Get_size", "allgather")):
+            raise InputError(f"comm is {comm!r}, and should be an mpi4py communicator, such as MPI.COMM_WORLD.")
         self._comm = comm
         self._has_failed = False  # All ranks know of an error, so none will talk again.
 
