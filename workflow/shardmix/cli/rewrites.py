@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +10,9 @@ from shardmix.model.manifest import Identity, ShardEntry
 from shardmix.model.plan_file import FileRange, PlanFile
 from shardmix.model.versions import PublishedVersion
 
-# These settings change no shard, or only by way of the sources that they find.
-_HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b|groups\..*\.(files$|storage\.)")
+# These settings, and these of a group, change no shard, or only by way of the sources that they find.
+_HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b")
+_HARMLESS_IN_GROUP = re.compile(r"files|storage\.\w+")
 _OTHER_ROWS = "the sources changed, and with them the rows that fall to it"
 _OTHER_CAUSES = "a release reads or computes its rows otherwise, they were appended in other steps, or metadata changed"
 _MOST_NAMES = 3
@@ -41,7 +43,7 @@ class Causes:
 
     def _common(self, split: str) -> list[str]:
         reasons = []
-        settings = [name for name in self.settings if not _HARMLESS.match(name) and _bears_on(name, split)]
+        settings = [name for name in self._shaping_settings if _bears_on(name, split)]
         if settings:
             reasons.append(f"the settings changed ({_named(settings)})")
         if self.columns:
@@ -49,6 +51,11 @@ class Causes:
         if self._has_other_weights and not any(name.startswith("reweight") for name in settings):
             reasons.append("the weights of reweight changed")
         return reasons
+
+    @cached_property
+    def _shaping_settings(self) -> list[str]:
+        groups = self.new.manifest.config["groups"]
+        return [name for name in self.settings if not _is_harmless(name, groups)]
 
     @cached_property
     def _has_other_weights(self) -> bool:
@@ -100,6 +107,12 @@ class Causes:
     def _rows(self, ranges: list[FileRange], version: int) -> list[tuple[Identity | None, int, int]]:
         """Ranges in a form that stays the same when their files move."""
         return [(self._identities[version].get((part.group, part.path)), part.start, part.stop) for part in ranges]
+
+
+def _is_harmless(setting: str, groups: Iterable[str]) -> bool:
+    """A group's name may have dots, and a column may be called `files`, so the names of the groups are needed."""
+    within = (setting.removeprefix(f"groups.{group}.") for group in groups)
+    return bool(_HARMLESS.match(setting)) or any(map(_HARMLESS_IN_GROUP.fullmatch, within))
 
 
 def _bears_on(setting: str, split: str) -> bool:
