@@ -4,7 +4,6 @@ A command's docstring is its help text. Each imports what it needs only when it 
 that need jobs start Snakemake through `launch`.
 """
 
-import contextlib
 import io
 import json
 import os
@@ -15,8 +14,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shardmix import __version__, formats, units
-from shardmix.cli.launch import layers_of, reporting, run_task
+from shardmix import __version__, units
+from shardmix.cli.arguments import read_config, version_name, workspace_of
+from shardmix.cli.launch import reporting, run_task
 from shardmix.errors import InputError, ShardmixError, as_user_error
 from shardmix.model import uploaded, versions
 from shardmix.model.state import State
@@ -26,7 +26,6 @@ from shardmix.run.head import Layers
 from shardmix.run.snakemake_adapter.command_line import CommandLine
 from shardmix.stages.publish import cleanup
 from shardmix.storage import locks, records
-from shardmix.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from shardmix.run.pipeline import Pipeline
@@ -39,7 +38,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_MOST_SKIPPED = 10  # files that `plan` names
 # A command with these settings passes the options that it does not know to Snakemake.
 _FORWARDING = {"allow_extra_args": True, "ignore_unknown_options": True}
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config.")]
@@ -63,29 +61,10 @@ def _root(
     """Turn groups of files into balanced, shuffle-mixed Parquet shards. Start with `shardmix demo`."""
 
 
-def _planner(layers: Layers, site: "Site") -> "Pipeline":
-    """Merge the layers of settings into a checked config, and give a pipeline that only plans."""
-    from shardmix.config import loading
-    from shardmix.run.pipeline import Pipeline
-
-    return Pipeline(loading.validate(loading.merge(layers)), site, plan_only=True)
-
-
-def _read_config(config: Path) -> dict[str, Any]:
-    """Read a config file, and explain the mistake if an option or a data file was given in its place."""
-    from shardmix.config import loading
-
-    if str(config).startswith("-"):
-        raise InputError(f"Give the config file first, and options such as {config} after it.")
-    if config.is_dir() or (formats.by_extension(config.name) and not formats.is_json(config.name)):
-        raise InputError(f"{config} is not a config file. To write one for your data: shardmix init NAME:'GLOB'")
-    return loading.read_yaml(config)
-
-
 def _run(config: Path, arguments: list[str], overrides: dict[str, Any] | None = None, as_json: bool = False) -> None:
     """Run the workflow and print its summary. `arguments` go to Snakemake, and `overrides` win over all settings."""
     with reporting(as_json) as reporter:
-        settings = _read_config(config)
+        settings = read_config(config)
 
         def pipeline(layers: Layers, site: "Site") -> "Pipeline":
             return reporter.follow([settings, *layers, overrides or {}], lambda: site)
@@ -145,45 +124,15 @@ def init(
     print(f"Wrote {' and '.join(map(str, texts))}. Next: shardmix plan {shlex.quote(str(file))}")
 
 
-def _planned(settings: dict[str, Any], arguments: list[str]) -> "Pipeline":
-    """Give a pipeline that has gone as far as its plan. Snakemake is only started if the plan needs jobs."""
-    from shardmix.stages.schedule.site import Site
-
-    options = CommandLine(arguments) if arguments else None
-    site = Site(options.cluster, options.cores or Site().cores) if options else Site()
-    layers = layers_of(options) if options else []
-    with contextlib.chdir(options.directory if options else os.curdir):
-        tried = [_planner([settings, *layers], site)]
-        needs_jobs = next(tried[0].stages(), None) is not None
-    if needs_jobs:
-
-        def with_jobs(layers: Layers, site: Site) -> "Pipeline":
-            tried.append(_planner([settings, *layers], site))
-            return tried[-1]
-
-        run_task(options or CommandLine([]), with_jobs)
-    return tried[-1]
-
-
 @app.command(context_settings=_FORWARDING)
 def plan(context: typer.Context, config: ConfigFile, as_json: AsJson = False) -> None:
     """Show shards, shares, read cost, memory and disk.
 
     It writes no shard, but runs any scan that the plan needs. Further options go to Snakemake, as for `run`.
     """
-    from shardmix.cli import plan_view
-    from shardmix.stages.schedule import documents
+    from shardmix.cli import planning
 
-    pipeline = _planned(_read_config(config), context.args)
-    if pipeline.mix_jobs is None:
-        notes, warnings = pipeline.messages()
-        raise ShardmixError(" ".join([*notes, *warnings]) or "There is no plan until its jobs have run.")
-    if as_json:
-        print(documents.plan_file(pipeline.mix_jobs.plan, pipeline.mix_jobs).text())
-    else:
-        skipped = [f"Skipped: {file.path} {file.reason}" for file in pipeline.discovered().found.bad[:_MOST_SKIPPED]]
-        warnings = [f"Warning: {warning}" for warning in pipeline.discovered().found.warnings]
-        plan_view.show(pipeline.mix_jobs, [*pipeline.discovered().notes, *skipped, *warnings])
+    planning.show(read_config(config), context.args, as_json)
 
 
 @app.command(context_settings=_FORWARDING)
@@ -215,48 +164,18 @@ def verify(
 
     With --deep, further options go to Snakemake, such as --profile cluster.
     """
+    from shardmix.cli import verifying
+
     version = uploaded.resolve(output)
     if deep:
-        if isinstance(version, uploaded.UploadedVersion):
-            raise InputError(
-                f"--deep reads a version on a disk. Run it on OUTPUT/versions/{version.manifest.version}. Without "
-                "--deep, verify then shows that the upload has the same bytes."
-            )
-        from shardmix.config import loading
-        from shardmix.stages.verify.deep import DeepCheck
-
-        lines = run_task(
-            CommandLine(context.args),
-            lambda layers, site: DeepCheck(version, loading.merge(layers).get("execution", {}), site, run_transform),
-        )
+        lines = verifying.check_rows(version, context.args, run_transform)
     elif run_transform:
         raise InputError("--run-transform needs --deep.")
     elif context.args:
         raise InputError(f"'{context.args[0]}' is not an option of verify. Options for Snakemake need --deep.")
     else:
-        from shardmix.stages.verify import checksums, objects
-
-        if isinstance(version, uploaded.UploadedVersion):
-            objects.check(version)
-        else:
-            checksums.check(version)
-        lines = [f"OK: {units.count(len(version.manifest.shards), 'shard')} of {version.path} match their checksums."]
-        if files := version.manifest.export_files:
-            lines.append(f"So do the {units.count(len(files), 'file')} of its export.")
+        lines = verifying.check_files(version)
     print("\n".join(lines))
-
-
-def _workspace(output: Path) -> Workspace:
-    """Give the workspace of an output folder, which may also be named by its link `current`."""
-    if uploaded.is_address(output):
-        raise InputError("Of the commands, only verify takes an upload. Give the folder that the config calls output.")
-    folder = output.expanduser().absolute()
-    workspace = Workspace(folder.parent if folder.name == "current" and folder.is_symlink() else folder)
-    if not workspace.work.is_dir() and workspace.current.is_symlink():
-        raise InputError(f"{output} has lost its folder .work, which this command needs. Any run makes it again.")
-    if not workspace.work.is_dir():
-        raise InputError(f"{output} is not an output of shardmix. Give the folder that the config calls output.")
-    return workspace
 
 
 @app.command()
@@ -264,13 +183,8 @@ def status(output: Output, as_json: AsJson = False) -> None:
     """Show the versions, the last run's outcome, the progress of a run, and files that wait."""
     from shardmix.cli import status as view
 
-    found = view.collect(_workspace(output))
+    found = view.collect(workspace_of(output))
     print(json.dumps(records.to_json(found), indent=1) if as_json else "\n".join(view.lines(found)))
-
-
-def _version_name(text: str | None) -> str | None:
-    """A version may also be given as its folder."""
-    return text and os.path.basename(text.rstrip("/"))
 
 
 @app.command()
@@ -283,9 +197,9 @@ def diff(
     """Show the sources, settings, rows and shards that differ between two versions, and why shards were rewritten."""
     from shardmix.cli import diff as view
 
-    workspace = _workspace(output)
-    earlier = versions.resolve(workspace.output, _version_name(old)) if old else versions.before(workspace)
-    found = view.between(earlier, versions.resolve(workspace.output, _version_name(new)))
+    workspace = workspace_of(output)
+    earlier = versions.resolve(workspace.output, version_name(old)) if old else versions.before(workspace)
+    found = view.between(earlier, versions.resolve(workspace.output, version_name(new)))
     print(json.dumps(records.to_json(found), indent=1) if as_json else "\n".join(view.lines(found)))
 
 
@@ -300,8 +214,8 @@ def rollback(
     from shardmix.cli.status import after_rollback
     from shardmix.run.rolling_back import roll_back, roll_back_upload
 
-    workspace = _workspace(output)
-    target = roll_back(workspace, _version_name(version))
+    workspace = workspace_of(output)
+    target = roll_back(workspace, version_name(version))
     print(f"The current version is {target.path.name}, of {target.manifest.created}.\nShards: {target.path}")
     for line in after_rollback(workspace, target.manifest):
         print(line)
@@ -312,7 +226,7 @@ def rollback(
 @app.command()
 def gc(output: Output) -> None:
     """Delete versions beyond keep_versions, and unused work files. It is safe during a run."""
-    workspace, removed = _workspace(output), cleanup.Removed()
+    workspace, removed = workspace_of(output), cleanup.Removed()
     with locks.exclusive(workspace, frees_space=True) as check_lock:
         if settings := State.load(workspace).config:
             cleanup.old_versions(workspace, settings["keep_versions"], removed)
@@ -331,9 +245,9 @@ def gc(output: Output) -> None:
 
 def _set_pin(output: Path, version: str | None, pinned: bool) -> Path:
     """Pin or unpin a version, by default the current one, and give its folder."""
-    workspace = _workspace(output)
+    workspace = workspace_of(output)
     with locks.exclusive(workspace):
-        path = versions.resolve(workspace.output, _version_name(version)).path
+        path = versions.resolve(workspace.output, version_name(version)).path
         cleanup.set_pin(workspace, path.name, pinned)
     if pinned and (upload := UploadState.load(workspace)) and upload.url and path.name not in upload.versions:
         print(f"Note: {upload.url} lacks this version until the next run has sent it.", file=sys.stderr)
