@@ -3,12 +3,12 @@
 Validation, the JSON schema and the reference all come from it, so the docstring of a setting is shown to users.
 """
 
-import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from shardmix.config import combinations
 from shardmix.config.base import ConfigSection, refuse
 from shardmix.config.bins import Edges
 from shardmix.config.export import Export
@@ -25,12 +25,9 @@ from shardmix.config.sections import (
 )
 from shardmix.config.storage import UploadAddress
 from shardmix.config.values import CastType, Count, CountOrAuto, Duration, Interval, Share, Text, Texts, Whole
-from shardmix.errors import did_you_mean
 from shardmix.storage import access, files
 
 MAX_FILES = 1_000_000
-MAX_HISTOGRAMS = 20
-MAX_HISTOGRAM_BINS = 500
 ALL_ROWS = (Fraction(0), Fraction(1))
 
 
@@ -203,106 +200,6 @@ class Config(ConfigSection):
         return self.model_dump(mode="json", by_alias=True)
 
     @model_validator(mode="after")
-    def _check_groups_and_output(self) -> Self:
-        refuse(not self.groups, "groups is empty: name at least one, such as groups: {QCD: data/QCD_*.parquet}")
-        refuse("://" in self.output + (self.execution.scratch or ""), "output and scratch must be on a disk")
-        self.access_by_origin()
-        bare = [name for name, group in self.groups.items() if not group.weight]
-        refuse(self.weighted and bare, f"give a weight to all groups or none. These have none: {', '.join(bare)}")
-        appends = self.grows and self.total_rows != "auto"
-        refuse(appends, f"update: {self.update} cannot keep a fixed total_rows: remove one of them")
-        return self
-
-    @model_validator(mode="after")
-    def _check_splits(self) -> Self:
-        refuse(self.folds and self.splits, "give splits or folds, not both")
-        refuse(self.folds and not 2 <= self.folds <= 1000, "folds goes from 2 to 1,000")
-        refuse(self.split_key and not (self.folds or self.splits), "split_key needs splits or folds")
-        for name in self.all_splits:
-            valid = re.fullmatch(r"\w+", name, re.ASCII)
-            refuse(not valid, f"the split '{name}' names a folder: use only letters, digits and _")
-        total = sum(split.fraction or 0 for split in self.all_splits.values())
-        refuse(total > 1, f"the fractions of the splits add up to {float(total):g}, which is more than 1")
-        natural = all(split.natural for split in self.all_splits.values())
-        refuse(natural and self.total_rows != "auto", "total_rows has no effect when every split is natural")
-        return self
-
-    @model_validator(mode="after")
-    def _check_stratify_and_keep_together(self) -> Self:
-        shuffles = {self.shuffle_of(split) for split in self.all_splits.values()}
-        refuse(self.stratify and "global" not in shuffles, "stratify needs shuffle: global")
-        refuse(self.stratify and self.cuts != "rows", f"stratify needs cuts: rows, not {self.cuts}")
-        if self.keep_together:
-            refuse(self.stratify, "stratify would divide the entities of keep_together: remove one of them")
-            drops_rows = self.resamples or self.upsamples
-            refuse(drops_rows, "resampling would divide the entities of keep_together: use reweight.mode: column")
-            refuse(self.cuts == "weaver", "cuts: weaver would divide the entities of keep_together: use cuts: rows")
-        return self
-
-    @model_validator(mode="after")
-    def _check_dedupe(self) -> Self:
-        for name in self.dedupe or ():
-            refuse(self.dedupe and self.dedupe.count(name) > 1, f"dedupe names '{name}' twice")
-        return self
-
-    @model_validator(mode="after")
-    def _check_measure(self) -> Self:
-        if self.measure is None:
-            refuse(self.total, "total counts a measure: give one, or use total_rows")
-            return self
-        refuse(self.total_rows != "auto", "with measure, give total instead of total_rows")
-        refuse(self.total and self.grows, f"update: {self.update} cannot keep a fixed total: remove one of them")
-        natural = all(split.natural for split in self.all_splits.values())
-        refuse(self.total and natural, "total has no effect when every split is natural")
-        refuse(self.cuts != "rows", f"cuts: {self.cuts} counts rows, and not the measure: remove one of them")
-        for split in self.all_splits.values():
-            by_measure = self.shuffle_of(split) != "global" or self.grows
-            refuse(
-                by_measure and (split.shards or self.shards).rows,
-                "shards of equal measure have no fixed number of rows: give shards.count or shards.size instead",
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _check_reweight(self) -> Self:
-        if self.reweight is None:
-            return self
-        refuse("train" not in self.all_splits, "reweight takes its histograms from a split called train, so no folds")
-        classes = list(self.reweight.classes or self.groups)
-        named = [*self.reweight.class_weights, *([] if self.reweight.target == "flat" else [self.reweight.target])]
-        named += self.reweight.table or ()
-        for name in named:
-            refuse(name not in classes, f"reweight has no class '{name}'. {did_you_mean(name, classes)}")
-        if self.reweight.table is not None:
-            lacking = [name for name in classes if name not in self.reweight.table]
-            refuse(lacking, f"reweight.table has no weights for these classes: {', '.join(lacking)}")
-        refuse(
-            self.resamples and self.weighted and self.reweight.classes,
-            "group weights would undo the resampling of classes: use reweight.class_weights instead",
-        )
-        return self
-
-    @model_validator(mode="after")
-    def _check_upsampling(self) -> Self:
-        if not (self.reweight and self.upsamples):
-            return self
-        mode, splits = "reweight.mode: upsample", [split for split in self.all_splits.values() if not split.natural]
-        refuse(not splits, f"{mode} has no effect when every split is natural")
-        refuse(self.grows, f"{mode} counts all rows at once, so it cannot append: use another mode")
-        refuse(self.measure, f"{mode} counts rows, and not the measure: remove one of them")
-        refuse(self.cuts != "rows", f"{mode} needs cuts: rows, not {self.cuts}")
-        is_in_order = any(self.shuffle_of(split) == "none" for split in splits)
-        refuse(is_in_order, f"{mode} cannot keep rows in order: use another shuffle, or make that split natural")
-        has_epochs = any(group.max_epochs for group in self.groups.values())
-        refuse(has_epochs, f"{mode} is limited by reweight.max_repeats: remove max_epochs")
-        twice = self.weighted and self.reweight.class_weights
-        refuse(twice, f"under {mode}, the groups' weights and class_weights both set the sizes: remove one of them")
-        return self
-
-    @model_validator(mode="after")
-    def _check_histograms(self) -> Self:
-        refuse(len(self.histograms) > MAX_HISTOGRAMS, f"histograms takes at most {MAX_HISTOGRAMS} columns")
-        for name, edges in self.histograms.items():
-            too_many = len(edges or ()) - 1 > MAX_HISTOGRAM_BINS
-            refuse(too_many, f"histograms.{name} has too many bins: the limit is {MAX_HISTOGRAM_BINS}")
+    def _check_combinations(self) -> Self:
+        combinations.check(self)
         return self
