@@ -4,29 +4,22 @@ HDF5 follows links by itself, but does not tell which files it passed, and gives
 dataset that it cannot open. So links are followed here, one step at a time.
 """
 
-import errno
 import itertools
 import os
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardmix.errors import BadFileError, InputError, first_line, require
-from shardmix.formats.arrays import base
+from shardmix.formats.arrays import base, hdf5_files
+from shardmix.formats.arrays.hdf5_files import OpenFiles
 from shardmix.formats.protocol import Place
 from shardmix.model.sources import Source
-from shardmix.storage import files, retries
+from shardmix.storage import retries
 
 _MAX_DEPTH = 16  # links in a row, as in HDF5 itself
 _MAX_REVISITS = 10_000  # groups that link to each other can spell exponentially many names
-# The options with which a file is opened, in the order in which they are tried. The first takes no lock. HDF5 opens a
-# file that the process already has open only with the same options as before, and then takes no further lock.
-_WAYS_TO_OPEN = [
-    {"locking": locking, "swmr": swmr} for swmr in (False, True) for locking in (False, None, True, "best-effort")
-]
-_OPEN_IN_ANOTHER_WAY = re.compile("flag values don't match|flag not the same")
 _WAY_OUT = "restore it, or choose other arrays with read.dataset"
 
 
@@ -70,10 +63,8 @@ class Walk:
 
     def __init__(self, source: Source, closing: ExitStack) -> None:
         self._h5py = require("h5py", "hdf5")
-        self._source, self._closing = source, closing
+        self._source, self._files = source, OpenFiles(closing)
         self._wanted = base.wanted_paths(source)
-        self._files: dict[str, Any] = {}
-        self._ways: dict[str, dict[str, Any]] = {}  # the options with which each local file was opened
         self._seen_groups: set[object] = set()
         self._revisits = 0
         self.entries: list[Entry] = []
@@ -82,7 +73,7 @@ class Walk:
 
     @property
     def file(self) -> Any:
-        return self._open(self._source.path)
+        return self._files.open(self._source.path)
 
     def run(self) -> None:
         self._visit(self.file["/"], "", [])
@@ -131,38 +122,15 @@ class Walk:
             return self._follow(group, group.id.links.get_val(key), name, depth + 1)
         self._refuse_if_remote(name)
         file_name, path = group.id.links.get_val(key)
-        linked = _locate(os.fsdecode(file_name), group.file.filename, "HDF5_EXT_PREFIX")
+        linked = hdf5_files.locate(os.fsdecode(file_name), group.file.filename, "HDF5_EXT_PREFIX")
         if linked is None:
             raise _missing(name, os.fsdecode(file_name))
         self._note_linked_file(linked)
         with _blaming(name, linked):
-            file = self._open(linked)
+            file = self._files.open(linked)
         if (target := self._follow(file, path, name, depth + 1)) is None:
             raise _missing(name, f"'{text(path)}' in {linked}")
         return target
-
-    def _open(self, path: str) -> Any:
-        if path not in self._files:
-            if files.is_remote(path):
-                file = self._h5py.File(self._closing.enter_context(files.open(path)), "r")
-            else:
-                file = self._open_local(path, _WAYS_TO_OPEN)
-            self._files[path] = self._closing.enter_context(file)
-        return self._files[path]
-
-    def _open_local(self, path: str, ways: list[dict[str, Any]]) -> Any:
-        """Open a file in the first of these ways that suits how the process has it open, if it has."""
-        way, *further = ways
-        try:
-            file = self._h5py.File(files.local_path(path), "r", **way)
-        except OSError as error:
-            if not _OPEN_IN_ANOTHER_WAY.search(str(error)):
-                raise
-            if not further:
-                raise OSError("this process has it open with other options, so close it first") from None
-            return self._open_local(path, further)
-        self._ways[file.filename] = way
-        return file
 
     def _refuse_if_remote(self, name: str) -> None:
         """HDF5 looks for other files only on a disk, and would give fill values in their place."""
@@ -201,7 +169,7 @@ class Walk:
             if not needed:
                 continue
             path = os.path.join(folder, file_name)
-            if not _exists(path):
+            if not hdf5_files.exists(path):
                 raise _missing(name, path)
             self._note_linked_file(path)
             if os.path.getsize(path) < offset + needed:
@@ -237,13 +205,12 @@ class Walk:
     def _part(self, dataset: Any, file_name: str, path: str, name: str) -> Iterator[Any]:
         """One source of a virtual dataset, or None. Its file is closed again, since there may be thousands."""
         holder = dataset.file.filename
-        linked = holder if file_name == "." else _locate(file_name, holder, "HDF5_VDS_PREFIX")
+        linked = holder if file_name == "." else hdf5_files.locate(file_name, holder, "HDF5_VDS_PREFIX")
         if linked is None:
             yield None
             return
         self._note_linked_file(linked)
-        # HDF5 opens a part in the way of its holder, and gives fill values if it cannot. So no other way is tried.
-        with _blaming(name, linked), self._open_local(linked, [self._ways.get(holder, _WAYS_TO_OPEN[0])]) as file:
+        with _blaming(name, linked), self._files.open_part(linked, holder) as file:
             target = self._follow(file, path.encode(), name, 0)
             part = target.open() if target else None
             yield part if isinstance(part, self._h5py.Dataset) else None
@@ -268,7 +235,7 @@ class Walk:
 @contextmanager
 def walk(source: Source) -> Iterator[Walk]:
     """Give a `Walk` that has yet to `run`. Until the context ends, all of h5py's errors become OSErrors."""
-    with _as_os_errors(), ExitStack() as closing:
+    with hdf5_files.as_os_errors(), ExitStack() as closing:
         yield Walk(source, closing)
 
 
@@ -278,21 +245,10 @@ def text(name: str | bytes) -> str:
 
 
 @contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """Turn h5py's errors into OSErrors, with the `errno` of the disk's fault where their text names one."""
-    try:
-        yield
-    except (KeyError, RuntimeError, ValueError, TypeError) as error:
-        if (stated := re.search(r"errno = (\d+)", str(error))) and int(stated[1]) in errno.errorcode:
-            raise OSError(int(stated[1]), os.strerror(int(stated[1]))) from None
-        raise OSError(first_line(error)) from None
-
-
-@contextmanager
 def _blaming(name: str, linked: str) -> Iterator[None]:
     """Say that it is the linked file that is damaged."""
     try:
-        with _as_os_errors():
+        with hdf5_files.as_os_errors():
             yield
     except OSError as error:
         if retries.is_storage_fault(error):
@@ -309,28 +265,3 @@ def _missing(name: str, what: str) -> BadFileError:
 def _numbered(pattern: str, number: int) -> str:
     """A name in a virtual dataset's mapping, with `number` for each `%b` and `%` for each `%%`."""
     return "%".join(piece.replace("%b", str(number)) for piece in pattern.split("%%"))
-
-
-def _locate(name: str, holder: str, variable: str) -> str | None:
-    """Find the file that a link in the file `holder` calls `name`, or give None.
-
-    The places and their order are those of HDF5, which starts with the folders in the environment `variable`.
-    """
-    beside = os.path.dirname(holder)
-    prefixes = [each.replace("${ORIGIN}", beside) for each in os.environ.get(variable, "").split(":") if each]
-    folders = [*prefixes, beside, "", os.path.dirname(os.path.realpath(holder))]
-    relative = os.path.basename(name) if os.path.isabs(name) else name
-    candidates = [name] if os.path.isabs(name) else []
-    candidates += [os.path.join(os.getcwd(), folder, relative) for folder in folders]
-    return next(filter(_exists, candidates), None)
-
-
-def _exists(path: str) -> bool:
-    """Unlike `os.path.exists`, this does not take a failing disk for a missing file."""
-    try:
-        os.stat(path)
-    except OSError as error:
-        if error.errno in retries.ABSENT:
-            return False
-        raise
-    return True
