@@ -116,9 +116,8 @@ class RowFindings:
     untraced: list[ShardCount]  # rows whose values tell no one entity or stratum
     untraced_in_group: list[ShardCount]  # rows whose values tell no one stratum, or no one group
     label_files: list[str]  # the names of the sorted files of entities or strata that the job wrote
-    written_in_bins: list[int] = field(
-        default_factory=list
-    )  # Under `upsample`, of the rows whose values tell their bin.
+    # Under `upsample`, this counts the rows whose values tell their bin.
+    written_in_bins: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,6 @@ A hash is salted with the shard that the row belongs in where the plan says so, 
 row matches a shard's only if that is in the right place.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +11,6 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.columns import taking
-from shardmix.columns.sizes import row_bytes, runs_by_size
 from shardmix.errors import BadFileError, first_line
 from shardmix.model.jobs import JobContext
 from shardmix.model.layout import PROVENANCE
@@ -23,36 +19,17 @@ from shardmix.model.sources import Source
 from shardmix.plan import keyed
 from shardmix.plan.keyed import Hashes, Ints
 from shardmix.plan.measured import Floats
-from shardmix.stages.verify import duplicates, sorted_files
+from shardmix.stages.verify import duplicates, reading
 from shardmix.stages.verify.checksums import damage
-from shardmix.stages.verify.findings import HashFindings
+from shardmix.stages.verify.hash_output import HashedRows, HashOutput
 from shardmix.stages.verify.rowhash import row_hashes
-from shardmix.stages.verify.sorted_files import EXACTLY_ONCE, Mask, Writer, shard_origin
-from shardmix.stages.verify.views import as_configured
+from shardmix.stages.verify.sorted_files import Mask, shard_origin
 from shardmix.stages.verify.work import Allowance, HashWork, Item, PlannedRange, ShardRows, SourceRows
-from shardmix.storage import file_names, retries
+from shardmix.storage import file_names
 from shardmix.storage.records import save
-from shardmix.units import MB
 
-_AT_ONCE = 2 * MB
 _EXAMPLES = 5  # of rows that the plan uses wrongly
 _NO_SPLIT = -1
-
-
-@dataclass(frozen=True)
-class _HashedRows:
-    """Some rows of one file. Each array has an entry for each row."""
-
-    origin: int
-    numbers: Ints
-    hashes: Hashes
-    labels: Hashes  # zeros for a shard's rows, and where there are no entities or strata
-    measures: Floats  # likewise, and where there is no measure
-
-    def only(self, chosen: Mask | slice) -> "_HashedRows":
-        return _HashedRows(
-            self.origin, self.numbers[chosen], self.hashes[chosen], self.labels[chosen], self.measures[chosen]
-        )
 
 
 class _Decided(NamedTuple):
@@ -65,63 +42,8 @@ class _Decided(NamedTuple):
     bins: Ints
 
 
-class _Output:
-    """The sorted files and the findings of one job."""
-
-    def __init__(self, work: HashWork) -> None:
-        self._dtype = sorted_files.row_type(bool(work.labels), work.measured)
-        self._work = work
-        self._rows = Writer(work.folder)
-        self.keys = Writer(work.folder)
-        self.entities = Writer(work.folder)
-        self.values = Writer(work.folder)
-        self.problems: list[str] = []
-        self.damaged_shards: list[int] = []
-        self.available = [0] * len(work.allowances)
-        self.available_measure = [0.0] * len(work.allowances)
-        self.available_in_bins = np.zeros(len(work.bins.rows) if work.bins else 0, np.int64)
-
-    def add(self, rows: _HashedRows, salt: int, allowance: int | Ints = EXACTLY_ONCE) -> None:
-        hashes = keyed.hashed(rows.hashes, salt)
-        added = sorted_files.make(
-            self._dtype, len(hashes), hash=hashes, row=rows.numbers, origin=rows.origin, allowance=allowance
-        )
-        if self._work.labels:
-            added["label"] = rows.labels
-        if self._work.measured:
-            added["measure"] = rows.measures
-        self._rows.add(added)
-
-    def finish(self) -> HashFindings:
-        return HashFindings(
-            problems=self.problems,
-            damaged_shards=self.damaged_shards,
-            available=self.available,
-            available_measure=self.available_measure,
-            row_files=self._rows.close(),
-            key_files=self.keys.close(),
-            entity_files=self.entities.close(),
-            value_files=self.values.close(),
-            available_in_bins=self.available_in_bins.tolist(),
-        )
-
-
-def _tables(source: Source, names: list[str], start: int, stop: int) -> Iterator[tuple[Ints, pa.Table]]:
-    """Small tables from pyarrow, each with its rows' numbers."""
-    stored = source.footer.schema.names
-    columns = [name for name in stored if name in names] or stored[:1]
-
-    def read(first: int) -> Iterator[list[pa.Table]]:
-        return formats.reader(source).read(source, columns, first, stop, formats.no_room)
-
-    for table in chain.from_iterable(retries.resume(source.path, read, start, stop)):
-        for low, high in runs_by_size(row_bytes(table), 4 * _AT_ONCE):
-            yield np.arange(start + low, start + high), table[low:high]
-        start += len(table)
-
-
 def hash_rows(work: HashWork, context: JobContext) -> None:
-    output = _Output(work)
+    output = HashOutput(work)
     for item in work.items:
         try:
             if isinstance(item, ShardRows):
@@ -146,14 +68,14 @@ def _path_of(item: Item) -> str:
     return item.entry.path if isinstance(item, ShardRows) else item.source.path
 
 
-def _check_shared(item: SharedRows, work: HashWork, output: _Output) -> None:
+def _check_shared(item: SharedRows, work: HashWork, output: HashOutput) -> None:
     from shardmix.stages.scan.overlaps import first_overlap
 
     if overlap := first_overlap(item, work.layout, formats.no_room):
         output.problems.append(overlap)
 
 
-def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
+def _hash_shard(item: ShardRows, work: HashWork, output: HashOutput) -> None:
     if problem := damage(work.version, item.entry):
         output.problems.append(problem)
         output.damaged_shards.append(item.number)
@@ -168,10 +90,10 @@ def _hash_shard(item: ShardRows, work: HashWork, output: _Output) -> None:
         output.problems.append(f"{name} does not have the columns and types of the sources")
         return
     salt = keyed.salt_for("shard", item.number) if item.by_range else keyed.salt_for("split", item.split)
-    for numbers, table in _tables(shard, stored.names, 0, shard.footer.rows):
+    for numbers, table in reading.stored_tables(shard, stored.names, 0, shard.footer.rows):
         no_labels, no_measures = np.zeros(len(table), np.uint64), np.zeros(len(table))
         output.add(
-            _HashedRows(shard_origin(item.number), numbers, row_hashes(table, wanted), no_labels, no_measures), salt
+            HashedRows(shard_origin(item.number), numbers, row_hashes(table, wanted), no_labels, no_measures), salt
         )
 
 
@@ -186,22 +108,22 @@ def _same_types(stored: pa.Schema, wanted: pa.Schema) -> bool:
     return bool(stored.equals(pq.read_schema(sink.getvalue())))
 
 
-def _hash_values(item: SourceRows, work: HashWork, output: _Output) -> None:
+def _hash_values(item: SourceRows, work: HashWork, output: HashOutput) -> None:
     """Hash only the columns that `dedupe` compares."""
-    for numbers, table in _source_tables(item.source, item.columns, item.start, item.stop):
+    for numbers, table in reading.source_tables(item.source, item.columns, item.start, item.stop):
         output.values.add(duplicates.values_of(_for_sql(table, work, item.columns), int(numbers[0]), item, work.layout))
 
 
-def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
+def _hash_source(item: SourceRows, work: HashWork, output: HashOutput) -> None:
     source, copies = item.source, duplicates.Copies(work.copies or [], item)
     allowance_of = {each.split: number for number, each in enumerate(work.allowances) if each.group == source.group}
-    for numbers, table in _source_tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
+    for numbers, table in reading.source_tables(source, [*work.layout.reads, *item.columns], item.start, item.stop):
         kept = ~copies.among(int(numbers[0]), len(table)) if item.rules.dedupe else None
         splits, labels, measures, classes, bins = _decided(item, work, table, numbers, kept, output)
         hashes = np.zeros(len(table), np.uint64)
         if len(chosen := np.flatnonzero(splits >= 0)):
             hashes[chosen] = _hashes(table, chosen, source, numbers, work)
-        rows = _HashedRows(item.number, numbers, hashes, labels, measures)
+        rows = HashedRows(item.number, numbers, hashes, labels, measures)
 
         for split, rule in enumerate(item.rules.splits):
             allowance, in_split = allowance_of[rule.name], splits == split
@@ -220,23 +142,7 @@ def _hash_source(item: SourceRows, work: HashWork, output: _Output) -> None:
                 output.add(rows.only(in_split), keyed.salt_for("split", split), allowance)
 
 
-def _source_tables(source: Source, names: list[str], start: int, stop: int) -> Iterator[tuple[Ints, pa.Table]]:
-    """Like `_tables`, with the columns of Hive folders, and after `rename` and `cast`."""
-    stored = source.stored
-    stored_names = [name for name in stored.footer.schema.names if source.rename.get(name, name) in names]
-    for numbers, table in _tables(stored, stored_names, start, stop):
-        whole = _with_partitions(table, stored)
-        yield numbers, as_configured(whole, source, names) if source.view else whole
-
-
-def _with_partitions(table: pa.Table, source: Source) -> pa.Table:
-    """Add the columns whose values are in the source's path, and not in the file."""
-    for name in source.partitions.keys() - set(source.footer.schema.names):
-        table = table.append_column(name, pa.array([source.partitions[name]] * len(table), pa.string()))
-    return table
-
-
-def _add_by_range(rows: _HashedRows, ranges: list[PlannedRange], output: _Output) -> Ints:
+def _add_by_range(rows: HashedRows, ranges: list[PlannedRange], output: HashOutput) -> Ints:
     """Add each of these consecutive rows once for each range that has it. Gives how many ranges have each row."""
     first, last = int(rows.numbers[0]), int(rows.numbers[-1])
     times = np.zeros(len(rows.numbers), np.int64)
@@ -257,7 +163,7 @@ def _misuse(source: Source, numbers: Ints, times: Ints, in_split: Mask, allowanc
 
 
 def _decided(
-    item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, kept: Mask | None, output: _Output
+    item: SourceRows, work: HashWork, table: pa.Table, numbers: Ints, kept: Mask | None, output: HashOutput
 ) -> _Decided:
     """Work out afresh what becomes of each row."""
     measures, (classes, bins) = np.zeros(len(table)), np.full((2, len(table)), -1)
