@@ -96,10 +96,18 @@ class ShardDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         """Return the position in the epoch, for `load_state_dict`. It is the same on all ranks.
 
         DataLoader workers read ahead, so with them pass `batches`: how many this epoch has used, counted from its start
-        even if it was resumed. torchdata's StatefulDataLoader needs no such count.
+        even if it was resumed. The count does not say which loader it is of, so give each loader a dataset of its own.
+        torchdata's StatefulDataLoader needs no such count.
         """
         if batches is not None:
             start, workers = self._batches.shared.counted_pass(batches)
+            if batches > start.batches + 1 and self._batches.shared.is_ambiguous(batches):  # A peek takes one batch.
+                warnings.warn(
+                    "Two unfinished passes over this dataset have given as many batches as state_dict was told. It "
+                    f"takes the count for the one that read last, with num_workers={workers}. If that is the wrong "
+                    "one, resuming repeats some rows and loses others. Give each loader a ShardDataset of its own.",
+                    stacklevel=2,
+                )
             position = start.after(self._batches.shape(workers), self._since(start, batches))
             return self._batches.state(position, workers)
         workers = self._batches.shared.workers

@@ -1,7 +1,7 @@
 """What a dataset shares with the workers of its DataLoader. It lies in tensors, which persistent workers see change."""
 
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardmix.api.epoch_deal import Leg, Position, Shape
 from shardmix.errors import InputError, require
@@ -18,6 +18,16 @@ _IS_SPENT, _WORKERS = range(2)
 # What a reader notes: the passes that it has begun and the last that it has ended. Then, of its latest pass, whether
 # that was resumed, how many batches of the rank it has come to, and when.
 _BEGUN, _ENDED, _WAS_RESUMED, _GIVEN, _TIME = range(5)
+
+
+class _Candidate(NamedTuple):
+    """A pass that a user may have counted the batches of. The order of the fields is that of their weight."""
+
+    has_come_so_far: bool
+    is_open: bool
+    time: int
+    start: Position
+    workers: int
 
 
 class SharedProgress:
@@ -47,6 +57,15 @@ class SharedProgress:
 
         That is not always the latest, since one may peek at a batch or evaluate in the middle of an epoch.
         """
+        found = self._latest_passes(batches)
+        return (found[-1].start, found[-1].workers) if found else (self.loaded, self.workers)
+
+    def is_ambiguous(self, batches: int) -> bool:
+        """Whether passes with different numbers of workers are unfinished, and have each given so many batches."""
+        return sum(each.has_come_so_far and each.is_open for each in self._latest_passes(batches)) > 1
+
+    def _latest_passes(self, batches: int) -> list[_Candidate]:
+        """The latest pass for each number of workers. The likeliest to have been counted comes last."""
         passes, found = self._passes.numpy(), []
         for workers in passes[:, :, _TIME].any(axis=1).nonzero()[0].tolist():
             readers = passes[workers, : max(1, workers)]
@@ -54,8 +73,8 @@ class SharedProgress:
             start = self.loaded if latest[_WAS_RESUMED] else Position(self.loaded.epoch)
             has_come_so_far = start.batches + readers[:, _GIVEN].max() >= batches
             is_open = (readers[:, _BEGUN] != readers[:, _ENDED]).any()
-            found.append((has_come_so_far, is_open, latest[_TIME], start, workers))
-        return max(found)[-2:] if found else (self.loaded, self.workers)
+            found.append(_Candidate(has_come_so_far, is_open, latest[_TIME], start, workers))
+        return sorted(found)
 
     def load(self, position: Position) -> None:
         self._write(_MAIN, 0, position)
