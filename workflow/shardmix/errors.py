@@ -6,7 +6,7 @@ import importlib
 import os
 import tempfile
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -116,6 +116,12 @@ def listing(items: Iterable[str], most: int = 10) -> str:
     lines = list(items)
     rest = [f"… and {len(lines) - most:,} more"] if len(lines) > most else []
     return "".join(f"\n  {line}" for line in lines[:most] + rest)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """The first `most` names on one line, and the number of the others."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ _MOST_DIGITS = 38
 _OFFSET_WITH_MINUTES = re.compile(r"[+-]\d\d:?(?!00)\d\d")
 
 
-def _held(field: pa.Field, numbers: pa.DataType | None) -> pa.Field:
+def _for_polars(field: pa.Field, numbers: pa.DataType | None) -> pa.Field:
     """The field in types that polars has. `numbers`, if given, is the type for all integers and floats."""
     kind = field.type
     if numbers is not None and types.is_number(kind):
@@ -25,7 +25,7 @@ def _held(field: pa.Field, numbers: pa.DataType | None) -> pa.Field:
         return field.with_type(pa.decimal128(kind.precision, kind.scale))
     if is_.is_timestamp(kind) and _OFFSET_WITH_MINUTES.fullmatch(kind.tz or ""):
         return field.with_type(pa.timestamp(kind.unit, "UTC"))  # the same instants
-    return field.with_type(types.with_children(kind, [_held(child, numbers) for child in types.children(kind)]))
+    return field.with_type(types.with_children(kind, [_for_polars(child, numbers) for child in types.children(kind)]))
 
 
 def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
@@ -38,7 +38,7 @@ def _arrow_type(dtype: np.dtype[Any]) -> pa.DataType:
 
 def from_table(table: pa.Table, dtype: DTypeLike | None) -> pl.DataFrame:
     numbers = None if dtype is None else _arrow_type(np.dtype(dtype))
-    schema = pa.schema([_held(field, numbers) for field in table.schema])
+    schema = pa.schema([_for_polars(field, numbers) for field in table.schema])
     if schema != table.schema:
         table = table.cast(schema, safe=False)
     # Decimals of more digits than polars holds stay exact as Python's objects.

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from shardmix.errors import first_few
 from shardmix.model.manifest import Identity, ShardEntry
 from shardmix.model.plan_file import FileRange, PlanFile
 from shardmix.model.versions import PublishedVersion
@@ -122,5 +123,4 @@ def _bears_on(setting: str, split: str) -> bool:
 
 
 def _named(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+    return first_few(names, _MOST_NAMES)

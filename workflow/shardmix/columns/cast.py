@@ -231,7 +231,7 @@ def _parsed(texts: pa.Array, target: pa.DataType) -> pa.Array:
     """Read numbers from text. A fraction becomes the nearest float, and all else must fit exactly."""
     is_number = pc.match_substring_regex(texts, _NUMBER)
     if is_.is_boolean(target):
-        return (_cast_numbers(_parsed(texts, pa.int8()), target)) if _all(is_number) else texts.cast(target)
+        return _cast_numbers(_parsed(texts, pa.int8()), target) if _all(is_number) else texts.cast(target)
     if is_.is_floating(target):
         _require(_all(pc.or_(is_number, pc.match_substring_regex(texts, _NOT_FINITE))))
         floats = texts.cast(target)

@@ -5,6 +5,7 @@ The reason of a BadFileError follows the file's path in a message, so it starts 
 
 from collections.abc import Sequence
 
+from shardmix.errors import first_few
 from shardmix.model.sources import Source
 
 JOINED = "is several files joined end to end, as by `cat`, and only one of them can be read: keep them apart"
@@ -19,8 +20,7 @@ def why_no_data(start: bytes) -> str | None:
 
 def quoted(names: Sequence[str], most: int = 50) -> str:
     """The first `most` names in quotes, and the number of the others."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"'{name}'" for name in names[:most]) + rest
+    return first_few([f"'{name}'" for name in names], most)
 
 
 def left_out(source: Source, what: str, names: Sequence[str]) -> list[str]:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 Numbers = Sequence[float] | NDArray[Any]
+Floats = NDArray[np.float64]
 
 # Okabe and Ito's colours, which readers with any common kind of colour blindness can tell apart.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999999"]
-BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION, _, GREY = COLOURS
+BLUE, _, GREEN, PURPLE, SKY, VERMILION, _, GREY = COLOURS
 LIGHT, INK = "#DDDDDD", "#222222"
 PALE_BLUE, MID_BLUE, DARK_BLUE = "#C2DDEF", "#7DB9DE", "#004A75"
 SAMPLE_COLOURS = [INK, VERMILION, GREEN, PURPLE]  # of the splits that are compared with train, which is blue

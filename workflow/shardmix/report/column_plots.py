@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from shardmix import units
+from shardmix.errors import first_few
 from shardmix.model.distributions import Histogram
 from shardmix.model.manifest import ReweightEntry
 from shardmix.report import comparisons
@@ -96,7 +97,7 @@ def histogram(name: str, column: str, splits: Mapping[str, Histogram], style: St
     topic.notes.extend(_merging_note(bins, "the large plots"))
     filled = [label for label, counts in first.classes.items() if any(counts.weight)]
     if empty := [style.labels[label][:40] for label, counts in first.classes.items() if not any(counts.weight)]:
-        names = ", ".join(empty[:5]) + f" and {len(empty) - 5:,} more" * (len(empty) > 5)
+        names = first_few(empty, 5)
         topic.notes.append(f"Classes with no {'weight' if is_weighted else 'rows'} in these bins in {train}: {names}.")
     if len(filled) > 1:
         shapes = {style.labels[label]: _shape_of(bins, first, label) for label in filled}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from shardmix.errors import first_few
 from shardmix.model.manifest import Manifest, ShardEntry, SplitEntry
 from shardmix.report.drift import Drift, Drifts
 
@@ -33,12 +34,11 @@ def _ordered_sources(name: str, split: SplitEntry, drifts: dict[str, Drift]) -> 
     least_ratio = 4 * (split.entity_rows or 1)
     columns = [column for column, drift in drifts.items() if drift.beyond_chance and drift.ratio > least_ratio]
     if columns and split.shuffle == "ranges":
-        more = f" and {len(columns) - _NAMED_COLUMNS} more" if len(columns) > _NAMED_COLUMNS else ""
         way_out = "use shuffle: global"
         if len({shard.generation for shard in split.shards}) > 1:
             way_out += " with update: rebuild, since each generation is mixed on its own"
         yield (
-            f"The shards of '{name}' differ far beyond chance in {', '.join(columns[:_NAMED_COLUMNS])}{more}. "
+            f"The shards of '{name}' differ far beyond chance in {first_few(columns, _NAMED_COLUMNS)}. "
             f"The sources seem to be ordered by that. If it matters for training, {way_out}."
         )
 

@@ -9,11 +9,9 @@ from matplotlib.artist import Artist
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.text import Text
-from numpy.typing import NDArray
 
-from shardmix.report.chart import Axis, Band, Bars, Dividers, Mark, Numbers, Points, Steps
+from shardmix.report.chart import Axis, Band, Bars, Dividers, Floats, Mark, Numbers, Points, Steps
 
-Floats = NDArray[np.float64]
 _BAR = 0.36  # half the thickness of a bar, in rows
 
 

@@ -177,10 +177,8 @@ def _drift(name: str, drifts: dict[str, Drift]) -> Chart:
         f"Drift of shard means in {name}",
         x=across,
         y=Axis("Standard errors from the mean", -reach, reach),
-        marks=[
-            Band([across.low, across.high], [-3], [3], LIGHT, "chance (±3)"),
-            *lines[::-1],
-        ],  # the strongest lies on top
+        # The line of the strongest drift comes last, so that it lies on top.
+        marks=[Band([across.low, across.high], [-3], [3], LIGHT, "chance (±3)"), *lines[::-1]],
     )
 
 

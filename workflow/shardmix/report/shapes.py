@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardmix.report.chart import Axis, Numbers, Tick
-
-Floats = NDArray[np.float64]
+from shardmix.report.chart import Axis, Floats, Numbers, Tick
 
 _WIDEST_BIN = 0.8  # With a bin that takes more of the axis than this, all are drawn equally wide.
 _LOG_RANGE = 60  # Where the peak is this many times the low bins, the y axis is logarithmic.

@@ -100,7 +100,7 @@ class Bucket(ABC):
         """Discard the parts that killed jobs have left for these keys."""
 
     def sizes(self, folder: str) -> dict[str, int]:
-        return self._patiently(folder, lambda: self._list(folder), "list")
+        return self._retrying(folder, lambda: self._list(folder), "list")
 
     def read(self, key: str) -> bytes | None:
         """A small object, or None if there is none."""
@@ -113,7 +113,7 @@ class Bucket(ABC):
                 return None
             return b"".join(blocks)
 
-        return self._patiently(key, attempt, "read")
+        return self._retrying(key, attempt, "read")
 
     def write(self, key: str, data: bytes, replace: bool = True) -> None:
         """Store a small object. One that replaces another is checked."""
@@ -124,7 +124,7 @@ class Bucket(ABC):
             if replace and not self._holds(key, content):
                 raise _StoredWronglyError
 
-        self._patiently(key, attempt, "write")
+        self._retrying(key, attempt, "write")
 
     def send(self, key: str, content: Content) -> None:
         """Store and check the content, unless the object has it already."""
@@ -136,7 +136,7 @@ class Bucket(ABC):
                     self._delete(key)
                     raise _StoredWronglyError
 
-        self._patiently(key, attempt, "write")
+        self._retrying(key, attempt, "write")
 
     def delete_own(self, key: str) -> bool:
         """Delete an object if shardmix wrote it, and tell whether that was so."""
@@ -147,7 +147,7 @@ class Bucket(ABC):
                 return True
             return False
 
-        return self._patiently(key, attempt, "delete")
+        return self._retrying(key, attempt, "delete")
 
     def _holds(self, key: str, content: Content) -> bool:
         """An ETag need not come from MD5, as under SSE-KMS. So an object with another one is read back."""
@@ -159,7 +159,7 @@ class Bucket(ABC):
         self._download(key, checksum.update)
         return checksum.hexdigest() == content.sha256
 
-    def _patiently(self, key: str, action: Callable[[], Result], verb: str) -> Result:
+    def _retrying(self, key: str, action: Callable[[], Result], verb: str) -> Result:
         return retries.call(f"{self.url}/{key}", action, verb)
 
 

@@ -117,7 +117,7 @@ class S3Bucket(Bucket):
             with content.open() as file:
                 for index in range(len(content.md5s)):
                     about = {"Body": file.read(content.part_size), "ContentMD5": content.md5_header(index)}
-                    stored = self._patiently(
+                    stored = self._retrying(
                         key, partial(request, "upload_part", PartNumber=index + 1, **about), "write"
                     )
                     parts.append({"PartNumber": index + 1, "ETag": stored["ETag"]})

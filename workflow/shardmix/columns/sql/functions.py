@@ -34,22 +34,8 @@ _FROM_NUMPY = {
 _ANGLES = ("sin", "cos", "tan", "cot", "asin", "acos", "atan", "atan2")
 _MATHS = {
     *("+", "-", "*", "abs", "sign", "ceil", "ceiling", "floor", "round", "trunc", "truncate", "greatest", "least"),
-    *(
-        "sqrt",
-        "cbrt",
-        "pow",
-        "power",
-        "exp",
-        "ln",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "erf",
-        "erfc",
-        "degrees",
-        "radians",
-    ),
+    *("sqrt", "cbrt", "pow", "power", "exp", "ln", "log", "log2", "log10", "log1p"),
+    *("erf", "erfc", "degrees", "radians"),
     *_ANGLES,
     *(f"{name}d" for name in _ANGLES),
     *_DIVISIONS,
@@ -168,7 +154,7 @@ def _from_numpy(name: str, operands: Sequence[Term]) -> Term:
             result = pl.Series(function(*(values.cast(working).to_numpy() for values in arguments)))
         for values in arguments:
             if values.has_nulls():
-                result = result.set(Rows(pl.Series, len(result)).full(values.is_null()), None)
+                result = result.set(Rows.without_columns(len(result)).full(values.is_null()), None)
         return result
 
     return applied(kernel, operands, pl.Boolean() if name == "isnan" else working, any_null(operands))

@@ -68,9 +68,9 @@ def exact(operation: Operation, usual: Term, operands: Sequence[Term]) -> Term:
         return delegate.as_type(operation.compute(*(values.cast(pl.Int128) for values in arguments)), dtype)
 
     if usual.constant:
-        nowhere = Rows(pl.Series, 1)
-        value = kernel([operand.values(nowhere) for operand in operands])
-        if value.to_list() == usual.values(nowhere).to_list():
+        one_row = Rows.without_columns(1)
+        value = kernel([operand.values(one_row) for operand in operands])
+        if value.to_list() == usual.values(one_row).to_list():
             return usual
         return revised(delegate.constant(f"CAST('{value[0]}' AS {_name_for(value)})"))
     possible = [ranges.of_type(o.dtype) if o.value is None else Range(o.value, o.value) for o in operands]

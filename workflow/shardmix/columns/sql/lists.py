@@ -72,7 +72,7 @@ def for_each_item(build: Build, operands: Sequence[Term]) -> Term:
 
     def kernel(arguments: list[pl.Series]) -> pl.Series:
         count = next((len(values) for values in arguments if len(values) != 1), 1)
-        columns = dict(zip(names, map(Rows(pl.Series, count).full, arguments), strict=True))
+        columns = dict(zip(names, map(Rows.without_columns(count).full, arguments), strict=True))
         shape, columns = _common_shape(columns)
         flat = {name: items(v) if is_list(v.dtype) else v.gather(shape.owners) for name, v in columns.items()}
         rows = Rows(flat.__getitem__, shape.count)

@@ -33,6 +33,11 @@ class Rows:
     count: int
     matter: Callable[[], pl.Series] | None = None  # gives a mask; None stands for all rows
 
+    @classmethod
+    def without_columns(cls, count: int) -> "Rows":
+        """Rows for which only constants can be computed."""
+        return cls(pl.Series, count)
+
     def where(self, mask: Callable[[], pl.Series]) -> "Rows":
         """The same rows, of which only those in the mask still matter."""
         outer = self.matter
@@ -95,7 +100,7 @@ class Term:
     @property
     def value(self) -> Any:
         """Its value if it is a constant number, and else None."""
-        return self.values(Rows(pl.Series, 1))[0] if self.constant and self.dtype.is_numeric() else None
+        return self.values(Rows.without_columns(1))[0] if self.constant and self.dtype.is_numeric() else None
 
     @property
     def integer(self) -> int | None:

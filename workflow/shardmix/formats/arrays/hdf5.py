@@ -27,7 +27,7 @@ class Hdf5Reader(base.ArrayReader):
         with hdf5_links.walk(source) as walk:
             walk.run()
             if list(walk.linked_files) != list(fingerprints.linked_fingerprints(source.fingerprint)):
-                raise fingerprints.SourceChangedError(
+                raise retries.SourceChangedError(
                     f"The files that {source.path} links to changed during the run. Run again."
                 )
             yield _contents(source, walk)

@@ -36,11 +36,8 @@ def forms(values: pa.Array, missing: Sequence[str]) -> tuple[set[str], str | Non
     Gives the forms, and an example of what makes text of a column that mostly holds numbers, or None. The forms may
     also include "text", "negative", "huge" for integers that only uint64 holds, and "word" for a spelling of null.
     """
-    found = (
-        {"word"}
-        if pc.any(pc.is_in(values, pa.array([word for word in missing if word], values.type))).as_py()
-        else set()
-    )
+    words = pa.array([word for word in missing if word], values.type)
+    found = {"word"} if pc.any(pc.is_in(values, words)).as_py() else set()
     values = _present(values, missing).drop_null()
     count = len(values)
     for name, pattern in _FORMS.items():

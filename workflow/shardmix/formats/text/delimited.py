@@ -170,18 +170,16 @@ class DelimitedReader(Ingester[DelimitedSummary]):
     def describe_all(self, sources: Sequence[Source], summaries: Sequence[DelimitedSummary]) -> list[Footer]:
         """A column without a declared type gets the one that holds its values in all files."""
         inferred = _inferred_types(sources, summaries)
+
+        def alias_of(source: Source, name: str, found: str | list[str]) -> str:
+            if isinstance(found, str):
+                return found
+            return _own_type(source, name, found) or inferred[source.new_name(name)]
+
         schemas: dict[tuple[tuple[str, str], ...], pa.Schema] = {}  # Files with equal columns share one object.
         footers = []
         for source, summary in zip(sources, summaries, strict=True):
-            aliases = tuple(
-                (
-                    name,
-                    found
-                    if isinstance(found, str)
-                    else _own_type(source, name, found) or inferred[source.new_name(name)],
-                )
-                for name, found in summary.columns.items()
-            )
+            aliases = tuple((name, alias_of(source, name, found)) for name, found in summary.columns.items())
             if aliases not in schemas:
                 schemas[aliases] = pa.schema([_field(name, alias) for name, alias in aliases])
             footers.append(text_files.footer_for(source, schemas[aliases], summary.rows))

@@ -162,9 +162,8 @@ def footer_for(source: Source, schema: pa.Schema, rows: int) -> Footer:
     memory, disk = [], []
     for field in schema:
         index = stored.schema.get_field_index(field.name)
-        memory.append(
-            8 * rows if types.is_number(field.type) else stored.memory[index]
-        )  # Numbers may be stored as text.
+        # Numbers may be stored as text, whose size says nothing about theirs.
+        memory.append(8 * rows if types.is_number(field.type) else stored.memory[index])
         disk.append(stored.disk[index])
     return replace(stored, schema=schema, memory=memory, disk=disk)
 
