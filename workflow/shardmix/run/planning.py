@@ -38,6 +38,7 @@ class Planning:
         if not filled:
             after = " after the transform" if any(source.transformed for source in sources) else ""
             raise InputError(f"None of the sources has a row{after}.")
+        allocator.trim()  # The caches' texts were parsed or written just now.
         layouts = self._intake.layouts(filled)
         run.warnings.extend(schema_warnings(filled, layouts[-1]))
         precedence.assign_arrivals(run.config, filled, run.previous_manifest)

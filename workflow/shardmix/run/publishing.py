@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from shardmix import units
 from shardmix.config.shaping import shaping, without_paths
+from shardmix.memory import allocator
 from shardmix.model.jobs import Job, Work
 from shardmix.model.layout import column_entries
 from shardmix.model.manifest import FORMAT_VERSION, Manifest
@@ -146,6 +147,7 @@ def last_stage(run: Run, planned: PlannedVersion, ledger: ContentLedger) -> Last
         kept=kept,
         tallies=tallies.keys,
     )
+    allocator.trim()  # The specs are pickled next, and their small objects cannot use the holes in the heap.
     later = [*exports.plan.jobs(exports.missing, run.sizing), *jobs.digest, *tallies.jobs(run.sizing)]
     return LastStage(jobs, exports, [*jobs.mix, *jobs.deal, *jobs.gather, *later, Job(work, 0, run.sizing.limit)])
 

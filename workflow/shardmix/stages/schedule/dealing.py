@@ -125,8 +125,8 @@ def _renumbered(sections: list[PlannedSection]) -> Iterator[Pieces]:
 def _places(spans: Ints) -> dict[int, Ints]:
     """For each number in `spans`, in rising order, the indices at which it is."""
     counts = np.bincount(spans)
-    used = np.flatnonzero(counts)
-    return dict(zip(used.tolist(), np.split(spans.argsort(kind="stable"), counts[used].cumsum()[:-1]), strict=True))
+    used, order = np.flatnonzero(counts), spans.argsort(kind="stable").astype(np.min_scalar_type(len(spans)))
+    return dict(zip(used.tolist(), np.split(order, counts[used].cumsum()[:-1]), strict=True))
 
 
 def _runs_of_chunks(chunk_bytes: dict[ChunkName, int], most: float) -> list[list[ChunkName]]:
