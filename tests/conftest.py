@@ -40,7 +40,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _plots_where_they_matter(request, monkeypatch):
-    if any(request.node.get_closest_marker(name) for name in ("plots", "cluster", "compat", "install")):
+    if any(request.node.get_closest_marker(name) for name in ("plots", "install")):
         monkeypatch.delenv(SKIP_PLOTS)
 
 

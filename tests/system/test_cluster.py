@@ -28,6 +28,7 @@ SPREAD = {"shards": {"count": 6}, "execution": {"nodes": 3, "memory": "500MB"}}
 def _cluster():
     with tempfile.TemporaryDirectory(prefix="slurm") as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("CLUSTER_DIR", folder)
+        patch.setenv("PYTHONPATH", str(SCRIPT.with_name("python")), prepend=os.pathsep)
         try:
             kit.command(str(SCRIPT), "start")
             yield
@@ -77,6 +78,16 @@ def running(count):
     return eventually(enough)
 
 
+@contextlib.contextmanager
+def jobs_held():
+    """Jobs that start within the block count as running, but wait for its end before they do anything."""
+    Path("hold").touch()
+    try:
+        yield
+    finally:
+        Path("hold").unlink()
+
+
 def waiting():
     """What the run says that it waits for."""
     with contextlib.suppress(FileNotFoundError):
@@ -88,6 +99,7 @@ def last_error(done):
     return done.stderr.rpartition("\nError: ")[2]
 
 
+@pytest.mark.plots
 def test_the_demo_from_a_clone(groups):
     for name in ("Snakefile", "cluster", "config", "envs", "scripts", "workflow"):
         (shutil.copytree if (kit.ROOT / name).is_dir() else shutil.copy)(kit.ROOT / name, name)
@@ -98,6 +110,7 @@ def test_the_demo_from_a_clone(groups):
     assert hosts <= {"n1", "n2", "n3"}
 
 
+@pytest.mark.plots
 def test_an_incremental_night_and_its_upload(groups, monkeypatch):
     server_kit.without_logins(monkeypatch, Path.cwd())
     logins = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "REGION": "us-east-1"}
@@ -122,11 +135,12 @@ def test_an_incremental_night_and_its_upload(groups, monkeypatch):
 
 
 def test_a_cancelled_job_a_crashed_node_and_an_edited_config(groups):
-    run = start("run", kit.config_file(groups, **SPREAD))
-    cancelled, crashed, _ = running(3)
-    inside("scancel", cancelled[0])
-    kit.command(str(SCRIPT), "crash-node", crashed[1])
-    Path("my.yaml").write_text("seed: [")
+    with jobs_held():
+        run = start("run", kit.config_file(groups, **SPREAD))
+        cancelled, crashed, _ = running(3)
+        inside("scancel", cancelled[0])
+        kit.command(str(SCRIPT), "crash-node", crashed[1])
+        Path("my.yaml").write_text("seed: [")
     log = run.communicate(timeout=300)[0]
     kit.command(str(SCRIPT), "start-node", crashed[1])
     assert run.returncode == 0, log
@@ -138,6 +152,7 @@ def test_a_cancelled_job_a_crashed_node_and_an_edited_config(groups):
     assert int(history[-1][1].rstrip("M")) > int(cancelled[2].rstrip("M"))
 
 
+@pytest.mark.plots
 def test_a_dead_run_then_a_transform_dedupe_scans_a_global_shuffle_and_a_deep_check(groups):
     splits = {"splits": {"train": {"fraction": 1}}, "split_key": "id"}  # Reading this column takes scan jobs.
     Path("steps.py").write_text("def sized(batch):\n    return batch.with_columns(size=batch['id'] % 7 + 1)\n")
@@ -145,9 +160,10 @@ def test_a_dead_run_then_a_transform_dedupe_scans_a_global_shuffle_and_a_deep_ch
     export = {"hdf5": {"datasets": {"rows": {"columns": ["id", "x"]}, "hits": {"columns": "hits", "length": 2}}}}
     settings = SPREAD | splits | steps | {"shuffle": "global", "export": export, "histograms": ["x"]}
     config = kit.config_file(groups, **settings)
-    dead = start("run", config)
-    jobs = [job[0] for job in running(3)]
-    inside("scontrol", "suspend", ",".join(jobs))
+    with jobs_held():
+        dead = start("run", config)
+        jobs = [job[0] for job in running(3)]
+        inside("scontrol", "suspend", ",".join(jobs))
     next(child for child in dead.children(recursive=True) if child.name() == "shardmix").kill()
     dead.communicate()
     assert "Cancelled 3 Slurm job(s)" in inside(kit.BIN / "shardmix", "run", config, *PROFILES).stdout
@@ -165,16 +181,20 @@ def test_a_dead_run_then_a_transform_dedupe_scans_a_global_shuffle_and_a_deep_ch
 
 def test_a_preempted_job_a_silent_controller_and_jobs_that_it_has_forgotten(groups):
     config = kit.config_file(groups, **SPREAD)
-    run = start_snakemake("-s", kit.ROOT / "Snakefile", "--configfile", config, "--retries", "0", "--latency-wait", "3")
-    first = running(3)
-    preempted = first[0]
-    inside("sbatch", "-p", "urgent", "-w", preempted[1], "--exclusive", "-o", "/dev/null", "--wrap", "true")
-    eventually(lambda: f"Slurm job {preempted[0]} (mix) was preempted" in Path("head.log").read_text())
-    again = eventually(lambda: [job for job in running(1) if job not in first])[0]
-    assert again[2] == preempted[2]
+    options = ["--configfile", config, "--retries", "0", "--latency-wait", "3"]
+    with jobs_held():
+        run = start_snakemake("-s", kit.ROOT / "Snakefile", *options)
+        first = running(3)
+        preempted = first[0]
+        inside("sbatch", "-p", "urgent", "-w", preempted[1], "--exclusive", "-o", "/dev/null", "--wrap", "true")
+        eventually(lambda: f"Slurm job {preempted[0]} (mix) was preempted" in Path("head.log").read_text())
+        again = eventually(lambda: [job for job in running(1) if job not in first])[0]
+        assert again[2] == preempted[2]
+        inside("scontrol", "suspend", again[0])
+        eventually(lambda: "1 job suspended" in waiting())
 
-    inside("scontrol", "suspend", again[0])
-    eventually(lambda: "1 job suspended" in waiting())
+    # The other two are at work when the controller fails, and it never hears of their end.
+    eventually(lambda: len(list(Path("out").glob(".work/runs/*/mix/*.steps"))) == 2)
     kit.command(str(SCRIPT), "crash-controller")
     try:
         eventually(lambda: re.match(r"Waiting for Slurm for .*: squeue failed: .*Unable to contact", waiting()))
@@ -249,9 +269,10 @@ def assert_nodes_got_the_manifest():
 def test_a_module_with_a_job_that_runs_twice_at_once(groups):
     settings = SPREAD | {"shuffle": "global"}
     write_host(groups, **settings)
-    run = start_snakemake("--latency-wait", "1")
-    hidden = running(3)[0][0]
-    inside("scontrol", "suspend", hidden)
+    with jobs_held():
+        run = start_snakemake("--latency-wait", "1")
+        hidden = running(3)[0][0]
+        inside("scontrol", "suspend", hidden)
     inside("scontrol", "update", f"JobId={hidden}", "JobName=hidden")
     eventually(lambda: f"Slurm job {hidden} (shardmix_deal) has vanished" in Path("head.log").read_text())
     inside("scontrol", "resume", hidden)

@@ -49,6 +49,7 @@ def on_disk(result):
     return {str(p.relative_to(result.path)): (p.stat().st_ino, p.stat().st_mtime_ns, p.read_bytes()) for p in files}
 
 
+@pytest.mark.plots
 @pytest.mark.parametrize("case", CASES)
 def test_an_output_of_the_release(release, case):
     groups = csv_file("d/a.csv", range(200)) if case == "csv" else kit.numbered({"a": [90, 70], "b": [60]})
@@ -80,6 +81,7 @@ def test_an_output_that_no_correction_touches_needs_no_job(release, case):
 
 
 @pytest.mark.parametrize("shuffle", ["ranges", "global"])
+@pytest.mark.plots
 def test_append_continues(release, shuffle):
     settings = APPEND | {"shuffle": shuffle, "derive": {"twice": "id * 2", "y": "x / 4"}, "splits": SPLITS}
     groups = kit.numbered({"a": [50, 30], "b": [25]})
@@ -256,6 +258,7 @@ def test_append_keeps_corrected_shards_and_warns(release, case, shuffle):
     assert "update=rebuild" not in kit.run(groups, **settings).summary
 
 
+@pytest.mark.plots
 def test_a_program_written_against_the_release(release):
     pytest.importorskip("torch", reason="the torch extra is not installed")
     kit.numbered({"a": [50, 30], "b": [25]})
@@ -266,6 +269,7 @@ def test_a_program_written_against_the_release(release):
     assert len(then["batches"]) == then["length"][0] - 2 > 0
 
 
+@pytest.mark.plots
 def test_append_continues_on_sources_in_a_bucket(release, bucket):
     def arrive(index, rows, start):
         kit.numbered({"a": [rows]}, start=start, first_file=index)
