@@ -63,6 +63,8 @@ def _server() -> subprocess.Popen[bytes]:
 
 def _serve() -> _Request:
     """Answer each request with the id of a new process, and later with its exit code. Only that process returns."""
+    # These would import the clouds' clients, which must read their endpoints from the environment of each test.
+    sys.modules["smart_open.s3"] = sys.modules["smart_open.gcs"] = None
     gc.disable()
     for name in _PRELOADED:
         importlib.import_module(name)
