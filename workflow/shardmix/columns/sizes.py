@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from shardmix.columns import types
@@ -52,6 +53,10 @@ def _bits(array: pa.Array) -> Any:
 
 def _column_bits(column: pa.ChunkedArray) -> Any:
     """Return what `_bits` does, for all chunks of a column."""
+    kind = column.type
+    if types.is_jagged(kind) and is_.is_primitive(kind.value_type) and len(column) and not column.null_count:
+        # The common case takes one call, however many chunks there are.
+        return _OFFSET_BITS + pc.list_value_length(column).to_numpy().astype(np.int64) * kind.value_type.bit_width
     chunks = [chunk for chunk in column.chunks if len(chunk)]
     parts = [_bits(chunk) for chunk in chunks]
     if not parts:

@@ -5,6 +5,7 @@ give other rows or stray memory, or crash.
 """
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from shardmix.columns import types
@@ -15,6 +16,12 @@ from shardmix.plan.keyed import Ints
 def take(array: pa.Array, rows: Ints) -> pa.Array:
     """Return the elements at the indices `rows`. Use it in place of pyarrow's for a column of any type."""
     return (_rebased(array) if has_nested_fixed_lists(array.type) else array).take(rows)
+
+
+def take_numbers(numbers: Ints, indices: Ints) -> Ints:
+    """Return `numbers[indices]`, read-only. NumPy takes three times as long with indices of 32 bits."""
+    taken: Ints = pc.take(pa.array(numbers), pa.array(indices)).to_numpy()
+    return taken
 
 
 def take_rows(table: pa.Table, rows: Ints) -> pa.Table:

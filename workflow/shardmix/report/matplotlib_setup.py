@@ -7,6 +7,8 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 
+from shardmix.memory.imports import without_collector
+
 
 def import_isolated() -> None:
     """Import matplotlib, unless that has been done.
@@ -23,7 +25,7 @@ def import_isolated() -> None:
             "MPLBACKEND": "svg",
             "MPL_IGNORE_SYSTEM_FONTS": "1",
         }
-        with _environment(variables):
+        with _environment(variables), without_collector():
             with contextlib.chdir(folder):
                 importlib.import_module("matplotlib")
             importlib.import_module("matplotlib.figure")

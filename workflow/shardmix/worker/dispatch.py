@@ -29,12 +29,17 @@ _FUNCTIONS = {
 }
 
 
+def function_for(work: Work) -> Callable[[Work, JobContext], None]:
+    """Import the function that does this kind of work."""
+    name = _FUNCTIONS[f"{work.rule} {work.variant}".strip()]
+    function: Callable[[Work, JobContext], None] = pkgutil.resolve_name(f"shardmix.stages.{name}")
+    return function
+
+
 def execute(job: Job[Work], context: JobContext) -> None:
     """Do the job's work. Errors of the system become errors that the user can act on."""
-    name = _FUNCTIONS[f"{job.rule} {job.work.variant}".strip()]
     try:
-        function: Callable[[Work, JobContext], None] = pkgutil.resolve_name(f"shardmix.stages.{name}")
-        function(job.work, context)
+        function_for(job.work)(job.work, context)
     except Exception as error:
         if number := out_of_space(error):
             raise OutOfSpaceError(number, context.workspace.output, context.workspace.scratch_root) from None

@@ -18,12 +18,13 @@ from typing import NoReturn
 from shardmix import units
 from shardmix.errors import InputError, OutOfSpaceError, ShardmixError, named, out_of_space
 from shardmix.memory.gauge import Gauge, peak
+from shardmix.memory.imports import without_collector
 from shardmix.model.jobs import JobContext, JobSpec
 from shardmix.model.receipts import JobReceipt
 from shardmix.storage import access, fingerprints, records
 from shardmix.storage.fingerprints import SourceChangedError
 from shardmix.worker import libraries, watchdog
-from shardmix.worker.dispatch import execute
+from shardmix.worker.dispatch import execute, function_for
 from shardmix.worker.failures import Failure
 
 
@@ -68,7 +69,9 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     started = time.monotonic()
     run = stem.parent.parent
     libraries.configure(threads, stem.parent.name)
-    spec = JobSpec.load(stem.with_suffix(".spec"))  # This imports NumPy and pyarrow.
+    with without_collector():
+        spec = JobSpec.load(stem.with_suffix(".spec"))  # This imports NumPy and pyarrow.
+        function_for(spec.job.work)
     job = spec.job
     spec.workspace.refresh()
     fingerprints.compare_from(run, spec.viewpoint)

@@ -4,7 +4,6 @@
 """
 
 import contextlib
-import gc
 import io
 import logging
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmix.errors import InputError
+from shardmix.memory.imports import without_collector
 from shardmix.run.bundle import HOME
 
 _SETTINGS = "Settings go after --config, as in --config seed=3 'execution={memory: 4GB}'."
@@ -86,10 +86,10 @@ class CommandLine:
 
 def _parsed(arguments: list[str]) -> tuple[Any, Any]:
     """Snakemake's parser, and the options that it finds in the arguments and their profiles."""
-    gc.disable()  # The collector would go through the many new modules again and again, and find nothing.
-    try:
+    with without_collector():
         from snakemake import cli
 
+    try:
         with contextlib.redirect_stderr(said := io.StringIO()):  # It would print pages of usage.
             parser, options = cli.parse_args(arguments)
     except SystemExit:
@@ -98,9 +98,6 @@ def _parsed(arguments: list[str]) -> tuple[Any, Any]:
         raise InputError(
             f"Snakemake, which gets the options that shardmix does not know, says: {reason}\n{hint}"
         ) from None
-    finally:
-        gc.freeze()
-        gc.enable()
     return parser, options
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmix.columns.sizes import row_bytes
+from shardmix.columns.taking import take_numbers
 from shardmix.errors import ShardmixError
 from shardmix.memory import budget
 from shardmix.memory.handover import Handover
@@ -55,9 +56,11 @@ def order_in_memory(
 
     `row_group_rows` is the config's number of rows in a row group, if it has one. `reserved` bytes must stay free.
     """
-    table, order = _by_slot(buffer.release(shard.index), shard.rows, buffer.schema)
+    # With room for the shard twice over, its parts need not give their memory back column by column.
+    is_tight = not buffer.gauge.fits(2 * buffer.size_of(shard.index) + budget.ORDER_BYTES * shard.rows + 2 * reserved)
+    table, order = _by_slot(buffer.release(shard.index), shard.rows, buffer.schema, is_tight)
     if shard.salt is not None:
-        order = order[keyed.shuffled(shard.rows, shard.salt)]
+        order = take_numbers(order, keyed.shuffled(shard.rows, shard.salt))
     row_group_rows = row_group_rows or _row_group_rows_for(row_bytes(table, order))
     columns = Handover(table.columns)
     del table
@@ -65,7 +68,7 @@ def order_in_memory(
     return OrderedShard(row_group_rows, row_groups_of(rows, shard.rows, row_group_rows))
 
 
-def _by_slot(parts: Handover[Part], slots: int, schema: pa.Schema) -> tuple[pa.Table, Ints]:
+def _by_slot(parts: Handover[Part], slots: int, schema: pa.Schema, is_tight: bool) -> tuple[pa.Table, Ints]:
     """Join a shard's parts. Gives the table, and the row of it that fills each slot.
 
     As many rows as slots, and no slot empty, means that every slot was filled exactly once. Anything else is an error.
@@ -75,7 +78,7 @@ def _by_slot(parts: Handover[Part], slots: int, schema: pa.Schema) -> tuple[pa.T
 
     def tables() -> Iterator[pa.Table]:
         nonlocal arrived, table_rows
-        for part in in_memory(parts, schema):
+        for part in in_memory(parts, schema, copied=is_tight):
             used = np.arange(len(part.table), dtype=np.uint32) if part.rows is None else part.rows
             row_in_slot[part.slots] = used + np.uint32(table_rows)
             arrived += len(used)

@@ -23,7 +23,7 @@ SLOT = pa.field("slot", pa.uint32())  # In a pile, rows have this as their last 
 SHARD = pa.field("shard", pa.uint32())  # They have this before it if a band has several shards.
 SORTING_BYTES = 48  # for each route, while routes are joined and sorted by shard
 _LOADED_TOGETHER = 12 * MB
-_SMALL_TABLE, _JOINED_TABLE = 2 * MB, 16 * MB
+_SMALL_TABLE, _JOINED_TABLE = MB, 16 * MB
 
 
 @dataclass
@@ -89,24 +89,29 @@ def _read_into(buffer: memoryview, file: IO[bytes], offset: int) -> bool:
     return done == len(buffer)
 
 
-def in_memory(parts: Handover[Part], schema: pa.Schema) -> Iterator[MemoryPart]:
-    """Yield the parts, the last first, and read those that are in piles. Small ones among these come joined."""
+def in_memory(parts: Handover[Part], schema: pa.Schema, copied: bool = True) -> Iterator[MemoryPart]:
+    """Yield the parts, the last first, and read those that are in piles. Small ones among these come joined.
+
+    If they are `copied`, each column owns its memory, and can be freed without the others.
+    """
     while parts:
-        yield _next_in_memory(parts, schema)
+        yield _next_in_memory(parts, schema, copied)
 
 
-def _next_in_memory(parts: Handover[Part], schema: pa.Schema) -> MemoryPart:
+def _next_in_memory(parts: Handover[Part], schema: pa.Schema, copied: bool) -> MemoryPart:
     last = parts.pop()
     if isinstance(last, MemoryPart):
         return last
-    together, size = [last], last.length
-    while parts and isinstance(part := parts[-1], PilePart) and size + part.length <= _LOADED_TOGETHER:
-        together.append(part)
-        size += part.length
-        parts.pop()
-    # This copies even a single part. In a copy each column owns its memory, and can be freed without the others.
     stored = schema.append(SLOT)
-    batch = pa.concat_batches([pa.ipc.read_record_batch(each.read(), stored) for each in together])
+    if copied or last.length < _SMALL_TABLE:
+        together, size = [last], last.length
+        while parts and isinstance(part := parts[-1], PilePart) and size + part.length <= _LOADED_TOGETHER:
+            together.append(part)
+            size += part.length
+            parts.pop()
+        batch = pa.concat_batches([pa.ipc.read_record_batch(each.read(), stored) for each in together])
+    else:
+        batch = pa.ipc.read_record_batch(last.read(), stored)
     table = pa.Table.from_batches([batch.remove_column(len(schema))])
     return MemoryPart(table, None, batch.column(len(schema)).to_numpy())
 

@@ -124,7 +124,7 @@ class RoutingReader:
             if len(used) < len(table):
                 table, routes = self._pick(table, used), Routes(places.astype(np.uint32), routes.shards, routes.slots)
         table = rows.with_added(table, self._layout, source, used + batch.start)
-        return Handover([RoutedRows(conform(table, self._output), routes.by_shard())])
+        return Handover([RoutedRows(conform(table, self._output), routes)])
 
     def _computes_expressions(self, source: Source) -> bool:
         weights = self._layout.weights

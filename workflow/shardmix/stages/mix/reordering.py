@@ -26,6 +26,8 @@ from shardmix.plan.streams import edges_of
 from shardmix.units import MB
 
 _SORTED_PIECE = MB  # Pieces this small fit into the holes that the unsorted columns leave in the heap.
+_VIEW = np.dtype("V16")  # how Arrow points at a string
+_MOST_VIEWED = 1 << 31  # bytes in one buffer
 
 
 @dataclass
@@ -99,7 +101,8 @@ def _has_room_to_sort(column: pa.ChunkedArray, rows: int, has_room: HasRoom) -> 
         return False
     unpacking = 8 if getattr(column.type, "value_type", None) == pa.bool_() else 1
     repeats = max(1, rows // len(column))
-    return has_room(2 * unpacking * repeats * column.nbytes)
+    views = 3 * _VIEW.itemsize * max(rows, len(column)) if types.is_jagged(column.type) else 0
+    return has_room(2 * unpacking * repeats * column.nbytes + views)
 
 
 def _series(name: str, column: pa.Array | pa.ChunkedArray) -> pl.Series:
@@ -108,20 +111,26 @@ def _series(name: str, column: pa.Array | pa.ChunkedArray) -> pl.Series:
 
 
 def _is_simple_list(array: pa.Array) -> bool:
-    """Whether it is a list of numbers or of booleans, without nulls."""
+    """Whether it is a list of numbers or of booleans, without nulls, whose bytes can be viewed."""
     if not types.is_jagged(array.type) or array.null_count or array.values.null_count or not len(array.values):
         return False
-    return types.is_number(array.type.value_type) or array.type.value_type == pa.bool_()
+    is_simple = types.is_number(array.type.value_type) or array.type.value_type == pa.bool_()
+    return is_simple and (array.values.offset + len(array.values)) * _value_bytes(array.type) < _MOST_VIEWED
 
 
 def _take_lists(lists: pa.Array, rows: Ints, range_rows: int) -> pa.ChunkedArray:
     """Take rows of a simple list. The result's pieces each have a multiple of `range_rows` rows.
 
-    pyarrow copies a string in one move, but a list value by value. So each list is viewed as a string of its bytes.
+    pyarrow copies a string in one move, but a list value by value. So each list is seen as a string of its bytes. Only
+    views of those are sorted, from which pyarrow knows the result's size, and copies the bytes once.
     """
     strings = _as_strings(lists)
     step = range_rows * max(1, _SORTED_PIECE * len(lists) // (strings.buffers()[2].size * range_rows))
-    pieces = [_as_lists(strings.take(rows[start : start + step]), lists.type) for start in range(0, len(rows), step)]
+    _, views, *data = strings.cast(pa.binary_view()).buffers()
+    in_order = np.frombuffer(views, _VIEW, len(lists)).take(rows)
+    taken = pa.Array.from_buffers(pa.binary_view(), len(rows), [None, pa.py_buffer(in_order), *data])
+    starts = range(0, len(rows), step)
+    pieces = [_as_lists(taken[start : start + step].cast(pa.large_binary()), lists.type) for start in starts]
     return pa.chunked_array(pieces, lists.type)
 
 

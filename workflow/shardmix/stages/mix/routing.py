@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmix.columns.sizes import runs_by_size
+from shardmix.columns.taking import take_numbers
 from shardmix.model.manifest import Identity
 from shardmix.model.work import LapShuffle, ReadSpec
 from shardmix.plan import keyed
@@ -50,7 +51,8 @@ class Routes:
         keys = self.shards - self.shards.min()
         if keys.max() < 1 << 16:  # NumPy sorts keys of 16 bits in linear time.
             keys = keys.astype(np.uint16)
-        return self[keys.argsort(kind="stable")]
+        order = keys.argsort(kind="stable")
+        return Routes(self.rows.take(order), self.shards.take(order), self.slots.take(order))
 
     def slices(self, band_shards: int = 1) -> dict[int, slice]:
         """Where the routes of each shard lie, or those of each band of several. They must be sorted by shard."""
@@ -137,7 +139,7 @@ def _to_consecutive_slots(table_rows: Ints, pieces: Pieces, starts: Ints, stops:
         return result
 
     shards = np.repeat(pieces["shard"].astype(np.uint32), counts)
-    return Routes(table_rows[counting_from(starts)], shards, counting_from(pieces["position"]))
+    return Routes(take_numbers(table_rows, counting_from(starts)), shards, counting_from(pieces["position"]))
 
 
 def _through_lap(table_rows: Ints, position: int, lap: LapShuffle) -> Routes:

@@ -57,7 +57,8 @@ class SpillBuffer:
 
     def add(self, rows: RoutedRows) -> list[int]:
         """Keep these rows. Gives the shards that they go to."""
-        held = _Held(rows, rows.routes.slices())
+        routes = rows.routes.by_shard()
+        held = _Held(RoutedRows(rows.table, routes), routes.slices())
         self.arrived.update({shard: own.stop - own.start for shard, own in held.waiting.items()})
         self._held.append(held)
         return list(held.waiting)
