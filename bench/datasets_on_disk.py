@@ -35,6 +35,17 @@ def copies(name: str, counts: dict[str, int]) -> Path:
     return _made(name, counts, lambda g, n, path: shutil.copy(source / f"{g}_{n % GROUPS[g]:04d}.parquet", path))
 
 
+def small_row_groups() -> Path:
+    """The standard set in row groups of 1,000 jets."""
+    source = standard()
+
+    def write(group: str, index: int, path: Path) -> None:
+        table = pq.read_table(source / f"{group}_{index:04d}.parquet")
+        pq.write_table(table, path, 1000, compression="zstd", use_dictionary=False)
+
+    return _made("small_row_groups", GROUPS, write)
+
+
 def tiny_jets(name: str, counts: dict[str, int], rows: int) -> Path:
     pq.write_table(demo.jets(np.random.default_rng(0), rows, 0, "QCD"), DATA / "tiny", compression="zstd")
     return _made(name, counts, lambda _, __, path: shutil.copy(DATA / "tiny", path))

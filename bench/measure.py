@@ -9,7 +9,6 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -61,7 +60,7 @@ def timed(*command: object, **environment: str) -> Run:
     return Run(seconds, peak, largest=largest)
 
 
-def _warm(source: Path) -> None:
+def warm(source: Path) -> None:
     """So that no way finds more of its input in the page cache than another."""
     for path in source.glob("*.parquet"):
         with path.open("rb", buffering=0) as file:
@@ -82,7 +81,7 @@ def _complete(run: Run, folder: Path, expected: int | None) -> Run:
 
 def peer(method: str, source: Path, shards: int, row_group_rows: int = 3000) -> Run:
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    _warm(source)
+    warm(source)
     python = os.environ["DAFT_PYTHON"] if method == "daft" else sys.executable  # Daft needs an older pyarrow
     run = timed(python, HERE / "peers.py", method, source, OUTPUT, shards, ROW_GROUP_ROWS=str(row_group_rows))
     return _complete(run, OUTPUT, rows_in(source))
@@ -100,19 +99,17 @@ def write_config(source: Path, **settings: Any) -> Path:
 def shardmix(source: Path, shards: int, fresh: bool = True, **settings: Any) -> Run:
     if fresh:
         shutil.rmtree(OUTPUT, ignore_errors=True)
-    _warm(source)
+    warm(source)
     run = timed(BIN / "shardmix", "run", write_config(source, **{"shards": {"count": shards}} | settings))
     run.jobs = [json.loads(path.read_text()) for path in OUTPUT.glob(".work/runs/*/*/*.json")]
     return _complete(run, (OUTPUT / "current").resolve(), None if "where" in settings else rows_in(source))
 
 
-def medians(ways: dict[str, Any], repeats: int, once: Collection[str] = ()) -> dict[str, Run]:
+def medians(ways: dict[str, Any], repeats: int) -> dict[str, Run]:
     """Run the ways in turns, so that a slow minute hits them all. Gives the median time and the highest memory."""
     runs: dict[str, list[Run]] = {name: [] for name in ways}
-    for turn in range(repeats):
+    for _ in range(repeats):
         for name, way in ways.items():
-            if turn and name in once:
-                continue
             runs[name].append(way())
             print(f"  {name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr, flush=True)
     return {
@@ -136,9 +133,9 @@ def gb(count: float) -> str:
     return f"{count / 1e9:.2f} GB" if count else ""
 
 
-def compare(title: str, ways: dict[str, Any], repeats: int, once: Collection[str] = ()) -> dict[str, Run]:
+def compare(title: str, ways: dict[str, Any], repeats: int) -> dict[str, Run]:
     """A table of times over the first way's."""
-    runs = medians(ways, repeats, once)
+    runs = medians(ways, repeats)
     base = next(iter(runs.values())).seconds
     rows: list[list[object]] = [
         [name, f"{run.seconds:.1f}", f"{run.seconds / base:.2f}", gb(run.tree), gb(run.job_peak)]

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import datasets_on_disk as data
 import nightly
 import serving
+import weaver_loading
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
 from shardmix.formats.parquet.footer import read_footer
 from shardmix.model.sources import Source
@@ -29,9 +30,21 @@ def _floor_and_modes(source: Path, shards: int, row_group_rows: int = 3000) -> d
 
 def standard(repeats: int) -> None:
     source = data.standard()
-    peers = {"polars, all in memory": "polars", "DuckDB": "duckdb", "weaver's way": "weaver", "Daft": "daft"}
-    ways = _floor_and_modes(source, 14) | {name: partial(peer, method, source, 14) for name, method in peers.items()}
-    compare("Standard set", ways, repeats, once=list(peers)[1:] if os.environ.get("SLOW_PEERS_ONCE") else ())
+    ways = _floor_and_modes(source, 14)
+    ways["shardmix, `global`, `memory: 8GB`"] = partial(
+        shardmix, source, 14, shuffle="global", execution={"memory": "8GB"}
+    )
+    compare("Standard set", ways | {"polars, all in memory": partial(peer, "polars", source, 14)}, repeats)
+
+
+def peers(repeats: int) -> None:
+    methods = {"Copy floor": "floor", "DuckDB": "duckdb", "Daft": "daft", "weaver's way": "weaver"}
+    ways = {name: partial(peer, method, data.standard(), 14) for name, method in methods.items()}
+    compare("Other tools", ways, repeats)
+
+
+def weaver(repeats: int) -> None:
+    weaver_loading.measure(repeats)
 
 
 def larger(repeats: int) -> None:
@@ -118,8 +131,11 @@ def remote(repeats: int) -> None:
     table(f"Fetched, for columns of {gb(needed)}", ["Scheme", "Requests", "Bytes", "Ratio"], rows)
 
 
-def shapes(repeats: int) -> None:
+def narrow(repeats: int) -> None:
     compare("Narrow: 50M rows of 8 scalars", _floor_and_modes(data.narrow(), 20, 400_000), repeats)
+
+
+def shapes(repeats: int) -> None:
     compare("Text", _floor_and_modes(data.text(), 14, 8000), repeats)
     compare("5,000 small files", _floor_and_modes(data.small_files(), 10, 400_000), repeats)
 
@@ -213,12 +229,15 @@ CASES = {
     case.__name__: case
     for case in (
         standard,
+        peers,
+        weaver,
         larger,
         scaling,
         decoding,
         options,
         steps,
         remote,
+        narrow,
         shapes,
         memory,
         deep,
