@@ -23,6 +23,8 @@ def _array():
         ("source", [["a.npy"]]),
         ("world_size", "2"),
         ("world_size", 2.0),
+        ("dtype", "float33"),
+        ("dtype", {"x": "float32"}),
         ("read", "csv"),
         ("read", True),
         ("storage", "s3"),

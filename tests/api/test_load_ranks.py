@@ -88,7 +88,7 @@ def test_arguments_beside_the_variables(launched):
 
 
 UNDER_MPI = """
-import json, sys, shardmix
+import json, sys, numpy, shardmix
 from mpi4py import MPI
 comm = MPI.COMM_WORLD
 
@@ -111,7 +111,8 @@ seen = {
         "too large for a float": error("nulls.parquet", as_numpy=True),
         "balance is 'odd'": error("d", balance="odd" if comm.rank == 1 else "rows"),
         "Ranks 0 and 2 differ in source": error("t" if comm.rank == 2 else "d"),
-        "Rank 1 failed with TypeError": error("d", as_numpy=True, dtype="odd" if comm.rank == 1 else None),
+        "dtype is 'odd'": error("d", as_numpy=True, dtype="odd" if comm.rank == 1 else None),
+        "Rank 1 failed with ValueError": error("d", axis=numpy.zeros(2) if comm.rank == 1 else 0),
     },
 }
 seen = comm.gather(seen)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from shardmix.api import ranks
@@ -48,6 +49,13 @@ def as_config(
         "storage": _as_dict("storage", storage, "{'anonymous': True}"),
     }
     return loading.validate({"groups": {"source": group}, "output": "unused", "columns": columns})
+
+
+def check_dtype(dtype: DTypeLike | None) -> None:
+    try:
+        np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise InputError(f"dtype is {dtype!r}, and should be one of NumPy's, such as 'float32'.") from None
 
 
 def _paths(source: PathLike | Sequence[PathLike]) -> list[str]:

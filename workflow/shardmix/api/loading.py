@@ -68,6 +68,7 @@ def load(
     with team.together():
         if balance not in ("rows", "files"):
             raise InputError(f"balance is {balance!r}, and should be 'rows' or 'files'.")
+        arguments.check_dtype(dtype)
         config = arguments.as_config(source, columns, axis, read, storage)
         own = ranks.resolve(0 if rank is None else rank, world_size, comm)
         if rank is None and comm is None and own.world_size > 1:
