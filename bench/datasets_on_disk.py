@@ -46,6 +46,19 @@ def small_row_groups() -> Path:
     return _made("small_row_groups", GROUPS, write)
 
 
+def large() -> Path:
+    """25 GB: copies of the standard set, each with its own `uid`. They are not compressed, to need less scratch."""
+    source, counts = standard(), {"Res34P": 57, "Res2P": 13, "QCD": 18}
+
+    def write(group: str, index: int, path: Path) -> None:
+        table = pq.read_table(source / f"{group}_{index % GROUPS[group]:04d}.parquet")
+        uids = pa.array(table["uid"].to_numpy() + 10**9 * (index // GROUPS[group]))
+        table = table.set_column(table.column_names.index("uid"), table.field("uid"), uids)
+        pq.write_table(table, path, len(table), compression="none", use_dictionary=False)
+
+    return _made("large", counts, write)
+
+
 def tiny_jets(name: str, counts: dict[str, int], rows: int) -> Path:
     pq.write_table(demo.jets(np.random.default_rng(0), rows, 0, "QCD"), DATA / "tiny", compression="zstd")
     return _made(name, counts, lambda _, __, path: shutil.copy(DATA / "tiny", path))

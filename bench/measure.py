@@ -96,12 +96,17 @@ def write_config(source: Path, **settings: Any) -> Path:
     return DATA / "config.yaml"
 
 
+def receipts() -> list[dict[str, Any]]:
+    """What the jobs of the last run measured."""
+    return [json.loads(path.read_text()) for path in OUTPUT.glob(".work/runs/*/*/*.json")]
+
+
 def shardmix(source: Path, shards: int, fresh: bool = True, **settings: Any) -> Run:
     if fresh:
         shutil.rmtree(OUTPUT, ignore_errors=True)
     warm(source)
     run = timed(BIN / "shardmix", "run", write_config(source, **{"shards": {"count": shards}} | settings))
-    run.jobs = [json.loads(path.read_text()) for path in OUTPUT.glob(".work/runs/*/*/*.json")]
+    run.jobs = receipts()
     return _complete(run, (OUTPUT / "current").resolve(), None if "where" in settings else rows_in(source))
 
 

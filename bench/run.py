@@ -13,7 +13,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import datasets_on_disk as data
+import head_memory
+import large_runs
 import nightly
+import planned_scale
 import serving
 import weaver_loading
 from measure import BIN, DATA, HERE, OUTPUT, compare, gb, medians, peer, shardmix, table, timed, write_config
@@ -212,6 +215,22 @@ def batches(repeats: int) -> None:
     subprocess.run([sys.executable, HERE / "batches.py", str(repeats)], check=True)
 
 
+def terabytes(_: int) -> None:
+    planned_scale.measure()
+
+
+def head(_: int) -> None:
+    head_memory.measure()
+
+
+def large(_: int) -> None:
+    large_runs.large()
+
+
+def cgroup(_: int) -> None:
+    large_runs.in_cgroup()
+
+
 def nights(_: int) -> None:
     nightly.measure()
 
@@ -243,6 +262,10 @@ CASES = {
         deep,
         report,
         planning,
+        terabytes,
+        head,
+        large,
+        cgroup,
         batches,
         nights,
         training,
