@@ -80,6 +80,22 @@ def test_a_source_rewritten_under_its_old_time_and_size():
     assert second.files()[0].samefile(first.files()[0])
 
 
+def test_unnoticed_damage_does_not_spread_to_a_shard_that_is_made_again(groups):
+    first = kit.run(groups, where="x > 1", **FOUR)
+    sound = first.contents()
+    with first.files()[0].open("r+b") as file:
+        file.write(b"ROT!")
+    second = kit.run(groups, where="x > 1 AND id >= 0", **FOUR)
+    assert (second.written, second.contents()) == (4, sound)
+    assert [new.samefile(old) for old, new in zip(first.files(), second.files(), strict=True)] == [False, *[True] * 3]
+
+
+def test_the_summary_counts_rows_that_no_split_takes(groups):
+    assert "left out" not in kit.run(groups, where="id >= 10", output="whole").summary
+    partly = kit.run(groups, where="id >= 10", splits={"train": {"where": "id < 50"}})
+    assert "left out: 30 rows that no split takes" in partly.summary
+
+
 def test_touched_and_moved_sources_cost_no_shard(groups):
     first = kit.run(groups, where="x > 1", **FOUR)
     os.utime("data/a/f0.parquet")

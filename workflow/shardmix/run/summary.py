@@ -37,14 +37,25 @@ def _split_lines(name: str, split: SplitEntry, reweight: ReweightEntry | None) -
         yield f"    {note}"
 
 
+def _selected(flow: dict[str, int]) -> int:
+    """The rows of a group that meet its conditions."""
+    return flow.get("group_where", flow.get("where", flow["load_range"]))
+
+
 def _dedupe_lines(cut_flow: dict[str, dict[str, int]]) -> Iterator[str]:
     flows = {group: flow for group, flow in cut_flow.items() if "dedupe" in flow}
-    selected = {group: flow.get("group_where", flow.get("where", flow["load_range"])) for group, flow in flows.items()}
-    dropped = {group: selected[group] - flow["dedupe"] for group, flow in flows.items()}
+    dropped = {group: _selected(flow) - flow["dedupe"] for group, flow in flows.items()}
     if flows:
         by_group = ", ".join(f"{group} {rows:,}" for group, rows in dropped.items() if rows)
-        line = f"  dedupe: dropped {sum(dropped.values()):,} of {units.count(sum(selected.values()), 'row')}"
+        selected = units.count(sum(map(_selected, flows.values())), "row")
+        line = f"  dedupe: dropped {sum(dropped.values()):,} of {selected}"
         yield f"{line} ({by_group})" if by_group and len(flows) > 1 else line
+
+
+def _unsplit_lines(cut_flow: dict[str, dict[str, int]]) -> Iterator[str]:
+    flows = [flow for flow in cut_flow.values() if "splits" in flow]
+    if rows := sum(flow.get("dedupe", _selected(flow)) - flow["splits"] for flow in flows):
+        yield f"  left out: {units.count(rows, 'row')} that no split takes"
 
 
 def lines(
@@ -65,6 +76,7 @@ def lines(
         text = [f"Done in {units.duration(seconds)}: wrote {units.count(written, 'shard')}, reused {reused:,}."]
     text += _dedupe_lines(manifest.cut_flow)
     text += [line for name, split in manifest.splits.items() for line in _split_lines(name, split, manifest.reweight)]
+    text += _unsplit_lines(manifest.cut_flow)
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
     text += [f"Warning: {warning}" for warning in dict.fromkeys([*manifest.warnings, *warnings])]

@@ -4,7 +4,6 @@ A shard that is kept may have lost its receipt, or have one that lacks some stat
 """
 
 import contextlib
-import os
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,7 @@ from shardmix.model.receipts import ShardReceipt
 from shardmix.model.versions import PublishedVersion
 from shardmix.report.collected import Collected
 from shardmix.stages.publish import store
-from shardmix.storage import disk, records
+from shardmix.storage import records
 from shardmix.storage.workspace import Workspace
 
 
@@ -33,8 +32,8 @@ def reuse(workspace: Workspace, previous: PublishedVersion, manifest: Manifest, 
             continue
         if shard.path in kept and not store.holds(workspace, shard.key, earlier):
             _restore(workspace, previous, earlier, shard.key, manifest.config["list_stats"])
-        if store.holds(workspace, shard.key, earlier):
-            _share(workspace, previous, earlier, shard.key)
+        if store.holds(workspace, shard.key, earlier) and (path := store.intact_copy(workspace, previous, earlier)):
+            store.share(path, workspace.shard(shard.key))
 
 
 def with_details(workspace: Workspace, shard: ShardEntry, receipt: ShardReceipt, wanted: Collected) -> ShardReceipt:
@@ -65,14 +64,6 @@ def _restore(workspace: Workspace, version: PublishedVersion, shard: ShardEntry,
     store.link(path, workspace.shard(key))
     receipt = ShardReceipt(shard.rows, shard.bytes, shard.sha256, statistics.summaries(), {}, statistics.details())
     records.save(workspace.receipt(key), receipt)
-
-
-def _share(workspace: Workspace, version: PublishedVersion, shard: ShardEntry, key: str) -> None:
-    """A shard that was made again, with the bytes of a published one, gives back its space."""
-    path = store.intact_copy(workspace, version, shard)
-    if path and not path.samefile(workspace.shard(key)):
-        with contextlib.suppress(OSError), disk.replacing(workspace.shard(key), synced=False) as link:
-            os.link(path, link)
 
 
 def _statistics(path: Path, lists: bool, labels: Collection[str] = (), only_details: bool = False) -> Statistics:
