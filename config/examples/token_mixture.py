@@ -15,5 +15,5 @@ class Tokenise:
     def __call__(self, batch):
         batch = batch.drop_nulls("text")
         encodings = self.tokenizer.encode_batch(batch["text"].to_list(), add_special_tokens=False)
-        tokens = [pl.Series([*encoding.ids, self.end], dtype=pl.UInt32) for encoding in encodings]
-        return batch.with_columns(pl.Series("tokens", tokens, pl.List(pl.UInt32)))
+        tokens = [pl.Series([*encoding.ids, self.end], dtype=pl.Int32) for encoding in encodings]
+        return batch.with_columns(pl.Series("tokens", tokens, pl.List(pl.Int32)))

@@ -15,7 +15,7 @@ from shardmix.model.versions import PublishedVersion
 _HARMLESS = re.compile(r"(histograms|export|list_stats|on_bad_file)\b")
 _HARMLESS_IN_GROUP = re.compile(r"files|storage\.\w+")
 _OTHER_ROWS = "the sources changed, and with them the rows that fall to it"
-_OTHER_CAUSES = "a release reads or computes its rows otherwise, they were appended in other steps, or metadata changed"
+_OTHER_CAUSES = "the cause is one that diff cannot see: an upgrade, the steps of appending, or the files' metadata"
 _MOST_NAMES = 3
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardmix import formats
+from shardmix import formats, units
 from shardmix.columns import taking
 from shardmix.errors import BadFileError, first_line
 from shardmix.model.jobs import JobContext
@@ -159,7 +159,10 @@ def _misuse(source: Source, numbers: Ints, times: Ints, in_split: Mask, allowanc
     wrong = np.flatnonzero((times < in_split * allowance.least) | (times > in_split * allowance.most))
     if not len(wrong):
         return None
-    return f"the plan uses row {numbers[wrong[0]]:,} of {source.path} {times[wrong[0]]} times"
+    row = f"row {numbers[wrong[0]]:,} of {source.path}"
+    if not in_split[wrong[0]]:
+        return f"the plan uses {row}, which the config does not select for that split"
+    return f"the plan uses {row} {units.count(int(times[wrong[0]]), 'time')}, which is not as often as the config asks"
 
 
 def _decided(

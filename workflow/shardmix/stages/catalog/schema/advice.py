@@ -55,7 +55,7 @@ def _stand_ins(columns: SourceColumns, name: str, others: list[str]) -> list[str
     for other in sorted(others, key=likeness, reverse=True):
         fields = _fields(columns, name) + _fields(columns, other)
         are_numbers = all(types.is_number(field.type) for field in fields)
-        if covered.isdisjoint(files(other)) and (are_numbers or _join(fields)):
+        if covered.isdisjoint(files(other)) and (are_numbers or joins_as_union(fields)):
             chosen.append(other)
             covered |= files(other)
     return chosen if len(covered) == len(columns.variants) else []
@@ -71,7 +71,7 @@ def cast_for(config: Config, columns: SourceColumns, conflicting: Sequence[str])
         kinds = [kind for field in fields if not is_.is_null(kind := cast.innermost(field.type))]
         if not kinds or any(cast.obstacle(kind, target := _common_type(kinds)) for kind in kinds):
             continue
-        if not _join([field.with_type(cast.cast_type(field.type, target)) for field in fields]):
+        if not joins_as_union([field.with_type(cast.cast_type(field.type, target)) for field in fields]):
             continue
         casts[name] = cast.type_name(target)
         if getattr(target, "tz", None) and not all(getattr(kind, "tz", None) for kind in kinds):
@@ -105,7 +105,8 @@ def _fields(columns: SourceColumns, name: str) -> list[pa.Field]:
     return [variant.fields[name] for variant in columns.having(name)]
 
 
-def _join(fields: list[pa.Field]) -> bool:
+def joins_as_union(fields: Sequence[pa.Field]) -> bool:
+    """Whether the fields would have one type under `schema: union`."""
     try:
         widen(fields, "union")
     except ConflictError:

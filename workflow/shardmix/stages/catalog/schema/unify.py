@@ -37,7 +37,7 @@ def unify(
         try:
             fields.append(widen(present, rule, absent=len(present) < len(columns.variants)))
         except ConflictError:
-            if _joins_as_union(present):
+            if advice.joins_as_union(present):
                 uneven += _absent_members(columns, name)
             else:
                 conflicts[name] = _conflict(columns, name)
@@ -89,15 +89,6 @@ def _absent_members(columns: SourceColumns, name: str) -> list[str]:
             if has_parent and member not in own:
                 lacking[member] = path
     return [f"'{'.'.join(member)}' is in {holders[member]} but not in {lacking[member]}" for member in lacking]
-
-
-def _joins_as_union(fields: Sequence[pa.Field]) -> bool:
-    """Whether the fields would have one type under `schema: union`."""
-    try:
-        widen(fields, "union")
-    except ConflictError:
-        return False
-    return True
 
 
 def _members(kind: pa.DataType, path: FieldPath) -> Iterator[FieldPath]:
