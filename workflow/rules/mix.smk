@@ -38,8 +38,9 @@ MIX = shardmix.jobs("mix")
 
 
 rule mix:
-    """Under `shuffle: ranges` or `none`, read the rows of some iterations, shuffle them and write their shards.
+    """Read the rows of some iterations, shuffle them and write their shards.
 
+    Under `shuffle: global` that takes a job with the memory for all rows.
     Reads ranges of the sources, and the scans' labels. Writes OUTPUT/.work/store/KEY.parquet.
     """
     input:
@@ -73,7 +74,7 @@ DEAL = shardmix.jobs("deal")
 rule deal:
     """Under `shuffle: global`, read some files and deal their rows into a pile on scratch.
 
-    Reads whole sources, and the scans' labels. Writes one pile, with a part for each shard.
+    Reads whole sources, and the scans' labels. Writes one pile, with parts for each band of shards.
     """
     input:
         spec=DEAL.spec,
@@ -115,7 +116,8 @@ GATHER = shardmix.jobs("gather")
 rule gather:
     """Collect the rows of some iterations from all piles, shuffle them and write their shards.
 
-    Reads those shards' parts of every pile. Writes OUTPUT/.work/store/KEY.parquet.
+    Reads their bands' parts of every pile, and deals a band of several shards again.
+    Writes OUTPUT/.work/store/KEY.parquet.
     """
     input:
         spec=GATHER.spec,
