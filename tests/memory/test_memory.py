@@ -23,6 +23,7 @@ def bounded(groups, **settings):
     return sum(receipt.get("spilled", 0) for receipt in kit.receipts())
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize("shuffle", ["ranges", "global"])
 def test_one_row_group_larger_than_the_memory_with_uneven_rows(shuffle):
     lengths = np.where(np.arange(30_000) % 1000 == 999, 1_000_000, 1000)

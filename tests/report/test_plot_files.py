@@ -77,6 +77,7 @@ def test_a_version_without_plots_gains_none(groups, without_plots, lost):
     assert_whole(groups)
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize("lost", [["manifest.json"], ["manifest.json", "../../.work/manifest.json"]], ids=len)
 def test_a_restored_manifest_lists_the_plots_of_the_first_runs_jobs(groups, with_job_plots, lost):
     for name in lost:
@@ -85,6 +86,7 @@ def test_a_restored_manifest_lists_the_plots_of_the_first_runs_jobs(groups, with
     assert_whole(groups)
 
 
+@pytest.mark.workflow
 def test_a_lost_plot_of_jobs_says_so(groups, with_job_plots):
     (with_job_plots / "plots/time-mix.svg").unlink()
     kit.run(groups, shards=SHARDS)
@@ -115,12 +117,14 @@ def snakemake_report():
     return Path("report.html").read_text(), given
 
 
+@pytest.mark.workflow
 def test_snakemake_reports_the_stored_plots(with_job_plots):
     page, given = snakemake_report()
     assert given == {path: (with_job_plots / path).read_bytes() for path in OF_TRAIN | OF_JOBS}
     assert all(words in page for words in ("composition-train", "Flat bands mean", "time-mix"))
 
 
+@pytest.mark.workflow
 def test_snakemake_reports_what_the_manifest_gives_where_no_plots_are_stored(groups, without_plots):
     before = other_files(without_plots)
     kit.config_file(groups, shards=SHARDS)
@@ -137,6 +141,7 @@ def test_no_after_is_made_up_for_a_version_without_plots(groups, monkeypatch):
     assert list(plots_of(version.manifest, version.path)) == ["reweight-0-before.svg"]
 
 
+@pytest.mark.workflow
 def test_snakemake_reports_a_version_that_has_nothing_to_plot(groups):
     kit.run(groups)
     kit.config_file(groups)

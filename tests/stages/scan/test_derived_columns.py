@@ -109,6 +109,7 @@ def test_a_text_that_uses_a_revised_column_is_revised():
     assert scan.work.layout.revised == {"0.5 * i", "half + x", "more > 0"}
 
 
+@pytest.mark.workflow
 def test_more_terms_than_python_can_recurse_in_real_jobs():
     kit.write("a.parquet", {"id": range(0, 3000, 7)})
     terms = range(1100)

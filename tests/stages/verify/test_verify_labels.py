@@ -231,6 +231,7 @@ def test_a_key_in_two_splits(monkeypatch):
     fails(r"1 key in more than one split, such as .* row 1 of .*a.parquet in 'train' and row 2 of .*b.parquet in 'val'")
 
 
+@pytest.mark.workflow
 def test_the_real_command_with_the_memory_that_is_advised():
     kit.write("a.parquet", {"id": range(500_001), "q": [0] * 500_000 + [1]})
     splits = {"train": {"where": "q = 0"}, "val": {"where": "q = 1"}}
