@@ -80,7 +80,7 @@ def _by_slot(parts: Handover[Part], slots: int, schema: pa.Schema, is_tight: boo
         nonlocal arrived, table_rows
         for part in in_memory(parts, schema, copied=is_tight):
             used = np.arange(len(part.table), dtype=np.uint32) if part.rows is None else part.rows
-            row_in_slot[part.slots] = used + np.uint32(table_rows)
+            row_in_slot[part.slots.astype(np.intp)] = used + np.uint32(table_rows)
             arrived += len(used)
             table_rows += len(part.table)
             yield part.table

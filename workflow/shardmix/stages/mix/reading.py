@@ -113,7 +113,7 @@ class RoutingReader:
 
     def _routed(self, source: Source, batch: rows.RowBatch, assignments: list[Assignment]) -> Handover[RoutedRows]:
         table, routes = batch.table, self._router.routes(assignments, batch.start)
-        if self._is_wanted is not None and not (keep := self._is_wanted[routes.shards]).all():
+        if self._is_wanted is not None and not (keep := self._is_wanted.take(routes.shards)).all():
             routes = routes[keep]
         if not len(routes):
             return Handover()
@@ -147,7 +147,7 @@ def read_share(
     """Pass all the rows that a share has for the `shards` with these indices through `pending`."""
     is_wanted = np.zeros(share.shuffle.shards, bool)
     is_wanted[shards] = True
-    reader = RoutingReader(share.reading, Router(share.reading, share.shuffle.laps), context, is_wanted)
+    reader = RoutingReader(share.reading, Router(share.reading, share.shuffle.laps), context, None if is_wanted.all() else is_wanted)
     # Going back makes a router count again from the span's start, so a second one looks ahead.
     scout = Router(share.reading)
     for chunk in reader.hashing_ahead(share.chunks):

@@ -49,9 +49,8 @@ class Routes:
         if not len(self) or (self.shards[1:] >= self.shards[:-1]).all():
             return self
         keys = self.shards - self.shards.min()
-        if keys.max() < 1 << 16:  # NumPy sorts keys of 16 bits in linear time.
-            keys = keys.astype(np.uint16)
-        order = keys.argsort(kind="stable")
+        # NumPy sorts keys of up to 16 bits in linear time, with one pass for each byte.
+        order = keys.astype(np.min_scalar_type(keys.max())).argsort(kind="stable")
         return Routes(self.rows.take(order), self.shards.take(order), self.slots.take(order))
 
     def slices(self, band_shards: int = 1) -> dict[int, slice]:
@@ -149,13 +148,13 @@ def _through_lap(table_rows: Ints, position: int, lap: LapShuffle) -> Routes:
     """
     in_stream = lap.start + keyed.permuted(np.arange(position, position + len(table_rows)), lap.size, lap.salt)
     shards = _shard_of(in_stream, lap.cuts)
-    slots = in_stream + (lap.first_slots - lap.cuts[:-1])[shards]
+    slots = in_stream + (lap.first_slots - lap.cuts[:-1]).take(shards)
     return Routes(table_rows, (lap.first_shard + shards).astype(np.uint32), slots.astype(np.uint32))
 
 
 def _shard_of(positions: Ints, cuts: Ints) -> Ints:
     """The shard that has each position of a stream. The cuts are nearly even, so a division is mostly right."""
     shards: Ints = positions * (len(cuts) - 1) // cuts[-1]
-    wrong = np.flatnonzero((positions < cuts[shards]) | (positions >= cuts[1:][shards]))
+    wrong = np.flatnonzero((positions < cuts.take(shards)) | (positions >= cuts[1:].take(shards)))
     shards[wrong] = cuts.searchsorted(positions[wrong], "right") - 1
     return shards
