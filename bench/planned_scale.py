@@ -32,6 +32,7 @@ from shardmix.run.run_files import RunFiles
 from shardmix.run.session import Session
 from shardmix.stages.catalog.discovery.discover import Discovery
 from shardmix.stages.catalog.footers import Catalog
+from shardmix.stages.schedule.mix_jobs import MixJobs
 from shardmix.stages.schedule.site import Site
 
 _GROUPS = {"Res34P": 1290, "Res2P": 300, "QCD": 420}  # the files of JetClass-II
@@ -43,9 +44,10 @@ class Planned(NamedTuple):
     jobs: dict[str, int]  # by rule
     scratch_files: int
     passes: int  # over the rows
+    part_bytes: float  # the mean, in the deal jobs' piles
+    index_bytes: int  # the most that a gather job reads
     scratch_bytes: int
     decoded: int  # bytes
-    spec_bytes: int
     seconds: float  # of CPU time
     peak: int
 
@@ -63,6 +65,11 @@ def _sources(count: int) -> Iterator[Source]:
             memory, disk = (array("q", (shares * size).astype(np.int64).tobytes()) for shares in column_shares)
             source.footer = Footer(sample.schema, [_FILE_ROWS], [size], memory, disk)
             yield source
+
+
+def _most_bands(jobs: MixJobs) -> int:
+    """The bands of the gather job that has the most."""
+    return max(len({shard.index // job.work.band_shards for shard in job.work.shards}) for job in jobs.gather)
 
 
 def plan(files: int, shuffle: str) -> Planned:
@@ -84,15 +91,15 @@ def plan(files: int, shuffle: str) -> Planned:
             session.close()
     seconds, jobs = time.process_time() - started, pipeline.mix_jobs
     assert jobs
-    assert session.folder
     return Planned(
         shards=len(jobs.plan.keys),
         jobs=Counter(job.rule for job in session.jobs if job.rule != "plan"),
         scratch_files=len(jobs.deal),
         passes=max((shape.passes for shape in jobs.shapes), default=1),
+        part_bytes=max((shape.size / shape.parts for shape in jobs.shapes), default=0),
+        index_bytes=max((shape.band_index * _most_bands(jobs) for shape in jobs.shapes), default=0),
         scratch_bytes=jobs.scratch,
         decoded=jobs.decoded,
-        spec_bytes=sum(path.stat().st_size for path in session.folder.glob("*/*") if not path.is_symlink()),
         seconds=seconds,
         peak=1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]),
     )
@@ -104,11 +111,11 @@ def measure() -> None:
         for shuffle in ("ranges", "global"):
             planned = Planned(*json.loads(subprocess.check_output([sys.executable, __file__, str(files), shuffle])))
             jobs = ", ".join(f"{count:,} {rule}" for rule, count in planned.jobs.items())
-            sizes = map(units.size, (planned.scratch_bytes, planned.decoded, planned.spec_bytes))
+            sizes = map(units.size, (planned.part_bytes, planned.index_bytes, planned.scratch_bytes, planned.decoded))
             counts = [f"{files:,}", shuffle, f"{planned.shards:,}", jobs, f"{planned.scratch_files:,}", planned.passes]
             rows.append([*counts, *sizes, f"{planned.seconds:.0f}", gb(planned.peak)])
-    headers = ["Files", "Shuffle", "Shards", "Jobs", "Scratch files", "Passes", "Scratch", "Decoded", "Specs"]
-    headers += ["CPU seconds", "Head"]
+    headers = ["Files", "Shuffle", "Shards", "Jobs", "Scratch files", "Passes", "Mean part", "Index of a job"]
+    headers += ["Scratch", "Decoded", "CPU seconds", "Head"]
     table("Planning files of 0.5 GB for a cluster, in shards of 1 GB under `memory: 4GB`", headers, rows)
 
 

@@ -111,7 +111,7 @@ def test_damage_to_a_band_fails_the_run_and_the_next_one_mends_it(groups, monkey
 
     def damage(job):
         if job.rule == "gather":
-            (part,) = piles.parts_for(job.work.piles[:1], 0)
+            (part,) = piles.parts_for(job.work.piles.paths[:1], 0)
             with part.file.open("r+b") as file:
                 file.seek(part.offset + part.length - 8)
                 file.write(b"damaged!")
@@ -131,9 +131,9 @@ def test_parts_keep_their_size_and_a_job_reads_only_its_own_index(monkeypatch):
         if job.rule == "gather" and not sizes:
             work = job.work
             for band in range(-(-100 // work.band_shards)):
-                sizes.extend(part.length for part in piles.parts_for(work.piles, band))
+                sizes.extend(part.length for part in piles.parts_for(work.piles.paths, band))
             monkeypatch.setattr(PilePart, "read", lambda part, seed=0: lists.append(part.length) or read(part, seed))
-            piles.parts_for(work.piles, 3)
+            piles.parts_for(work.piles.paths, 3)
             monkeypatch.setattr(PilePart, "read", read)
 
     lists = []

@@ -10,6 +10,7 @@ import pytest
 
 import kit
 from shardmix.errors import ShardmixError
+from shardmix.plan.packed import PackedPieces
 from shardmix.stages.schedule import mix_jobs
 
 SETTINGS = {"shuffle": "global", "shards": {"count": 3}}
@@ -83,6 +84,7 @@ def test_rows_that_miss_their_slots_fail_the_run_with_advice_that_works(gauge, f
         if job.rule == "deal":  # a pile with sound checksums but wrong rows, as wrong labels would give
             takes = job.work.share.reading.pieces
             takes["stop" if fault == "lost" else "position"][1] -= 1
+            job.work.share.reading.packed = PackedPieces.of(takes)
 
     with pytest.raises(ShardmixError, match="arrived" if fault == "lost" else "came twice"):
         kit.run(groups, gauge, before, **settings)

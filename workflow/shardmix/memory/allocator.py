@@ -19,6 +19,7 @@ LIBRARY_SETTINGS = {
     "_RJEM_MALLOC_CONF": "narenas:1,thp:always,dirty_decay_ms:250,muzzy_decay_ms:0,lg_extent_max_active_fit:40",
 }
 _SIZE = ctypes.c_size_t
+_M_MMAP_THRESHOLD = -3
 
 
 class _Mallinfo(ctypes.Structure):
@@ -37,6 +38,12 @@ def sizes() -> tuple[int, int] | None:
     mallinfo.restype = _Mallinfo
     found = mallinfo()
     return found.used, found.free
+
+
+def map_large_blocks() -> None:
+    """For the head, which needs little memory more than speed: give each large array back as soon as it is freed."""
+    if mallopt := _function("mallopt"):
+        mallopt(_M_MMAP_THRESHOLD, 1 << 16)
 
 
 def trim() -> None:

@@ -3,7 +3,6 @@
 A job never sees the live config. All that it needs is in its work, whose kinds are in `work`.
 """
 
-import io
 import json
 import pickle
 import zlib
@@ -121,9 +120,10 @@ class JobSpec:
 
     def save(self, path: Path, shared_files: dict[Shared, Path]) -> None:
         """`shared_files` has the shared parts that are written already. Any new one is added to it."""
-        pickled = io.BytesIO()
-        _SpecPickler(pickled, path.with_suffix(".shared"), shared_files).dump(self)
-        _write_pickle(path, pickled.getvalue())
+        with path.open("wb") as file:
+            summed = _SummedFile(file)
+            _SpecPickler(summed, path.with_suffix(".shared"), shared_files).dump(self)
+            file.write(summed.crc.to_bytes(_CHECKSUM_BYTES))
 
     @staticmethod
     def load(path: Path) -> "JobSpec":
@@ -131,8 +131,20 @@ class JobSpec:
         return spec
 
 
+@dataclass
+class _SummedFile:
+    """Takes the checksum of what is written through it, so that a large spec is never held whole."""
+
+    file: IO[bytes]
+    crc: int = 0
+
+    def write(self, data: bytes) -> int:
+        self.crc = zlib.crc32(data, self.crc)
+        return self.file.write(data)
+
+
 class _SpecPickler(pickle.Pickler):
-    def __init__(self, file: IO[bytes], spare_path: Path, shared_files: dict[Shared, Path]) -> None:
+    def __init__(self, file: _SummedFile, spare_path: Path, shared_files: dict[Shared, Path]) -> None:
         super().__init__(file)
         self._spare_path, self._shared_files = spare_path, shared_files
 

@@ -16,6 +16,7 @@ from shardmix.model.scan_rules import ScanUnit
 from shardmix.model.source_map import SourceMap
 from shardmix.model.sources import Source, Span
 from shardmix.plan.keyed import Ints
+from shardmix.plan.packed import PackedPieces
 from shardmix.plan.streams import Pieces
 from shardmix.storage.packs import StoredArray
 from shardmix.units import count
@@ -129,8 +130,12 @@ class ReadSpec:
     layout: Layout
     seed: int
     spans: dict[int, Span]  # those that the pieces refer to, by number
-    pieces: Pieces  # Their `shard` is an index in the plan, and their `lap` one in the ShuffleTable.
+    packed: PackedPieces  # Their `shard` is an index in the plan, and their `lap` one in the ShuffleTable.
     unhashed: list[Source]  # The job also takes the checksums of these.
+
+    @property
+    def pieces(self) -> Pieces:
+        return self.packed.unpacked()
 
 
 @dataclass
@@ -214,13 +219,18 @@ class DealWork(Work):
         return f"deal {count(len(self.share.chunks), 'chunk')} to {count(shards, 'shard')}"
 
 
+@dataclass(eq=False)
+class PileList(Shared):
+    paths: list[Path]
+
+
 @dataclass
 class GatherWork(WritesShards):
     """The second pass: collect the rows of some whole bands from all piles, and write their shards."""
 
     rule = "gather"
     layout: Layout
-    piles: list[Path]
+    piles: PileList
     shards: list[Shard]  # in the order of the plan
     options: ParquetOptions
     band_shards: int

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardmix.errors import InputError, ShardmixError, as_user_error
+from shardmix.memory import allocator
 from shardmix.model.rule_order import RULES, Scope
 from shardmix.run.bundle import HOME
 from shardmix.run.reporting import Reporter
@@ -137,6 +138,8 @@ class Head:
             gc.freeze()  # The collector need not go through all of Snakemake again while we plan.
             if self._workflow.is_module:
                 self._workflow.stop_caching_files()
+            else:
+                allocator.map_large_blocks()
             self._files.mark_start()
             self._scope = self._take_scope()
 

@@ -20,7 +20,8 @@ def mix(work: MixWork, context: JobContext) -> None:
     unwritten = {shard.index: shard for shard in still_missing(work.shards, context)}
     turns = {index: turn for turn, index in enumerate(unwritten)}  # the order in which the shards are to be finished
     pieces, layout = work.reading.pieces, work.reading.layout
-    reading = replace(work.reading, pieces=pieces[np.isin(pieces["shard"], list(unwritten))])
+    needed = np.flatnonzero(np.isin(pieces["shard"], list(unwritten)))
+    reading = replace(work.reading, packed=work.reading.packed.selected(needed))
 
     buffer = SpillBuffer(layout.output, turns, context.gauge, context.workspace.scratch)
     reader = RoutingReader(reading, Router(reading), context)

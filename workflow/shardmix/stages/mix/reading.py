@@ -62,7 +62,7 @@ def reads_in_turn(reading: ReadSpec, turns: dict[int, int]) -> list[SourceRead]:
 def _chunks_of_spans(reading: ReadSpec) -> list[SourceChunk]:
     """The chunks of all spans that have a piece, each once."""
     chunks: dict[ChunkName, SourceChunk] = {}
-    for number in np.unique(reading.pieces["span"]).tolist():
+    for number in np.unique(reading.packed.column("span")).tolist():
         span = reading.spans[number]
         for index in span.source.footer.chunks_with(span.start, span.stop):
             chunk = SourceChunk(span.source, index)
@@ -147,7 +147,9 @@ def read_share(
     """Pass all the rows that a share has for the `shards` with these indices through `pending`."""
     is_wanted = np.zeros(share.shuffle.shards, bool)
     is_wanted[shards] = True
-    reader = RoutingReader(share.reading, Router(share.reading, share.shuffle.laps), context, None if is_wanted.all() else is_wanted)
+    reader = RoutingReader(
+        share.reading, Router(share.reading, share.shuffle.laps), context, None if is_wanted.all() else is_wanted
+    )
     # Going back makes a router count again from the span's start, so a second one looks ahead.
     scout = Router(share.reading)
     for chunk in reader.hashing_ahead(share.chunks):

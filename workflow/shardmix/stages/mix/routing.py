@@ -77,7 +77,7 @@ class Router:
         """`laps` are needed only for the `routes` of pieces that go to one."""
         self._laps = laps
         self._walkers: dict[Identity, list[SpanWalker]] = {}
-        pieces = reading.pieces[reading.pieces["span"].argsort(kind="stable")]
+        pieces = reading.packed[reading.packed.column("span").argsort(kind="stable")]
         numbers, starts = np.unique(pieces["span"], return_index=True)
         for number, own in zip(numbers.tolist(), np.split(pieces, starts[1:]), strict=False):
             span = reading.spans[number]

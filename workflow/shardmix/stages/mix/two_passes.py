@@ -48,8 +48,8 @@ def gather(work: GatherWork, context: JobContext) -> None:
     with ShardWriter(buffer, work.layout, work.options, context) as writer, ThreadPoolExecutor(1) as background:
         for band, following in zip_longest(shards_of, list(shards_of)[1:]):
             if following is not None and work.band_shards == 1:  # A wider band may be more than the kernel can keep.
-                background.submit(lambda index: paging.read_ahead(piles.parts_for(work.piles, index)), following)
-            shards, in_piles = shards_of[band], piles.parts_for(work.piles, band)
+                background.submit(lambda index: paging.read_ahead(piles.parts_for(work.piles.paths, index)), following)
+            shards, in_piles = shards_of[band], piles.parts_for(work.piles.paths, band)
             for shard, parts in bands.by_shard(in_piles, shards, work.band_shards, work, context):
                 buffer.adopt(shard.index, parts)
                 writer.write(shard, spent=in_piles if work.frees_piles and shard is shards[-1] else [])

@@ -80,7 +80,8 @@ class Dealing:
     def share(self, names: list[ChunkName], takes_checksums: bool = True) -> DealShare:
         """What a job or a thread needs to read these chunks."""
         files = dict.fromkeys(name.identity for name in names)
-        pieces = self.pieces[np.sort(np.concatenate([own for file in files for own in self._pieces_of[file]]))]
+        places = np.sort(np.concatenate([own for file in files for own in self._pieces_of[file]]))
+        pieces = self.pieces.selected(places)
         reading = self.planning.read_spec(self.sections[0].layout, pieces, names if takes_checksums else [])
         return DealShare(reading, self.shuffle, [self.chunks[name] for name in names])
 

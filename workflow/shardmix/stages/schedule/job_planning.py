@@ -12,6 +12,7 @@ from shardmix.model.pile_notes import ChunkName
 from shardmix.model.sources import Source
 from shardmix.model.work import ReadSpec, Shard, SourceChunk
 from shardmix.plan import streams
+from shardmix.plan.packed import PackedPieces
 from shardmix.plan.streams import Pieces
 from shardmix.stages.schedule.costs import Costs
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
@@ -36,9 +37,9 @@ class JobPlanning:
     sizing: JobSizing
     unhashed: dict[Identity, Source]  # The first job that reads one of these takes its checksum, and it is removed.
 
-    def read_spec(self, layout: Layout, pieces: Pieces, chunks: Iterable[ChunkName]) -> ReadSpec:
+    def read_spec(self, layout: Layout, pieces: PackedPieces, chunks: Iterable[ChunkName]) -> ReadSpec:
         """What a job needs to read these pieces. It is left the checksums of the sources whose `chunks` it reads."""
-        spans = {number: self.plan.spans[number] for number in np.unique(pieces["span"]).tolist()}
+        spans = {number: self.plan.spans[number] for number in np.unique(pieces.column("span")).tolist()}
         own = [self.unhashed.pop(chunk.identity) for chunk in chunks if chunk.identity in self.unhashed]
         return ReadSpec(layout, self.plan.config.seed, spans, pieces, own)
 

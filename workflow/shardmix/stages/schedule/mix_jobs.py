@@ -94,8 +94,8 @@ def _add_global(jobs: MixJobs, dealing: Dealing, piles: Path) -> None:
 
 def _pieces_held(work: MixWork | GlobalMixWork | DealWork) -> int:
     if isinstance(work, GlobalMixWork):
-        return sum(len(share.reading.pieces) for share in work.shares)
-    return len((work if isinstance(work, MixWork) else work.share).reading.pieces)
+        return sum(len(share.reading.packed) for share in work.shares)
+    return len((work if isinstance(work, MixWork) else work.share).reading.packed)
 
 
 def _made_together(plan: DatasetPlan, missing: Collection[int]) -> list[list[MissingShard]]:

@@ -9,6 +9,7 @@ from shardmix.model.jobs import Job
 from shardmix.model.pile_notes import ChunkName
 from shardmix.model.work import MixWork
 from shardmix.plan import packing, streams
+from shardmix.plan.packed import PackedPieces
 from shardmix.plan.streams import Pieces
 from shardmix.stages.schedule.job_planning import WORKING_BYTES, JobPlanning, MissingShard
 from shardmix.stages.schedule.site import JobSizing
@@ -35,7 +36,7 @@ def plan_one_pass(planning: JobPlanning, shards: list[MissingShard]) -> OnePass:
         pieces, indices = _pieces_of(own), [each.shard.index for each in own]
         chunks = planning.chunks_of(pieces)
         result.decoded += sum(chunk_bytes[name] for name in chunks)
-        reading = planning.read_spec(own[0].planned.layout, pieces, chunks)
+        reading = planning.read_spec(own[0].planned.layout, PackedPieces.of(pieces), chunks)
         work = MixWork(reading, [each.shard for each in own], planning.plan.options)
         held = planning.costs.held[indices].max() + open_chunks + max(largest) + WORKING_BYTES
         result.jobs.append(Job(work, int(costs[indices].sum()), budget.limit_for(held), steps=len(own)))

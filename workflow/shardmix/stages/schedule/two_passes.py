@@ -10,7 +10,7 @@ from shardmix.errors import InputError
 from shardmix.memory import budget
 from shardmix.model.jobs import Job
 from shardmix.model.pile_notes import ChunkName, PileNote
-from shardmix.model.work import DealWork, GatherWork, Shard
+from shardmix.model.work import DealWork, GatherWork, PileList, Shard
 from shardmix.plan import packing
 from shardmix.stages.schedule import bands
 from shardmix.stages.schedule.bands import DealLoad
@@ -159,7 +159,7 @@ def _gather_jobs(dealing: Dealing, shape: PileShape, piles: list[Path]) -> list[
     costs, sizing, options = dealing.planning.costs, dealing.planning.sizing, dealing.planning.plan.options
     most_bands = bands.most_bands_in_gather(sizing.limit)
     layout, is_local = dealing.sections[0].layout, not sizing.site.cluster
-    common = GatherWork(layout, piles, [], options, shape.band_shards, most_bands, frees_piles=is_local)
+    common = GatherWork(layout, PileList(piles), [], options, shape.band_shards, most_bands, frees_piles=is_local)
     collected = min(budget.worth_sorting(min(shape.band_shards, most_bands)), shape.size / shape.bands)
     jobs = []
     for shards in _shards_of_jobs(dealing, shape):
