@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmix.model.manifest import Identity
 from shardmix.model.pile_notes import ChunkName, ShardRun
-from shardmix.model.work import DealShare, LapShuffle, ShuffleTable
-from shardmix.plan import packing, streams
+from shardmix.model.work import DealShare, LapShuffle, ShuffleTable, SourceChunk
+from shardmix.plan import packing
 from shardmix.plan.keyed import Ints
-from shardmix.plan.packed import PackedPieces
+from shardmix.plan.packed import BLOCK, PackedPieces
 from shardmix.plan.streams import Pieces
 from shardmix.stages.schedule.job_planning import Chunks, JobPlanning, MissingShard
 from shardmix.stages.schedule.sizes import FILE_COST, Floats
@@ -29,21 +30,28 @@ class Dealing:
     shards: list[MissingShard]
     sections: list[PlannedSection]
     shuffle: ShuffleTable
-    pieces: PackedPieces
-    places: dict[int, Ints]  # for each span that is used, where its pieces are among those
+    piece_spans: list[Ints]  # for each section, the span of each of its pieces
+    spans_of: dict[Identity, list[int]]  # those that are used, by source
     chunks: Chunks
     chunk_bytes: dict[ChunkName, int]
 
     @classmethod
     def of(cls, planning: JobPlanning, shards: list[MissingShard]) -> "Dealing":
         sections = list({each.planned.first: each.planned for each in shards}.values())
-        shuffle, pieces = _shuffle_table(sections, len(planning.plan.keys)), PackedPieces.joined(_renumbered(sections))
-        places = _places(pieces.column("span"))
+        piece_spans = [planned.section.placed.column("span") for planned in sections]
+        is_used = np.zeros(len(planning.plan.spans), bool)
+        for spans in piece_spans:
+            is_used[spans] = True
+        spans_of: dict[Identity, list[int]] = {}
+        chunks: Chunks = {}
         # Any row of a span may go to any shard, so every span that is used at all is read whole.
-        whole = pieces[np.array([own[0] for own in places.values()])]
-        whole["start"], whole["stop"] = 0, streams.subset_rows(whole)
-        chunks = planning.chunks_of(whole)
-        return cls(planning, shards, sections, shuffle, pieces, places, chunks, planning.chunk_bytes(chunks))
+        for number in np.flatnonzero(is_used).tolist():
+            span = planning.plan.spans[number]
+            spans_of.setdefault(span.source.identity, []).append(number)
+            own = (SourceChunk(span.source, index) for index in span.source.footer.chunks_with(span.start, span.stop))
+            chunks |= {chunk.name: chunk for chunk in own}
+        shuffle = _shuffle_table(sections, len(planning.plan.keys))
+        return cls(planning, shards, sections, shuffle, piece_spans, spans_of, chunks, planning.chunk_bytes(chunks))
 
     @cached_property
     def indices(self) -> list[int]:
@@ -69,21 +77,28 @@ class Dealing:
             runs.append(ShardRun(start, index + 1))
         return runs
 
-    @cached_property
-    def _pieces_of(self) -> dict[Identity, list[Ints]]:
-        """For each source, where the pieces of each of its spans are among all."""
-        places: dict[Identity, list[Ints]] = {}
-        for number, own in self.places.items():
-            places.setdefault(self.planning.plan.spans[number].source.identity, []).append(own)
-        return places
-
     def share(self, names: list[ChunkName], takes_checksums: bool = True) -> DealShare:
         """What a job or a thread needs to read these chunks."""
-        files = dict.fromkeys(name.identity for name in names)
-        places = np.sort(np.concatenate([own for file in files for own in self._pieces_of[file]]))
-        pieces = self.pieces.selected(places)
+        is_read = np.zeros(len(self.planning.plan.spans), bool)
+        is_read[[number for file in {name.identity for name in names} for number in self.spans_of[file]]] = True
+        pieces = PackedPieces.joined(self._pieces_in(is_read))
         reading = self.planning.read_spec(self.sections[0].layout, pieces, names if takes_checksums else [])
         return DealShare(reading, self.shuffle, [self.chunks[name] for name in names])
+
+    def _pieces_in(self, is_read: NDArray[np.bool_]) -> Iterator[Pieces]:
+        """The pieces of the marked spans, with the numbers that laps have in their table and shards in the plan."""
+        laps_before = 0
+        for planned, spans in zip(self.sections, self.piece_spans, strict=True):
+            for start in range(0, len(spans), BLOCK):
+                if not len(places := start + np.flatnonzero(is_read.take(spans[start : start + BLOCK]))):
+                    continue
+                pieces = planned.section.placed[places]
+                if planned.section.laps:
+                    pieces["lap"] += laps_before
+                else:  # Under `keep_together` the planner has shuffled the entities itself.
+                    pieces["shard"] += planned.first
+                yield pieces
+            laps_before += len(planned.section.laps)
 
     def cost(self, names: list[ChunkName]) -> int:
         """The work of reading these chunks and sorting their rows."""
@@ -108,26 +123,6 @@ def _shuffle_table(sections: list[PlannedSection], shards: int) -> ShuffleTable:
             for lap in section.laps
         ]
     return ShuffleTable(laps, shards)
-
-
-def _renumbered(sections: list[PlannedSection]) -> Iterator[Pieces]:
-    """The sections' pieces, with the numbers that laps have in their table and shards in the plan."""
-    laps_before = 0
-    for planned in sections:
-        for pieces in planned.section.placed.blocks():
-            if planned.section.laps:
-                pieces["lap"] += laps_before
-            else:  # Under `keep_together` the planner has shuffled the entities itself.
-                pieces["shard"] += planned.first
-            yield pieces
-        laps_before += len(planned.section.laps)
-
-
-def _places(spans: Ints) -> dict[int, Ints]:
-    """For each number in `spans`, in rising order, the indices at which it is."""
-    counts = np.bincount(spans)
-    used, order = np.flatnonzero(counts), spans.argsort(kind="stable").astype(np.min_scalar_type(len(spans)))
-    return dict(zip(used.tolist(), np.split(order, counts[used].cumsum()[:-1]), strict=True))
 
 
 def _runs_of_chunks(chunk_bytes: dict[ChunkName, int], most: float) -> list[list[ChunkName]]:
