@@ -7,6 +7,7 @@ ROW_GROUP = 16 * MB
 ORDER_BYTES = 28  # per row of a shard: its slot, its place in the order, and the sort that shuffles
 WINDOW_SHARE = 2 / 3  # of the free memory, for one window of a shard that is shuffled through scratch
 _PIECE_BYTES = 200  # to remember where a piece of a window lies on scratch
+_HEAP_HOLES = 200 * MB  # about what the allocators hold beyond the rows, once many have come and gone
 SAFE_SHARE = 0.9
 LEAST_PART = MB  # The parts of piles should average this. Smaller ones waste a shared file system's time.
 
@@ -14,6 +15,11 @@ LEAST_PART = MB  # The parts of piles should average this. Smaller ones waste a 
 def writer_needs(row_group_bytes: float, threads: int) -> int:
     """Row groups are gathered, queued and encoded at the same time."""
     return int((4 + 2 * threads) * row_group_bytes)
+
+
+def spill_margin(limit: int) -> int:
+    """How much earlier than it must a job spills. That costs less than trimming a full heap again and again."""
+    return max(limit // 10, min(limit // 5, _HEAP_HOLES))
 
 
 def worth_sorting(bands: int) -> int:

@@ -1,4 +1,7 @@
-"""Telling the kernel which parts of piles are needed soon, and which never again. Both only save time and space."""
+"""Telling the kernel which parts of piles are needed soon, which never again, and what it can write to disk already.
+
+All of this only saves time and space.
+"""
 
 import contextlib
 import ctypes
@@ -12,6 +15,7 @@ from shardmix.stages.mix.parts import PilePart
 
 _STEP = 1 << 19  # the kernel reads ahead only so much for one call
 _WORTH_A_HOLE = 1 << 17
+_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 _PUNCH_HOLE = 3  # with FALLOC_FL_KEEP_SIZE
 
 
@@ -33,3 +37,10 @@ def discard(parts: Sequence[PilePart]) -> None:
     """Free the parts' space, where the file system can. What is still in the page cache then never reaches the disk."""
     for descriptor, start, stop in _opened([part for part in parts if part.length >= _WORTH_A_HOLE], "r+b"):
         ctypes.CDLL(None).fallocate(descriptor, _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(stop - start))
+
+
+def start_writing(path: Path) -> None:
+    """Send what a file has so far on its way to the disk, so that little is left to wait for when it is synced."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
+            ctypes.CDLL(None).sync_file_range(file.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITING)

@@ -49,8 +49,7 @@ class SpillBuffer:
         self.spilled = 0  # bytes
         self.gauge, self.scratch = gauge, scratch
         self._output, self._turns = output, turns
-        # Spilling this much earlier costs less than trimming the heap again and again.
-        self._margin = gauge.limit // 10
+        self._margin = budget.spill_margin(gauge.limit)
         self._held: list[_Held] = []
         self._on_scratch: dict[int, list[PilePart]] = defaultdict(list)
         self._writer: PileWriter | None = None

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +17,7 @@ from shardmix.model.layout import Layout
 from shardmix.model.receipts import ShardReceipt
 from shardmix.model.work import ParquetOptions, Shard
 from shardmix.stages.mix import paging
-from shardmix.stages.mix.ordering import MisplacedRowsError, OrderedShard, order_in_memory
+from shardmix.stages.mix.ordering import MisplacedRowsError, OrderedShard, RowGroup, order_in_memory
 from shardmix.stages.mix.parquet_writer import encode
 from shardmix.stages.mix.parts import PilePart
 from shardmix.stages.mix.spill_buffer import SpillBuffer
@@ -32,6 +33,16 @@ def still_missing(shards: list[Shard], context: JobContext) -> list[Shard]:
     for _ in range(len(shards) - len(missing)):
         context.advance()
     return missing
+
+
+def _written_early(shard: OrderedShard, path: Path) -> OrderedShard:
+    """The same shard. Each time that a row group is taken, the disk gets what `path` has of the earlier ones."""
+
+    def after_earlier(row_group: RowGroup) -> RowGroup:
+        paging.start_writing(path)
+        return row_group
+
+    return replace(shard, row_groups=map(after_earlier, shard.row_groups))
 
 
 class ShardWriter:
@@ -55,7 +66,7 @@ class ShardWriter:
         workspace = self._context.workspace
         partial = disk.partial_name(workspace.shard(shard.key))
         try:
-            statistics = encode(partial, self._ordered(shard), self._layout, self._options)
+            statistics = encode(partial, _written_early(self._ordered(shard), partial), self._layout, self._options)
             self._wait_for_disk(_MOST_UNSYNCED)
         except BaseException as error:
             partial.unlink(missing_ok=True)

@@ -25,12 +25,13 @@ def plan_in_memory(dealing: Dealing) -> Job[GlobalMixWork] | None:
     rows = _MARGIN * costs.memory[indices].sum() + _ROUTE_BYTES * costs.rows[indices].sum()
     collected = min(budget.worth_sorting(len(indices)), dealing.total_bytes) / jobs
     per_thread = max(max(dealing.chunk_bytes.values()) + collected, costs.held[indices].max()) + WORKING_BYTES
-    spare = budget.usable(sizing.limit) - sizing.limit / 10 - rows  # A buffer spills a tenth before the limit.
+    margin = budget.spill_margin(sizing.limit)
+    spare = budget.usable(sizing.limit) - margin - rows
     readers = min(sizing.threads_for_one_job(cost), int(spare // per_thread))
     if readers < jobs:
         return None
 
     shares = [dealing.share(own) for own in dealing.share_out(names, readers)]
     work = GlobalMixWork(shares, [each.shard for each in dealing.shards], planning.plan.options)
-    memory = budget.limit_for(rows + readers * per_thread + sizing.limit / 10)
+    memory = budget.limit_for(rows + readers * per_thread + margin)
     return Job(work, int(cost / 2 + costs.writing[indices].sum()), memory, steps=len(indices))
