@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,10 @@ class _Held:
 
     rows: RoutedRows
     waiting: dict[int, slice]  # where the routes of each shard that is not yet released lie
+
+    @cached_property
+    def table_bytes(self) -> int:
+        return int(self.rows.table.nbytes)
 
     def share_of(self, shard: int) -> float:
         """The part of the table that this shard needs."""
@@ -71,7 +76,7 @@ class SpillBuffer:
 
     def size_of(self, shard: int) -> int:
         """About how many bytes the shard's rows take."""
-        held = sum(each.rows.table.nbytes * each.share_of(shard) for each in self._held if shard in each.waiting)
+        held = sum(each.table_bytes * each.share_of(shard) for each in self._held if shard in each.waiting)
         return int(held) + self._bytes_on_scratch(shard)
 
     def _bytes_on_scratch(self, shard: int) -> int:
