@@ -52,4 +52,5 @@ def gather(work: GatherWork, context: JobContext) -> None:
             shards, in_piles = shards_of[band], piles.parts_for(work.piles.paths, band)
             for shard, parts in bands.by_shard(in_piles, shards, work.band_shards, work, context):
                 buffer.adopt(shard.index, parts)
+                del parts  # They would keep the job's own pile while the next band is dealt.
                 writer.write(shard, spent=in_piles if work.frees_piles and shard is shards[-1] else [])

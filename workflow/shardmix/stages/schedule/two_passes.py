@@ -73,12 +73,13 @@ def plan_two_passes(dealing: Dealing, piles_root: Path) -> TwoPasses:
 
     shape = _shape(dealing, len(finished) + len(shares), sizing.limit)
     _refuse_huge_band(dealing, shape)
-    for note in list(finished.values())[:1]:  # All piles must have the same bands.
-        shape = PileShape.of(dealing, _load(dealing, shape.piles, sizing.limit), shape.piles, note.band_shards)
+    if earlier := next(iter(finished.values()), None):  # All piles must have the same bands.
+        shape = PileShape.of(dealing, _load(dealing, shape.piles, sizing.limit), shape.piles, earlier.band_shards)
 
     cached_on = _boot_that_caches(sizing, decoded)
     piles = {pile: note.chunks for pile, note in finished.items()}
-    piles |= {folder / f"{disk.digest(names, dealing.wanted, cached_on)}.arrows": names for names in shares}
+    for names in shares:  # The name covers all that decides the content, in case a job of an earlier run still writes.
+        piles[folder / f"{disk.digest(names, dealing.wanted, shape.band_shards, cached_on)}.arrows"] = names
     deal = [_deal_job(dealing, shape, pile, names, cached_on, pile in finished) for pile, names in piles.items()]
     gather = _gather_jobs(dealing, shape, list(piles))
     # Each running gather job has one band on scratch once more, and a narrower one for each further pass.
