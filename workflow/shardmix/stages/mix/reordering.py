@@ -114,9 +114,9 @@ def _is_simple_list(array: pa.Array) -> bool:
     """Whether it is a list of numbers or of booleans, without nulls, whose bytes can be viewed."""
     if not types.is_jagged(array.type) or array.null_count or array.values.null_count or not len(array.values):
         return False
-    is_simple = types.is_number(array.type.value_type) or array.type.value_type == pa.bool_()
-    viewed: int = (array.values.offset + len(array.values)) * _value_bytes(array.type)
-    return is_simple and viewed < _MOST_VIEWED
+    if not (types.is_number(array.type.value_type) or array.type.value_type == pa.bool_()):
+        return False
+    return bool((array.values.offset + len(array.values)) * _value_bytes(array.type) < _MOST_VIEWED)
 
 
 def _take_lists(lists: pa.Array, rows: Ints, range_rows: int) -> pa.ChunkedArray:
