@@ -16,6 +16,7 @@ import datasets_on_disk as data
 import head_memory
 import large_runs
 import nightly
+import part_sizes
 import planned_scale
 import serving
 import weaver_loading
@@ -219,6 +220,10 @@ def terabytes(_: int) -> None:
     planned_scale.measure()
 
 
+def parts(_: int) -> None:
+    part_sizes.measure()
+
+
 def head(_: int) -> None:
     head_memory.measure()
 
@@ -263,6 +268,7 @@ CASES = {
         report,
         planning,
         terabytes,
+        parts,
         head,
         large,
         cgroup,
