@@ -47,7 +47,7 @@ def small_row_groups() -> Path:
 
 
 def large() -> Path:
-    """25 GB: copies of the standard set, each with its own `uid`. They are not compressed, to need less scratch."""
+    """24 GB: copies of the standard set, each with its own `uid`. They are not compressed, to need less scratch."""
     source, counts = standard(), {"Res34P": 57, "Res2P": 13, "QCD": 18}
 
     def write(group: str, index: int, path: Path) -> None:

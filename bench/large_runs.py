@@ -1,4 +1,4 @@
-"""Two trials that are run once: 25 GB with a deep check, and a job of four threads under the kernel's own limit."""
+"""Two trials that are run once: 24 GB with a deep check, and a job of four threads under the kernel's own limit."""
 
 import os
 import re
