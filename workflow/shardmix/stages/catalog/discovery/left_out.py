@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from shardmix.errors import first_few
 from shardmix.storage import file_names
 
 _NAMED = 3
@@ -42,6 +43,6 @@ class LeftOut:
 
 
 def _sentences(pattern: str, reason: Reason, paths: set[str]) -> str:
-    names = ", ".join(sorted(paths)[:_NAMED]) + (f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else "")
+    names = first_few(sorted(paths), _NAMED)
     found = f"'{pattern}' leaves out {len(paths):,} {reason.noun}(s) {reason.what}: {names}. {reason.advice}"
     return file_names.as_text(found)

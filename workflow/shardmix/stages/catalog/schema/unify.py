@@ -10,7 +10,7 @@ from shardmix.columns import types
 from shardmix.columns.types import FieldPath
 from shardmix.columns.widen import ConflictError, widen
 from shardmix.config.model import Config
-from shardmix.errors import InputError, listing
+from shardmix.errors import InputError, first_few, listing
 from shardmix.stages.catalog.schema import advice
 from shardmix.stages.catalog.schema.source_columns import SourceColumns
 
@@ -68,8 +68,7 @@ def _refuse_flaws(columns: SourceColumns, names: Collection[str]) -> None:
 def _absence(columns: SourceColumns, name: str) -> str:
     """Return a clause that names a file with this column, and some files without it."""
     without = [source.path for variant in columns.variants if name not in variant.fields for source in variant.sources]
-    more = f" and {len(without) - 3:,} more" if len(without) > 3 else ""
-    return f"'{name}' is in {columns.having(name)[0].example} but not in {', '.join(without[:3])}{more}"
+    return f"'{name}' is in {columns.having(name)[0].example} but not in {first_few(without, 3)}"
 
 
 def _conflict(columns: SourceColumns, name: str) -> str:
