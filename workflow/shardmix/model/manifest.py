@@ -237,6 +237,9 @@ class Manifest:
         """The shards of all splits, in order."""
         return [shard for split in self.splits.values() for shard in split.shards]
 
+    def sources_by_identity(self) -> dict[Identity, SourceEntry]:
+        return {entry.identity: entry for entry in self.sources}
+
     @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.schema]

@@ -5,6 +5,7 @@ The head makes these checks at the start of a run, before it plans anything.
 
 import json
 import time
+from collections.abc import Iterator
 
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
@@ -129,9 +130,17 @@ def is_unchanged(source: Source, entry: SourceEntry, ledger: ContentLedger) -> b
     return bool(entry.xxh128 and entry.xxh128 == ledger.checksum(source))
 
 
+def unchanged_files(run: Run, sources: list[Source], ledger: ContentLedger) -> Iterator[tuple[Source, SourceEntry]]:
+    """Yield each source whose file is published with its present content, and its entry in the manifest."""
+    entries = run.previous_manifest.sources_by_identity() if run.previous_manifest else {}
+    for source in sources:
+        if (entry := entries.get(source.identity)) and is_unchanged(source, entry, ledger):
+            yield source, entry
+
+
 def assign_generations(sources: list[Source], history: History) -> list[Source]:
     """Give published sources their generation and new ones the next, and return all in order of generation."""
-    known = {source.identity: source for source in history.version.manifest.sources}
+    known = history.version.manifest.sources_by_identity()
     for source in sources:
         entry = known.get(source.identity)
         if entry is None or (not entry.rows and source.footer.rows):
@@ -144,7 +153,7 @@ def assign_generations(sources: list[Source], history: History) -> list[Source]:
 
 def refuse_changes(sources: list[Source], history: History, ledger: ContentLedger) -> None:
     """Refuse to append where the content of a source of a published generation has changed."""
-    known = {source.identity: source for source in history.version.manifest.sources}
+    known = history.version.manifest.sources_by_identity()
     published = [source for source in sources if source.generation < len(history.generations)]
     if changed := [source.path for source in published if not is_unchanged(source, known[source.identity], ledger)]:
         raise InputError(

@@ -116,18 +116,8 @@ class Intake:
 
     def unchanged(self, sources: list[Source]) -> list[Source]:
         """Those of the sources that are published, with the content and the transformed rows that they have now."""
-        entries = (
-            {entry.identity: entry for entry in self._run.previous_manifest.sources}
-            if self._run.previous_manifest
-            else {}
-        )
-        return [
-            source
-            for source in sources
-            if source.identity in entries
-            and arrivals.is_unchanged(source, entries[source.identity], self._ledger)
-            and not source.has_other_result_than(entries[source.identity])
-        ]
+        files = arrivals.unchanged_files(self._run, sources, self._ledger)
+        return [source for source, entry in files if not source.has_other_result_than(entry)]
 
     def types_among(self, sources: list[Source]) -> pa.Schema:
         """The types of the input columns if there were only these sources. Nothing where they would be refused."""

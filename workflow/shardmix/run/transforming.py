@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterator
 
 from shardmix.errors import InputError, listing
 from shardmix.model.jobs import Stage
-from shardmix.model.manifest import Manifest, SourceEntry, TransformEntry
+from shardmix.model.manifest import Manifest, TransformEntry
 from shardmix.model.sources import Source
-from shardmix.run.arrivals import REBUILD, is_unchanged
+from shardmix.run.arrivals import REBUILD, unchanged_files
 from shardmix.run.run import Run
 from shardmix.stages.catalog.footers import Catalog
 from shardmix.stages.catalog.ledger import ContentLedger
@@ -59,17 +59,10 @@ class Transforming:
                     f"{'lost its' if then else 'got a'} transform. Change that back, or {REBUILD}"
                 )
 
-    def _published(self, sources: list[Source]) -> Iterator[tuple[Source, SourceEntry]]:
-        """Those of the sources that are published with the content that they have now, each with its entry."""
-        manifest = self._run.previous_manifest
-        entries = {entry.identity: entry for entry in manifest.sources} if manifest else {}
-        for source in sources:
-            if (entry := entries.get(source.identity)) and is_unchanged(source, entry, self._ledger):
-                yield source, entry
-
     def _refuse_other_results(self, sources: list[Source]) -> None:
         """Only the same rows in the same order tell which of them are published, and which wait."""
-        if other := [source.path for source, entry in self._published(sources) if source.has_other_result_than(entry)]:
+        published = unchanged_files(self._run, sources, self._ledger)
+        if other := [source.path for source, entry in published if source.has_other_result_than(entry)]:
             raise InputError(
                 f"update: append keeps the published rows, but the transform now makes other ones of:{listing(other)}\n"
                 "It is not deterministic, or something that it uses has changed, or new files have changed the type "
@@ -86,7 +79,8 @@ class Transforming:
                 f"The transform makes several rows of one, as in {grown[0].path}, and each is split on its own. "
                 "To keep them in one split, set split_key to a column that they share."
             )
-        if moved := [source for source, entry in self._published(sources) if source.footer.rows != entry.rows]:
+        published = unchanged_files(self._run, sources, self._ledger)
+        if moved := [source for source, entry in published if source.footer.rows != entry.rows]:
             yield (
                 f"The transform gives other rows of {moved[0].path} than were published, so rows have moved between "
                 "splits. With split_key, rows keep their split under any transform."
