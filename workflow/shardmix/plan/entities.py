@@ -12,13 +12,12 @@ from shardmix.plan import cuts, keyed
 from shardmix.plan.allocate import spread
 from shardmix.plan.keyed import Ints
 from shardmix.plan.packed import BLOCK, PackedPieces
-from shardmix.plan.streams import Pieces, Stream, edges_of, lengths
+from shardmix.plan.streams import Pieces, Stream, edges_of, lengths, starts_run
 
 
 def _firsts(pieces: Pieces) -> Ints:
     """The index of each entity's first piece."""
-    keys = pieces["entity"]
-    return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
+    return np.flatnonzero(starts_run(pieces["entity"]))
 
 
 def totals(pieces: Pieces, values: NDArray[Any]) -> NDArray[Any]:

@@ -12,6 +12,7 @@ Without a scan all rows have label 0, and without a subset step 2 keeps them all
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -101,6 +102,11 @@ def rows_of(pieces: Pieces) -> int:
 def edges_of(sizes: ArrayLike) -> Ints:
     """The boundaries of parts of these sizes that lie end to end: 0, and then the running totals."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def starts_run(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each value, whether it is the first of a run of equal ones."""
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
 
 
 def are_ranges(pieces: Pieces) -> NDArray[np.bool_]:

@@ -14,7 +14,7 @@ from shardmix.errors import InputError
 from shardmix.memory import budget
 from shardmix.model.scan_results import RUN
 from shardmix.model.scan_rules import ScanUnit
-from shardmix.plan.streams import PIECE, Pieces
+from shardmix.plan.streams import PIECE, Pieces, starts_run
 from shardmix.stages.scan.index import ScanIndex
 
 _PLANNING_BYTES = 400  # for each run, over all the copies that planning makes
@@ -54,7 +54,7 @@ class EntityRuns:
             return
         found = stored.load()
         # A scan cuts runs at the ends of its batches, so neighbours with one entity and split are joined again.
-        firsts = np.flatnonzero(_changes(found["entity"]) | _changes(found["split"]))
+        firsts = np.flatnonzero(starts_run(found["entity"]) | starts_run(found["split"]))
         runs = found[firsts]
         runs["rows"] = np.add.reduceat(found["rows"], firsts)
         self._runs[unit.source.group].append((unit, runs))
@@ -84,8 +84,8 @@ class EntityRuns:
         for group, found in self._runs.items():
             keys, splits = (np.concatenate([runs[name] for _, runs in found]) for name in ("entity", "split"))
             order = keys.argsort(kind="stable")
-            again = ~_changes(keys[order])  # the runs that are not the first of their entity
-            if len(divided := order[again & _changes(splits[order])]):
+            again = ~starts_run(keys[order])  # the runs that are not the first of their entity
+            if len(divided := order[again & starts_run(splits[order])]):
                 raise InputError(
                     f"A split rule or load_range divides the entity {self.name_of(group, int(keys[divided[0]]))}. "
                     "Split by fraction, or by a rule that is the same for all of an entity's rows."
@@ -108,8 +108,3 @@ class EntityRuns:
         value = value_at(first.unit, self._scans.layout, first.row, name)
         shown = [first, places[-1]] if len(places) > 1 else [first]
         return f"{name} = {value} ({' and '.join(f'{unit.source.path}, row {row:,}' for unit, row in shown)})"
-
-
-def _changes(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """Give a mask that marks the first of each run of equal values."""
-    return np.append(True, values[1:] != values[:-1])

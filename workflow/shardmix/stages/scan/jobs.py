@@ -18,6 +18,7 @@ from shardmix.model.scan_results import CELL, KEY, LABEL, MEASURE, NO_SPLIT, RUN
 from shardmix.model.scan_rules import MAX_STRATA, ScanRules, ScanUnit, too_many_strata
 from shardmix.model.work import ScanWork
 from shardmix.plan.keyed import Hashes, Ints
+from shardmix.plan.streams import starts_run
 from shardmix.stages import rows
 from shardmix.stages.scan import histograms, overlaps
 from shardmix.stages.scan.copies import CopyCounter
@@ -136,7 +137,7 @@ class _Recorder:
     def _runs(self, decisions: Decisions, name: str, start: int) -> np.ndarray:
         """Give a `RUN` for each stretch of selected rows that have the same split and the same key in column `name`."""
         keys, splits = key_hashes(decisions, name, self._unit.source, start), decisions.splits
-        firsts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (splits[1:] != splits[:-1])))
+        firsts = np.flatnonzero(starts_run(keys) | starts_run(splits))
         runs = np.zeros(len(firsts), RUN)
         runs["entity"], runs["split"], runs["row"] = keys[firsts], splits[firsts], decisions.selected[firsts] + start
         runs["rows"] = np.diff(firsts, append=len(keys))

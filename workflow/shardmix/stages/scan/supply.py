@@ -15,7 +15,7 @@ from shardmix.plan import keyed
 from shardmix.plan.limits import MAX_REPEATED_PIECES
 from shardmix.plan.packed import PackedDict
 from shardmix.plan.section import Supply
-from shardmix.plan.streams import Pieces, whole_pieces
+from shardmix.plan.streams import Pieces, starts_run, whole_pieces
 from shardmix.stages.scan.entity_runs import EntityRuns
 from shardmix.stages.scan.index import ScanIndex
 from shardmix.storage.packs import Cached, StoredArray
@@ -114,8 +114,7 @@ class RowSupply:
         ]
         sort_keys = np.array(hashes, np.uint64)[which]
         if self._entities and len(pieces):
-            new_file, new_entity = sort_keys[1:] != sort_keys[:-1], pieces["entity"][1:] != pieces["entity"][:-1]
-            may_move = np.append(True, new_file & new_entity)
+            may_move = starts_run(sort_keys) & starts_run(pieces["entity"])
             sort_keys = sort_keys[may_move][may_move.cumsum() - 1]  # The others follow the piece before them.
         return pieces[sort_keys.argsort(kind="stable")]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardmix.model.duplicates import HASHED_ROW, PartitionCopies, Partitions, UnitHashes
 from shardmix.plan.keyed import Ints
+from shardmix.plan.streams import starts_run
 from shardmix.storage.packs import Cached, PackWriter, StoredArray
 
 BYTES_PER_HASH = 160  # that a job needs for each hash of its partition, over all the copies that sorting makes
@@ -32,17 +33,13 @@ def firsts(hashed: np.ndarray) -> Ints:
     order = (packed - (leading << bits)).view(np.int64)
     del packed
     high, low = hashed["high"][order], hashed["low"][order]
-    clashes = (_changes(high) | _changes(low)) & ~_changes(leading)
+    clashes = (starts_run(high) | starts_run(low)) & ~starts_run(leading)
     if clashes.any():  # Different hashes have the same leading bits, so those rows are sorted by all of theirs.
         places = np.flatnonzero(np.isin(leading, leading[clashes]))
         resorted = places[np.lexsort((low[places], high[places]))]
         order[places], high[places], low[places] = order[resorted], high[resorted], low[resorted]
-    found: Ints = order[_changes(high) | _changes(low)]
+    found: Ints = order[starts_run(high) | starts_run(low)]
     return found
-
-
-def _changes(values: np.ndarray) -> np.ndarray:
-    return np.append(True, values[1:] != values[:-1])
 
 
 def store_copies(partitions: Partitions, number: int, hashes: Sequence[Cached[UnitHashes]], writer: PackWriter) -> None:
