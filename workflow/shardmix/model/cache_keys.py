@@ -171,7 +171,7 @@ def section(algorithm: int, seed: int, encoding: "ParquetOptions", layout: Layou
     from shardmix.columns.taking import has_nested_fixed_lists
 
     texts = [text for derive in layout.derive.values() for text in derive.values()]
-    texts += layout.weights.looks_at()[0] if layout.weights else []
+    texts += layout.weights.looks_at().expressions if layout.weights else []
     categories = [
         (path, [value if isinstance(value, str) else repr(value) for value in values])
         for path, values in layout.dictionaries.items()

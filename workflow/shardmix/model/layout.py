@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardmix.model.manifest import ColumnEntry
 from shardmix.storage import disk
@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from shardmix.columns.convert import Dictionaries
 
 PROVENANCE = ("_group", "_file", "_row")
+
+
+class LookedAt(NamedTuple):
+    """What some settings read of a row."""
+
+    expressions: list[str]  # SQL
+    columns: list[str]  # those that a setting names directly
 
 
 @dataclass(frozen=True)
@@ -52,10 +59,10 @@ class Weights:
         """The bins of all columns are numbered as one flat array of this length, with the last column fastest."""
         return math.prod(len(edges) - 1 for edges in self.bins.values())
 
-    def looks_at(self) -> tuple[list[str], list[str]]:
+    def looks_at(self) -> LookedAt:
         """The expressions and the columns that decide a row's class, bin and weight."""
         texts = [*self.classes.values(), self.weaver.base_weight if self.weaver else None]
-        return [text for text in texts if text], list(self.bins)
+        return LookedAt([text for text in texts if text], list(self.bins))
 
 
 @dataclass(frozen=True)

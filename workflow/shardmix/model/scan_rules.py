@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmix.errors import InputError
-from shardmix.model.layout import Weights
+from shardmix.model.layout import LookedAt, Weights
 from shardmix.model.sources import Source
 from shardmix.storage.packs import StoredArray
 
@@ -50,17 +50,18 @@ class ScanRules:
         by_key = self.check_keys or self.entity_key or self.stratify
         return bool(by_value or by_key or self.conditions or self.weights or self.measure or self.dedupe)
 
-    def looks_at(self) -> tuple[list[str], list[str]]:
+    def looks_at(self) -> LookedAt:
         """The expressions and the named columns that decide a row's fate."""
         texts, names = self.weights.looks_at() if self.weights else ([], [])
         texts += [*self.conditions.values(), *(split.where for split in self.splits if split.where)]
         texts += [self.measure] if self.measure else []
-        return texts, names + [name for name in (self.split_key, self.entity_key, self.stratify) if name]
+        names += [name for name in (self.split_key, self.entity_key, self.stratify) if name]
+        return LookedAt(texts, names)
 
     @property
     def expressions(self) -> list[str]:
         """All that a scan computes."""
-        return [*self.looks_at()[0], *self.derive.values()]
+        return [*self.looks_at().expressions, *self.derive.values()]
 
     def columns_for(self, texts: list[str], names: list[str]) -> set[str]:
         """The columns that these expressions and names use, also by way of derived ones."""

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
@@ -12,19 +13,24 @@ from shardmix.stages.catalog.discovery.file_rule import FileRule
 from shardmix.storage import fingerprints
 
 
+class _Move(NamedTuple):
+    old_path: str
+    new_path: str
+
+
 def warnings(config: Config, sources: Sequence[Source], manifest: Manifest) -> Iterator[str]:
     if config.splits_by_row_number and (move := _taken_for_new(sources, manifest)):
         yield (
-            f"{move[0]} has left, and {move[1]} counts as a new file. If it has the same rows, they are split "
-            "afresh, so that rows have moved between splits. With split_key, rows keep their split in any file, "
-            "and with storage.checksum a remote file is known wherever it moves."
+            f"{move.old_path} has left, and {move.new_path} counts as a new file. If it has the same rows, "
+            "they are split afresh, so that rows have moved between splits. With split_key, rows keep their split in "
+            "any file, and with storage.checksum a remote file is known wherever it moves."
         )
     if any(split.files for split in config.all_splits.values()):
         yield from _in_other_splits(config, sources, manifest)
 
 
-def _taken_for_new(sources: Sequence[Source], manifest: Manifest) -> tuple[str, str] | None:
-    """The old and the new path of a file that was renamed, or else seems to be both moved and changed."""
+def _taken_for_new(sources: Sequence[Source], manifest: Manifest) -> _Move | None:
+    """Find a published file that counts as new because it was renamed, or seems to be both moved and changed."""
     present = {source.identity: fingerprints.without_ctime(source.fingerprint) for source in sources}
     renamed, moved = {}, {}
     for entry in manifest.sources:
@@ -37,7 +43,7 @@ def _taken_for_new(sources: Sequence[Source], manifest: Manifest) -> tuple[str, 
         old = renamed.get((source.group, present[source.identity]))
         old = old or moved.get((source.group, os.path.basename(source.path)))
         if old and source.identity not in published:
-            return old, source.path
+            return _Move(old, source.path)
     return None
 
 

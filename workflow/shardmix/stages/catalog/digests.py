@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import xxhash
 
@@ -25,6 +26,13 @@ class Checksum:
     xxh128: str
 
 
+class Hashed(NamedTuple):
+    """What one pass over a source's content has found."""
+
+    checksum: str
+    proven: set[str]  # the given fingerprints that are hashes of the same content
+
+
 def taken_checksums(workspace: Workspace) -> dict[str, str]:
     """Read the checksums that jobs have cached, by the sources' fingerprints."""
     return {key: cached.result.xxh128 for key, cached in packs.read(workspace.cache(packs.DIGESTS), Checksum).items()}
@@ -32,20 +40,20 @@ def taken_checksums(workspace: Workspace) -> dict[str, str]:
 
 def checksum(source: Source) -> str:
     """Compute the checksum of a source's content. With linked files, it covers all their checksums but no path."""
-    return compare(source, ())[0]
+    return compare(source, ()).checksum
 
 
-def compare(source: Source, others: Sequence[str]) -> tuple[str, set[str]]:
+def compare(source: Source, others: Sequence[str]) -> Hashed:
     """Compute the checksum, and find those among the fingerprints of `others` that are hashes of the same content."""
     source.check_unchanged()
-    own, proven = retries.call(source.path, partial(_hash_file, source.path, others))
+    own = retries.call(source.path, partial(_hash_file, source.path, others))
     paths = fingerprints.linked_fingerprints(source.fingerprint)
-    linked = [retries.call(path, partial(_hash_file, path, ()))[0] for path in paths]
+    linked = [retries.call(path, partial(_hash_file, path, ())).checksum for path in paths]
     source.check_unchanged()
-    return (xxhash.xxh3_128_hexdigest("".join([own, *linked]).encode()), set()) if linked else (own, proven)
+    return Hashed(xxhash.xxh3_128_hexdigest("".join([own.checksum, *linked]).encode()), set()) if linked else own
 
 
-def _hash_file(path: str, others: Sequence[str]) -> tuple[str, set[str]]:
+def _hash_file(path: str, others: Sequence[str]) -> Hashed:
     """Give a file's XXH3-128, as `xxhsum -H2` prints it, and the fingerprints among `others` that match it.
 
     SHA-256 would add a tenth to a job's time, and more on older processors.
@@ -55,7 +63,7 @@ def _hash_file(path: str, others: Sequence[str]) -> tuple[str, set[str]]:
         while block := file.read(1 << 18):
             own.update(block)
             comparison.update(block)
-    return own.hexdigest(), comparison.matching()
+    return Hashed(own.hexdigest(), comparison.matching())
 
 
 class Digests:

@@ -105,9 +105,8 @@ def narrowed(rules: ScanRules, layout: Layout, further: Sequence[str] = ()) -> t
     texts, names = rules.looks_at()
     names += [*rules.dedupe, *further]
     used = rules.columns_for(texts, names)
-    return replace(rules, derive=rules.derived_for(texts, names)), [
-        name for name in layout.inputs.names if name in used
-    ]
+    columns = [name for name in layout.inputs.names if name in used]
+    return replace(rules, derive=rules.derived_for(texts, names)), columns
 
 
 def with_key(unit: ScanUnit, layout: Layout) -> ScanUnit:
