@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # The fields of a piece that decide which rows it holds and where they go, in the order in which they are hashed.
 _PIECE_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "lap", "position"]
-# Those that decide what a tally counts. There, `shard` is the number of the split.
+# The fields that decide what a tally counts. In a tally's pieces, `shard` is the number of the split.
 _COUNTED_FIELDS = ["label", "label_rows", "subset_start", "subset_stop", "start", "stop", "shard"]
 
 
@@ -141,7 +141,7 @@ def value_hashes(unit: "ScanUnit", layout: Layout) -> str:
 
 
 def verdict(hashes: str, previous: str) -> str:
-    """The key of the rows that a unit keeps. By way of the `previous` unit's, it rests on all that win against it."""
+    """The key of the rows that a unit keeps. The `previous` unit's key makes it depend on all earlier units."""
     return disk.digest("verdict", hashes, previous)
 
 
@@ -187,7 +187,7 @@ def section(algorithm: int, seed: int, encoding: "ParquetOptions", layout: Layou
         categories,
         layout.weights and layout.weights.digest,
         revised=sorted(layout.revised.intersection(texts)),
-        # Release 10ddb4c could give such a column the values of other rows.
+        # Release 10ddb4c could give a tensor column the values of other rows, so its shards must not be reused.
         tensors=any(map(has_nested_fixed_lists, layout.inputs.types)),
     )
 

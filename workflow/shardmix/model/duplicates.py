@@ -12,7 +12,7 @@ from shardmix.storage import disk
 from shardmix.units import count
 
 RUN_ROWS = 1 << 19  # the rows that a run covers. It is a multiple of 8, so that its bits end with a byte.
-RUN_BYTES = 200 * RUN_ROWS  # that a job needs while it hashes and sorts one
+RUN_BYTES = 200 * RUN_ROWS  # the memory that a job needs to hash and sort one run
 
 # The array "hashes" of a unit has the first row of each value in each run. A run is sorted by `high`.
 HASHED_ROW = np.dtype([("high", "<u8"), ("low", "<u8"), ("row", "<i8")])
@@ -47,7 +47,8 @@ class Verdict:
 
     digest: str  # of the array "kept"
     copies: int
-    nulls: int  # These two are those of the unit's hashes.
+    # These two are copied from the unit's `UnitHashes`.
+    nulls: int
     flow: dict[str, int]
 
 
@@ -72,7 +73,7 @@ class Partitions:
 
     ranking: Ranking
     count: int
-    settled: int  # So many of the first units have their verdicts already.
+    settled: int  # how many units at the start of the ranking already have their verdicts
 
     def key(self, number: int) -> str:
         return disk.digest(self.ranking.units[-1].verdict_key, self.settled, number, self.count)
@@ -88,7 +89,7 @@ class DedupeWork(Work):
     partitions: Partitions | None = None
     to_match: range = range(0)  # numbers of partitions
     to_judge: range = range(0)  # places in the ranking
-    # The scans of the judged units, if they read no column. They are then not worth a stage of their own.
+    # The judged units are scanned here if their scans read no column, since that is not worth a stage of its own.
     to_scan: list[ScanUnit] = field(default_factory=list)
 
     def describe(self) -> str:

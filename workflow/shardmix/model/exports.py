@@ -16,7 +16,7 @@ class ExportField:
     name: str
     type: str  # as NumPy calls it
     column: str
-    members: list[str] = field(default_factory=list, metadata=OPTIONAL)  # the way to it through the column's structs
+    members: list[str] = field(default_factory=list, metadata=OPTIONAL)  # its path through the column's structs
     classes: list[str] = field(default_factory=list, metadata=OPTIONAL)  # Only a label has any.
 
     @property
@@ -58,7 +58,7 @@ class Hdf5Entry:
     files: list[ExportFile]  # one for each shard, in their order
     dicts: list[ExportFile]  # norm_dict.yaml and class_dict.yaml
     entries: dict[str, dict[str, int]]  # by collection and split: the valid entries that were written
-    cut: dict[str, dict[str, int]]  # and those that `length` has cut off
+    cut: dict[str, dict[str, int]]  # likewise, the valid entries that `length` has cut off
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class DatasetCounts:
 
 @dataclass(frozen=True)
 class ExportReceipt:
-    """It lies in the store beside its file."""
+    """The record of a finished HDF5 file. It lies beside that file in the store."""
 
     bytes: int
     sha256: str

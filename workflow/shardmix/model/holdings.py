@@ -25,14 +25,14 @@ _FIELDS = ["span", "label", "label_rows", "subset_start", "subset_stop", "start"
 class HeldStream:
     group: str
     stratum: str
-    pieces: int  # how many of its section's are its own
+    pieces: int  # how many of the section's pieces belong to this stream
 
 
 @dataclass(frozen=True)
 class HeldSection:
     split: str
     generation: int
-    keys: list[str]  # of its shards, which tell whether the record belongs to a manifest
+    keys: list[str]  # The keys of its shards tell whether the record belongs to a manifest.
     row_keys: list[str]  # the same without the categories and the plain metadata that other files add to a shard
     streams: list[HeldStream]
     pieces: str  # those of all streams, as `packed` gives them
@@ -45,7 +45,7 @@ class Holdings:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Holdings":
-        """They are empty if the file is missing or damaged."""
+        """Read the holdings in a folder. They are empty if the file is missing or damaged."""
         return records.parsed(cls, disk.read_json(folder / HOLDINGS)) or cls([], [])
 
     def text(self) -> str:
@@ -58,7 +58,7 @@ def packed(pieces: Pieces) -> str:
 
 
 def unpacked(text: str) -> Pieces | None:
-    """None if the text is damaged."""
+    """Decode what `packed` gave, or return None if the text is damaged."""
     try:
         columns = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i8").reshape(len(_FIELDS), -1)
     except (ValueError, zlib.error):

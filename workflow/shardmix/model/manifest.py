@@ -100,7 +100,7 @@ class ShardEntry:
 
     @property
     def number(self) -> int:
-        """The one in its name."""
+        """The number in the shard's file name."""
         return int(self.path.removesuffix(".parquet").rpartition("-")[2])
 
     @property
@@ -149,7 +149,7 @@ class SplitEntry:
 
     @property
     def measure(self) -> float | None:
-        """That of all shards, if the config has a `measure`."""
+        """The total measure of all shards, if the config has a `measure`."""
         totals = [counts.measure for counts in self.groups.values() if counts.measure is not None]
         return sum(totals) if totals else None
 
@@ -161,7 +161,7 @@ class Generation:
     algorithm: int = 1  # the value of ALGORITHM when it was published
     # By split, the rows of a shard. Where there is none, it is the mean of the first generation's shards.
     shard_rows: dict[str, int] = field(default_factory=dict)
-    shard_measure: dict[str, float] = field(default_factory=dict, metadata=OPTIONAL)  # in its place, with a `measure`
+    shard_measure: dict[str, float] = field(default_factory=dict, metadata=OPTIONAL)  # replaces it under `measure`
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class Outcome:
     version: str | None = None
     path: str | None = None
     rows: int = 0
-    splits: dict[str, int] = field(default_factory=dict)  # the rows of each
+    splits: dict[str, int] = field(default_factory=dict)  # the rows of each split
     shards_written: int = 0
     shards_reused: int = 0
     warnings: list[str] = field(default_factory=list)
@@ -44,5 +44,5 @@ class LastRun:
         records.save(workspace.work / _NAME, self, synced=False)
 
     def outcome(self, is_running: bool) -> Outcome | None:
-        """That of the last run that is over."""
+        """The outcome of the last run that is over."""
         return self.ended if is_running else self.if_killed or self.ended

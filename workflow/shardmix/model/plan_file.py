@@ -36,7 +36,7 @@ class Iteration:
     split: str
     generation: int
     parts: list[StreamPart]
-    # There are none where a selection, a subset, entities or a global shuffle make the rows no plain ranges.
+    # This is None where the rows are not plain ranges: under a selection, a subset, entities or a global shuffle.
     ranges: list[FileRange] | None = field(default=None, metadata=records.OPTIONAL)
     measure: dict[str, float] | None = field(default=None, metadata=records.OPTIONAL)  # by group, if the config has one
 
@@ -58,7 +58,7 @@ class PlanFile:
 
     @classmethod
     def of_version(cls, folder: Path) -> "PlanFile | None":
-        """None if the file is missing or damaged."""
+        """Read the plan in a version's folder, or return None if it is missing or damaged."""
         return records.parsed(cls, disk.read_json(folder / PLAN_FILE))
 
     def text(self) -> str:

@@ -7,14 +7,14 @@ from shardmix.columns.summary import ColumnSummary, Details
 
 @dataclass(frozen=True)
 class ShardReceipt:
-    """It lies in the store beside its shard."""
+    """The record of a finished shard. It lies beside the shard in the store."""
 
     rows: int
     bytes: int
     sha256: str
     statistics: dict[str, ColumnSummary]  # of the numeric columns, with any padding
     libraries: dict[str, str]  # the versions that wrote the shard
-    details: Details | None = None  # Earlier releases took none.
+    details: Details | None = None  # None in the receipts of earlier releases
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ def inputs_digest(config: Config, contents: Iterable[tuple[Identity, str]], tran
 
 @dataclass(frozen=True)
 class Rollback:
-    version: str  # that was made current
-    newest: str  # the last one to be published
-    inputs: list[str]  # the digests of those that give the newest version
+    version: str  # the version that was made current
+    newest: str  # the version that was published last
+    inputs: list[str]  # each `inputs_digest` that is known to give the newest version
     # The version that an earlier rollback made current. This record is saved before `current` moves, so a crash in
     # between leaves that version current, and it must then still be kept in place.
     previous: str | None = None

@@ -57,7 +57,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class ScanResult:
-    """A passed check of the split keys is stored as an empty one."""
+    """The counts of one scanned unit. A passed check of keys or overlaps is stored as an empty result."""
 
     labels: list[LabelCount] = field(default_factory=list)
     flow: dict[str, int] = field(default_factory=dict)  # the rows that are left after each step of the selection

@@ -122,7 +122,7 @@ class Source:
     view: View | None = None  # set by the catalog, if those two change a column of this file
     transformed: Transformed | None = None
     inode: object = None  # the same for all sources that are one file, in whichever group and under whichever path
-    checksummed: bool = True  # A run takes its checksum unasked. For a remote file that would be a second download.
+    checksummed: bool = True  # whether a run always takes its checksum, which downloads a remote file twice
     earlier_fingerprints: tuple[str, ...] = ()  # those of the known files whose content it may have
 
     def as_transformed(self, transformed: Transformed, footer: Footer) -> "Source":
@@ -140,7 +140,7 @@ class Source:
 
     @property
     def folder_values(self) -> dict[str, str | None]:
-        """Those of its Hive folders, whatever `rename`, `cast` or a transform has made of them."""
+        """The values of its Hive folders, whatever `rename`, `cast` or a transform has made of them."""
         return self.transformed.partitions if self.transformed else self.stored.partitions
 
     @property

@@ -28,7 +28,7 @@ class TallyRules:
     """What is counted, whichever source a row comes from."""
 
     seed: int
-    splits: int  # how many there are
+    splits: int  # the number of splits
     classes: list[str]  # those of `reweight`, or else the groups
     weights: Weights | None  # It has a table only if the weights are written as a column.
     histograms: dict[str, list[float] | None]

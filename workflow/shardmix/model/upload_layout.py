@@ -26,7 +26,7 @@ KEY = re.compile(
 
 @dataclass(frozen=True)
 class Pointer:
-    """It is written last, so the versions that it names are whole."""
+    """The record that names the uploaded versions. It is written last, so those versions are whole."""
 
     format_version: int
     version: str  # the current one
@@ -39,7 +39,7 @@ class Owner:
 
     format_version: int
     id: str
-    output: str  # where that was when it last uploaded
+    output: str  # the output's path at its last upload
 
 
 Record = TypeVar("Record", Pointer, Owner, Manifest)

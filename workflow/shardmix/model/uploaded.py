@@ -36,7 +36,7 @@ class UploadedVersion:
 
 
 def is_address(output: str | os.PathLike[str]) -> bool:
-    """A `Path` keeps only one slash after the scheme, and a folder may be named like that."""
+    """Whether `output` is a URL and not an existing path. One slash is enough, since a `Path` drops the second."""
     return bool(re.match(r"\w+:/", os.fspath(output))) and not os.path.exists(output)
 
 

@@ -88,7 +88,7 @@ def published(workspace: Workspace) -> list[PublishedVersion]:
     state = State.load(workspace)
     in_order = sorted(state.history, key=lambda name: name not in state.taken_back)
     turns = {name: turn for turn, name in enumerate([*in_order, workspace.current_version()])}
-    # Times have whole seconds. Of two appended versions of one second, the later has more shards.
+    # Times have whole seconds. Of two versions that were appended in the same second, the later has more shards.
     return sorted(found, key=lambda each: (turns.get(each.path.name, -1), each.manifest.created, len(each.shards)))
 
 

@@ -59,7 +59,7 @@ def quotas(request: Request, group: str, strata: list[Pieces], wanted: Fraction,
         return [Quota(times * count) for count in rows]
     if request.takes_in_turn(strata):
         return _from_the_start(request, strata, [more * own / sum(offered) for own in offered], measures)
-    if request.entities:  # They have no strata.
+    if request.entities:  # Entities are never stratified, so there is one stratum.
         drawn = entities.in_random_order(strata[0], request.salt("subset", group))
         return [Quota(times * rows[0] + _leading_rows(request, drawn, float(more), measures))]
     # One draw covers all strata, so that their errors do not add up.

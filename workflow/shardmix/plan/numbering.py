@@ -15,4 +15,4 @@ def first_number(taken: dict[int, range], generation: int, count: int) -> int:
         is_free = all(numbers.stop <= first or first + count <= numbers.start for numbers in others)
         if is_free and first + count <= MAX_SHARDS:
             return first
-    return ends[-1]  # The planner refuses that.
+    return ends[-1]  # No gap is large enough, so the planner will report the limit.

@@ -82,7 +82,7 @@ class Section:
 
     @property
     def pieces(self) -> Pieces:
-        """A copy of all that are `placed`, at their full size."""
+        """An unpacked copy of all the `placed` pieces."""
         return self.placed.unpacked()
 
     @cached_property
