@@ -24,7 +24,7 @@ from shardmix.storage import fingerprints
 
 REBUILD = "mix everything again by running once with --config update=rebuild."
 _MOST_BAD_FILES = 200  # that a message names
-# The first only concerns files that are not published, and the others change no shard.
+# These settings may change: `on_bad_file` concerns only unpublished files, and the others change no shard.
 _FREE_UNDER_APPEND = ("on_bad_file", "export", "histograms")
 
 

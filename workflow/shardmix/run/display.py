@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shardmix.run.progress import Progress, progress
 
-# Other rules count files.
+# What each rule's progress counts. The rules that are not listed count files.
 _NOUNS = {"mix": "shards", "gather": "shards", "export": "shards", "deal": "chunks"} | dict.fromkeys(
     ["transform", "dedupe", "tally", "compare"], "parts"
 )

@@ -31,7 +31,7 @@ class Exports:
         return cls(plan, missing, new_bytes)
 
     def notes(self) -> list[str]:
-        """For the summary of a run that has done its jobs."""
+        """The lines about the export, for the summary of a run that has done its jobs."""
         if not self.missing:
             return []
         reused = len(self.plan.files) - len(self.missing)
@@ -65,10 +65,10 @@ def _export_of(run: Run, shard: ShardEntry, file: ExportFile, is_kept: bool, is_
 
 
 def _made_from(run: Run, key: str) -> str | None:
-    """The checksum of the shard whose sound export the store has under this key. Any other loses its receipt."""
+    """The checksum of the shard that this stored export was made from. An unusable export loses its receipt."""
     receipt = store.export_receipt_of(run.workspace, key)
     if receipt and not store.is_damaged(run.workspace, receipt) and not run.scope.redoes("export"):
-        # Published files are for `verify` to read, unless they were written to. With h5py that is an easy accident.
+        # Checking a published file is left to `verify`, unless it was modified, as easily happens with h5py.
         is_published = run.previous and receipt.sha256 in run.previous.checksums
         is_touched = run.workspace.export(key).stat().st_mtime_ns > run.workspace.receipt(key).stat().st_mtime_ns
         if (is_published and not is_touched) or store.is_as_written(run.workspace, key, receipt):

@@ -120,7 +120,7 @@ class Intake:
         return [source for source, entry in files if not source.has_other_result_than(entry)]
 
     def types_among(self, sources: list[Source]) -> pa.Schema:
-        """The types of the input columns if there were only these sources. Nothing where they would be refused."""
+        """The types of the input columns if there were only these sources. It is empty if they would be refused."""
         copies = [copy.copy(source.stored) for source in sources]
         texts = [source for source in copies if formats.needs_ingest(source)]
         ingest.from_cache(texts, self._converted_folder, Catalog(), [])

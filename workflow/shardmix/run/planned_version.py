@@ -28,7 +28,7 @@ class PlannedVersion:
 
     @cached_property
     def plan_hash(self) -> str:
-        """It lets a later run see that it would publish the same again."""
+        """A hash of the plan, by which a later run sees that it would publish the same version again."""
         plan, config = self.plan, self.run.config
         sources = [(source.identity, source.content_id, source.generation) for source in plan.sources]
         skipped = [file.identity for file in self.run.found.bad]

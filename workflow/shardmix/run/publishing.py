@@ -63,7 +63,8 @@ def is_stored(run: Run, key: str) -> bool:
     """Whether the store has a sound shard under this key. One that must be made again loses its receipt."""
     receipt = store.receipt_of(run.workspace, key)
     if receipt and not store.is_damaged(run.workspace, receipt) and not run.remakes_shards:
-        is_published = run.previous and receipt.sha256 in run.previous.checksums  # Those are for `verify` to read.
+        # Checking the content of a published shard is left to `verify`.
+        is_published = run.previous and receipt.sha256 in run.previous.checksums
         if is_published or store.is_as_written(run.workspace, key, receipt):
             return True
     if run.live:
@@ -112,7 +113,7 @@ def _copied_bytes(run: Run, planned: PlannedVersion, jobs: MixJobs, kept: Collec
 class LastStage(NamedTuple):
     mixing: MixJobs
     exports: Exports
-    jobs: list[Job[Work]]  # those of both, with all others up to the publish job
+    jobs: list[Job[Work]]  # all jobs of the stage, with the publish job last
 
 
 def _kept(run: Run, plan: DatasetPlan) -> set[str]:

@@ -72,7 +72,10 @@ def _mark_taken_back(workspace: Workspace, in_order: list[str], current: str) ->
 
 
 def _inputs_of(workspace: Workspace, version: PublishedVersion) -> list[str]:
-    """Those that its manifest lists, and those of the last run, which also has any files that are skipped or wait."""
+    """The digests of the inputs that give a version: its manifest's, and the last run's.
+
+    Only the second covers the files that are skipped or wait.
+    """
     last, state = versions.last_manifest(workspace), State.load(workspace)
     manifest = last if last and last.version == version.path.name else version.manifest
     contents = [(source.identity, source.content_id) for source in manifest.sources]

@@ -119,7 +119,7 @@ class Rules:
         return [str(self._files.logs / "failed")]
 
     def _manifest_elsewhere(self) -> list[str]:
-        """What `targets` gave in the head. That holds the output's lock, so `current` is still the same version."""
+        """Repeat what `targets` gave in the head. The head holds the output's lock, so `current` has not moved."""
         from shardmix.stages.catalog.discovery.patterns import expand
 
         output = self.workflow.config.get("output")

@@ -34,7 +34,7 @@ class Run:
     found: Discovery
     id: str | None = None  # set once it has the output's lock
     scope: Scope = field(default_factory=Scope)
-    notes: list[str] = field(default_factory=list)  # for this run's summary, while warnings also go into the manifest
+    notes: list[str] = field(default_factory=list)  # Unlike warnings, these go only into the run's summary.
     transforms: dict[str, TransformEntry] = field(default_factory=dict)  # by group, once their code is found
 
     @classmethod

@@ -17,7 +17,7 @@ from shardmix.storage import packs
 
 
 class Transforming:
-    """Making this finds the transforms' code, so that a fault there is refused before any job has run."""
+    """Applies the groups' transforms. Their code is found at once, so that a fault is refused before any job runs."""
 
     def __init__(self, run: Run, ledger: ContentLedger) -> None:
         self._run, self._ledger = run, ledger
@@ -60,7 +60,7 @@ class Transforming:
                 )
 
     def _refuse_other_results(self, sources: list[Source]) -> None:
-        """Only the same rows in the same order tell which of them are published, and which wait."""
+        """Refuse a changed result for a published file, since it would hide which rows are published and which wait."""
         published = unchanged_files(self._run, sources, self._ledger)
         if other := [source.path for source, entry in published if source.has_other_result_than(entry)]:
             raise InputError(
@@ -71,7 +71,7 @@ class Transforming:
             )
 
     def _split_warnings(self, sources: list[Source]) -> Iterator[str]:
-        """Without a key, a row's split goes by its number in the result."""
+        """Warn where a transform affects the splits, which without a key go by each row's number in the result."""
         if not self._run.config.splits_by_row_number:
             return
         if grown := [each for each in sources if each.transformed and each.footer.rows > each.transformed.entry.read]:

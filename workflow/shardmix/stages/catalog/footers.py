@@ -134,9 +134,7 @@ class Catalog:
             self._entries, self._changed = files, False
 
     def _read_footers(self, sources: list[tuple[str, Source]]) -> dict[str, str]:
-        """Read the footers of these sources into the cache, under their keys. Gives the reason for each key that
-        failed.
-        """
+        """Read the footers of these sources into the cache. Gives the reason for each failure, by key."""
         reasons = {}
         for key, source in sources:
             try:
@@ -185,7 +183,7 @@ def _as_text(sizes: Sequence[int]) -> str:
 
 
 def _as_sizes(text: str) -> Sequence[int]:
-    """The columns' sizes are most of what the head holds for a file, and as a list they take five times as much."""
+    """Parse the sizes into an array. They are most of what the head holds, and a list is five times as large."""
     return array("q", map(int, text.split()))
 
 

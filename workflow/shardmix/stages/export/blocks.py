@@ -117,7 +117,7 @@ class Blocks:
         return valid
 
     def _without_nulls(self, field: ExportField, values: _Values, kept: Mask | slice, valid: Mask) -> NDArray[Any]:
-        """The values to write. A null becomes padding, which among valid entries only a float's NaN can be."""
+        """The values to write, with padding for nulls. A null in a valid entry is refused unless it can become NaN."""
         flat, is_float = values.flat, pa.types.is_floating(values.flat.type)
         self._nulls[field.name] += values.null_lists
         if flat.null_count:

@@ -34,14 +34,14 @@ def _stored_checksum(workspace: Workspace, shard: ShardExport) -> str:
 
 
 def _check_shard(workspace: Workspace, shard: ShardExport, checksum: str) -> None:
-    """The wrong values of a damaged shard would get a sound checksum in its export, and outlive its repair."""
+    """Refuse a damaged shard. Its export would get a sound checksum, and keep the wrong values after a repair."""
     if not shard.source.exists() or disk.sha256(shard.source) != checksum:
         workspace.mark_damaged(checksum)
         raise ShardmixError(f"{shard.path} is damaged or missing, so it was not exported. Run again to rebuild it.")
 
 
 def _store(workspace: Workspace, datasets: list[ExportDataset], shard: ShardExport, checksum: str) -> None:
-    """The receipt comes last, since a file counts once that is there."""
+    """Write the shard's HDF5 file into the store. The receipt marks it as finished, and so comes last."""
     workspace.receipt(shard.key).unlink(missing_ok=True)
     workspace.store.mkdir(exist_ok=True)
     with disk.replacing(workspace.export(shard.key)) as partial:
@@ -54,12 +54,12 @@ def _store(workspace: Workspace, datasets: list[ExportDataset], shard: ShardExpo
 
 
 def new_file(file: IO[bytes]) -> Any:
-    """Given an open file, HDF5 takes no lock, which some shared file systems would refuse."""
+    """Start an HDF5 file. Given an open file, HDF5 takes no lock, which some shared file systems would refuse."""
     return require("h5py", "hdf5").File(file, "w", libver="earliest", track_order=False)
 
 
 def new_dataset(hdf5: Any, dataset: ExportDataset, rows: int) -> Any:
-    """It is contiguous, as salt reads it, and has no time stamps, so that equal rows give equal bytes."""
+    """Create a contiguous dataset, as salt reads it. It has no time stamps, so equal rows give equal bytes."""
     shape = (rows, dataset.length) if dataset.length else (rows,)
     created = hdf5.create_dataset(dataset.name, shape, record_type(dataset), track_times=False)
     for field in dataset.fields:

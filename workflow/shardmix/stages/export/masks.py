@@ -16,7 +16,7 @@ _WORD_END = re.compile(r"[_./]")
 
 
 def prefixes(name: str) -> list[str]:
-    """From the longest to the empty one. Those of `a_b_c` are `a_b_`, `a_` and that."""
+    """The prefixes of a name that end with a whole word, longest first. `a_b_c` gives `a_b_`, `a_` and an empty one."""
     return [*(name[: match.end()] for match in reversed(list(_WORD_END.finditer(name)))), ""]
 
 

@@ -90,7 +90,7 @@ class ExportPlan:
 
     @classmethod
     def of(cls, plan: DatasetPlan) -> "ExportPlan":
-        """It is empty if the config has no `export`."""
+        """Plan the export of these shards. The plan is empty if the config has no `export`."""
         if not plan.config.export:
             return cls([], [])
         shards = [shard for split in documents.split_entries(plan).values() for shard in split.shards]
@@ -103,7 +103,7 @@ class ExportPlan:
 
     @cached_property
     def files(self) -> list[ExportFile]:
-        """Their sizes are estimates, and they have no checksums yet."""
+        """The file of each shard, with an estimated size and no checksum yet."""
         return [
             ExportFile(str(PurePosixPath(FOLDER, shard.path).with_suffix(".h5")), key, self._size(shard.rows), "")
             for shard, key in zip(self.shards, self.keys, strict=True)
@@ -117,7 +117,7 @@ class ExportPlan:
         return rows * self._row_bytes + _HEADER_BYTES * len(self.datasets)
 
     def entry(self) -> Hdf5Entry | None:
-        """For the draft of the manifest. The publish job completes it."""
+        """The export's entry in the draft of the manifest. The publish job completes it."""
         return Hdf5Entry(self.datasets, self.files, dicts=[], entries={}, cut={}) if self.datasets else None
 
     def jobs(self, missing: Sequence[ShardExport], sizing: JobSizing) -> list[Job[Work]]:

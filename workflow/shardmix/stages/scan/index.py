@@ -38,7 +38,7 @@ class ScanIndex:
     records: dict[str, packs.Cached[ScanResult]] = field(default_factory=dict)  # by key, as of the last `load`
     dedupe: DedupeIndex | None = None
     upsampling: Upsampling | None = None  # set by `upsample`
-    published_weights: ReweightEntry | None = None  # They stay, whatever the sources' histograms are now.
+    published_weights: ReweightEntry | None = None  # If set, these are used whatever the histograms are now.
 
     @classmethod
     def of(cls, config: Config, layout: Layout, sources: list[Source], workspace: Workspace) -> "ScanIndex":
@@ -116,7 +116,7 @@ class ScanIndex:
 
     @cached_property
     def weights(self) -> Weights | None:
-        """The weights of `reweight`, once the scans are done. Only the first generation counts, so none changes."""
+        """The weights of `reweight`, once the scans are done. Only the first generation decides them."""
         if not self.config.reweight:
             return None
         if self.published_weights and (outline := reweight.outline(self.config)):

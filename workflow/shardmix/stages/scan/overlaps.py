@@ -26,7 +26,7 @@ _HELD_BYTES = 4 * _ROWS_AT_ONCE + 50 * rows.MOST_BATCH_ROWS
 
 
 def shared_rows(sources: Sequence[Source], groups: dict[str, GroupRules], layout: Layout) -> Iterator[SharedRows]:
-    """What there is to check among these sources."""
+    """Yield the ranges of rows to check, in the files that several groups share."""
     by_file = defaultdict(list)
     for source in sources:
         by_file[source.inode].append(source)

@@ -44,7 +44,7 @@ def refuse_doubled(sources: list[Source]) -> None:
 
 
 def _may_link(source: Source) -> bool:
-    """The table is asked first, since loading a reader brings in NumPy and pyarrow, which discovery does without."""
+    """Whether the source can have links. This loads no reader, which would make discovery import pyarrow."""
     return formats.FORMATS[source.format].may_link and not source.remote
 
 

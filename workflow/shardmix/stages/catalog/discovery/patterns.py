@@ -76,10 +76,8 @@ class Pattern:
 
     def missing(self, found: list[str]) -> list[str]:
         """Return the paths that the braces spell out and that do not exist. Those in `found` are known to exist."""
-        paths = {os.path.join(self.prefix, rest) for rest in self.rests if not wildcards.has_wildcard(rest)} - set(
-            found
-        )
-        return [path for path in sorted(paths) if not _is_visible(path)]
+        spelled = {os.path.join(self.prefix, rest) for rest in self.rests if not wildcards.has_wildcard(rest)}
+        return [path for path in sorted(spelled.difference(found)) if not _is_visible(path)]
 
     def files(self, group_format: str | None = None, left_out: LeftOut | None = None) -> Iterator[str]:
         """Yield the paths of the data files that the pattern names.

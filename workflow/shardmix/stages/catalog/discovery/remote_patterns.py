@@ -69,7 +69,7 @@ class RemotePattern(Pattern):
         return cls(text, prefix, alternatives(url[len(prefix) + 1 :] or "**"))
 
     def files(self, group_format: str | None = None, left_out: LeftOut | None = None) -> Iterator[str]:
-        """One named file needs no listing, which its reader may not be allowed."""
+        """Yield the paths of the objects. A single named one is not listed, since listing may be forbidden."""
         system = files.remote(self.prefix)
         if system.can_list and (len(self.rests) > 1 or wildcards.has_wildcard(self.rests[0])):
             return super().files(group_format, left_out)

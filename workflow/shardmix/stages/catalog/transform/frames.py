@@ -27,7 +27,7 @@ class UnusableResultError(Exception):
 
 
 def as_input(batch: Batch, form: str) -> Any:
-    """`form` is the setting `input`."""
+    """Convert a batch to the `form` that the setting `transform.input` names."""
     part = batch.part
     try:
         if form == "polars":  # Categories stay text, since polars numbers them across all batches of a process.

@@ -18,7 +18,7 @@ from shardmix.storage import packs
 
 
 def transform(work: TransformWork, context: JobContext) -> None:
-    """What an earlier attempt has finished is not done again, and what this one finishes is kept if it fails later."""
+    """Transform the parts that are not cached yet. Finished parts are kept even if a later one fails."""
     code, gauge = work.code, context.gauge
     done = packs.read(work.folder, PartResult)
     pack, importer = packs.PackWriter(work.folder), importing.Importer(code)
@@ -60,7 +60,7 @@ def _runs(parts: Sequence[Part]) -> Iterator[list[Part]]:
 
 
 def _apply(code: Code, function: importing.Function, batch: Batch, rows: str, writer: ResultWriter) -> None:
-    """`rows` names the batch in messages."""
+    """Call the function on one batch, and give its result to the writer. `rows` names the batch in messages."""
     given = frames.as_input(batch, code.input)
     with importing.reported(code, f"on {rows}"):
         result = function(given)

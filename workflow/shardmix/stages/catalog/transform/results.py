@@ -124,7 +124,7 @@ class Transforms:
 
 
 def _one_schema(code: Code, source: Source, found: list[_Found], rule: str) -> pa.Schema:
-    """Settle the schemas of a source's batches as those of files are settled."""
+    """Unify the schemas of a source's results, by the same rules as the schemas of files."""
     variants = list({id(each.footer.schema): each for each in found}.values())
     if len(variants) <= 1:
         return variants[0].footer.schema if variants else pa.schema([])

@@ -26,7 +26,7 @@ class DedupeIndex:
 
     @classmethod
     def of(cls, units: list[ScanUnit], groups: dict[str, GroupRules], layout: Layout, folder: Path) -> "DedupeIndex":
-        """The units of one arrival must be in the order of groups and files."""
+        """Rank the units by arrival. Those of one arrival must be given in the order of groups and files."""
         selections = {name: narrowed(_selection(group.rules), layout) for name, group in groups.items()}
         rests = {name: narrowed(replace(own.rules, conditions={}, dedupe=()), layout) for name, own in groups.items()}
         index, verdict_key = cls(layout, folder, [], [], Ranking([])), ""
@@ -46,7 +46,7 @@ class DedupeIndex:
 
     @property
     def keys(self) -> set[str]:
-        """Those of the cached results that later runs can use."""
+        """The keys of the cached results that later runs can use."""
         return {key for unit in self.ranking.units for key in (unit.hashes_key, unit.verdict_key)}
 
     def load(self) -> None:

@@ -12,8 +12,9 @@ from shardmix.plan.keyed import Ints
 from shardmix.plan.streams import starts_run
 from shardmix.storage.packs import Cached, PackWriter, StoredArray
 
-BYTES_PER_HASH = 160  # that a job needs for each hash of its partition, over all the copies that sorting makes
-_MARGIN = 2  # times the root of a run's length, which is four standard deviations of a hash's place in it
+BYTES_PER_HASH = 160  # a job's memory for each hash of its partition, with all the copies that sorting makes
+# A hash lies within this many square roots of a run's length from its expected place, to four standard deviations.
+_MARGIN = 2
 
 
 class _Run(NamedTuple):

@@ -72,7 +72,7 @@ def _words(array: pa.Array) -> Words:
 
 
 def _words_of_valid(array: pa.Array) -> Words:
-    """The words at the places of nulls mean nothing."""
+    """Give the words of each value. Those of nulls are arbitrary, and `_words` replaces them."""
     kind = array.type
     if is_.is_struct(kind):
         return _structs(array)
