@@ -151,6 +151,24 @@ def test_a_job_of_fixed_iterations_has_whole_bands(groups):
     assert "3 passes instead of 2. They are first dealt into 16 bands of 3 shards." in said.stdout
 
 
+@pytest.mark.parametrize("execution", [{"nodes": 2}, {"iterations_per_job": 6}])
+def test_a_gather_job_whose_index_would_be_too_large_becomes_several(groups, execution, monkeypatch):
+    settings = {"shards": {"count": 12}, "execution": execution}
+    expected = mixed(groups, output="plain", **settings).contents()
+    monkeypatch.setattr(bands, "MOST_INDEX_BYTES", 400)
+    index_bytes, list_of_parts = [], piles._list_of_parts
+
+    def counted(pile, band):
+        found = list_of_parts(pile, band)
+        index_bytes[-1] += bands.INDEX_ENTRY_BYTES + len(found)
+        return found
+
+    monkeypatch.setattr(piles, "_list_of_parts", counted)
+    result = mixed(groups, before=lambda job: job.rule == "gather" and index_bytes.append(0), **settings)
+    assert max(index_bytes) <= 400 < sum(index_bytes) / 2
+    assert result.contents() == expected
+
+
 def test_a_band_with_too_many_parts_is_refused_with_a_setting_that_works(groups, monkeypatch):
     monkeypatch.setattr(bands, "most_parts", lambda limit: limit // (1000 * MB))
     settings = {"shuffle": "global", "shards": {"count": 4}}

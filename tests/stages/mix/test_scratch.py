@@ -82,7 +82,7 @@ def test_rows_that_miss_their_slots_fail_the_run_with_advice_that_works(gauge, f
 
     def before(job):
         if job.rule == "deal":  # a pile with sound checksums but wrong rows, as wrong labels would give
-            takes = job.work.share.reading.pieces
+            takes = job.work.share.reading.packed.unpacked()
             takes["stop" if fault == "lost" else "position"][1] -= 1
             job.work.share.reading.packed = PackedPieces.of(takes)
 

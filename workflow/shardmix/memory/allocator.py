@@ -41,7 +41,7 @@ def sizes() -> tuple[int, int] | None:
 
 
 def map_large_blocks() -> None:
-    """For the head, which needs little memory more than speed: give each large array back as soon as it is freed."""
+    """Give each large array back to the system as soon as it is freed. The head trades some speed for memory so."""
     if mallopt := _function("mallopt"):
         mallopt(_M_MMAP_THRESHOLD, 1 << 16)
 

@@ -18,7 +18,10 @@ def writer_needs(row_group_bytes: float, threads: int) -> int:
 
 
 def spill_margin(limit: int) -> int:
-    """How much earlier than it must a job spills. That costs less than trimming a full heap again and again."""
+    """The bytes that a job keeps free beyond its needs, by spilling early.
+
+    A job that stayed right at its limit would keep giving pages back and touching them anew, which costs more.
+    """
     return max(limit // 10, min(limit // 5, _HEAP_HOLES))
 
 

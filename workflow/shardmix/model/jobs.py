@@ -6,7 +6,8 @@ A job never sees the live config. All that it needs is in its work, whose kinds 
 import json
 import pickle
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any, ClassVar, Generic, TypeVar
@@ -120,10 +121,8 @@ class JobSpec:
 
     def save(self, path: Path, shared_files: dict[Shared, Path]) -> None:
         """`shared_files` has the shared parts that are written already. Any new one is added to it."""
-        with path.open("wb") as file:
-            summed = _SummedFile(file)
-            _SpecPickler(summed, path.with_suffix(".shared"), shared_files).dump(self)
-            file.write(summed.crc.to_bytes(_CHECKSUM_BYTES))
+        with _with_checksum(path) as file:
+            _SpecPickler(file, path.with_suffix(".shared"), shared_files).dump(self)
 
     @staticmethod
     def load(path: Path) -> "JobSpec":
@@ -154,18 +153,17 @@ class _SpecPickler(pickle.Pickler):
             return NotImplemented
         if value not in self._shared_files:
             path = self._shared_files[value] = self._spare_path.with_suffix(f".{len(self._shared_files)}.shared")
-            _write_pickle(path, pickle.dumps(value))
+            with _with_checksum(path) as file:
+                pickle.dump(value, file)
         return _unpickle, (self._shared_files[value],)
 
 
-def _checksum(pickled: bytes) -> bytes:
-    return zlib.crc32(pickled).to_bytes(_CHECKSUM_BYTES)
-
-
-def _write_pickle(path: Path, pickled: bytes) -> None:
+@contextmanager
+def _with_checksum(path: Path) -> Iterator[_SummedFile]:
     """End the file with a checksum. A pickle with a flipped bit may still load, and then names other rows."""
     with path.open("wb") as file:
-        file.writelines([pickled, _checksum(pickled)])
+        yield (summed := _SummedFile(file))
+        file.write(summed.crc.to_bytes(_CHECKSUM_BYTES))
 
 
 def _unpickle(path: Path) -> Any:
@@ -174,6 +172,6 @@ def _unpickle(path: Path) -> Any:
             pickled, stated = file.read(max(0, path.stat().st_size - _CHECKSUM_BYTES)), file.read()
     except FileNotFoundError:
         raise DamagedWorkError(path) from None
-    if not pickled or stated != _checksum(pickled):
+    if not pickled or stated != zlib.crc32(pickled).to_bytes(_CHECKSUM_BYTES):
         raise DamagedWorkError(path)
     return pickle.loads(pickled)

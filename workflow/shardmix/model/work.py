@@ -1,10 +1,13 @@
 """The work of each kind of job in a run, in the order of the stages."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from posixpath import dirname
 from typing import Any, NamedTuple
 
+from shardmix.memory import budget
 from shardmix.model.exports import ExportDataset
 from shardmix.model.holdings import Holdings
 from shardmix.model.jobs import Shared, Work
@@ -17,7 +20,6 @@ from shardmix.model.source_map import SourceMap
 from shardmix.model.sources import Source, Span
 from shardmix.plan.keyed import Ints
 from shardmix.plan.packed import PackedPieces
-from shardmix.plan.streams import Pieces
 from shardmix.storage.packs import StoredArray
 from shardmix.units import count
 
@@ -85,6 +87,10 @@ class ParquetOptions:
     row_group_rows: int | None  # None lets the writer choose
     list_stats: bool = False
 
+    def row_group_bytes(self, shard_bytes: int, shard_rows: int) -> float:
+        """About what one row group of such a shard takes when decoded."""
+        return shard_bytes * min(1, self.row_group_rows / shard_rows) if self.row_group_rows else budget.ROW_GROUP
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -96,6 +102,11 @@ class Shard:
     key: str  # in the store
     rows: int
     salt: int | None  # shuffles the slots. With None they are the final order.
+
+
+def by_band(shards: Iterable[Shard], band_shards: int) -> dict[int, list[Shard]]:
+    """The shards of each band of `band_shards` neighbours. They must come in the order of the plan."""
+    return {band: list(own) for band, own in groupby(shards, lambda shard: shard.index // band_shards)}
 
 
 class WritesShards(Work):
@@ -132,10 +143,6 @@ class ReadSpec:
     spans: dict[int, Span]  # those that the pieces refer to, by number
     packed: PackedPieces  # Their `shard` is an index in the plan, and their `lap` one in the ShuffleTable.
     unhashed: list[Source]  # The job also takes the checksums of these.
-
-    @property
-    def pieces(self) -> Pieces:
-        return self.packed.unpacked()
 
 
 @dataclass

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,13 @@ from shardmix.stages.mix.storing import ShardWriter, still_missing
 _Item = TypeVar("_Item")
 
 
+class _ToWrite(NamedTuple):
+    """The shards of one thread. It has a buffer of its own, so that the threads share nothing that changes."""
+
+    shards: list[Shard]
+    buffer: SpillBuffer
+
+
 def mix(work: GlobalMixWork, context: JobContext) -> None:
     if not (shards := still_missing(work.shards, context)):
         return
@@ -38,15 +45,13 @@ def mix(work: GlobalMixWork, context: JobContext) -> None:
     threads = len(work.shares) if _fit_side_by_side(len(work.shares), shards, work, buffer) else 1
     context.spilled += buffer.spilled
 
-    def write(own: list[Shard]) -> None:
-        with ShardWriter(own_buffers.pop(own[0].index), layout, work.options, context) as writer:
-            for shard in own:
+    def write(own: _ToWrite) -> None:
+        with ShardWriter(own.buffer, layout, work.options, context) as writer:
+            for shard in own.shards:
                 writer.write(shard)
 
-    # Each thread gets a buffer of its own, so that they share nothing that changes.
     lists = [shards[first::threads] for first in range(min(threads, len(shards)))]
-    own_buffers = {own[0].index: buffer.split_off([shard.index for shard in own]) for own in lists}
-    _in_threads(write, lists)
+    _in_threads(write, [_ToWrite(own, buffer.split_off([shard.index for shard in own])) for own in lists])
 
 
 def _read_all(
@@ -75,8 +80,8 @@ def _fit_side_by_side(threads: int, shards: list[Shard], work: GlobalMixWork, bu
     """Whether so many threads can each make a sorted copy of a shard and write it, with nothing spilled."""
 
     def needs(shard: Shard) -> int:
-        size, fixed = buffer.size_of(shard.index), work.options.row_group_rows
-        row_group = size * min(1, fixed / shard.rows) if fixed else budget.ROW_GROUP
+        size = buffer.size_of(shard.index)
+        row_group = work.options.row_group_bytes(size, shard.rows)
         return size + budget.ORDER_BYTES * shard.rows + budget.writer_needs(row_group, threads)
 
     return threads == 1 or (not buffer.spilled and buffer.gauge.fits(threads * max(map(needs, shards))))

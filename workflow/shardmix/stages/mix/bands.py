@@ -6,7 +6,6 @@ into bands of neighbouring shards. The gather job that has a band deals it into 
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 
 import numpy as np
 
@@ -14,17 +13,12 @@ from shardmix.columns import types
 from shardmix.formats import HasRoom
 from shardmix.memory.handover import Handover
 from shardmix.model.jobs import JobContext
-from shardmix.model.work import GatherWork, Shard
+from shardmix.model.work import GatherWork, Shard, by_band
 from shardmix.stages.mix.parts import SHARD, MemoryPart, Part, PilePart, RoutedRows, in_memory
 from shardmix.stages.mix.piles import PileWriter
 from shardmix.stages.mix.reading import NEXT_BATCH_BYTES
 from shardmix.stages.mix.routing import Routes
 from shardmix.stages.mix.sorting import PendingRows
-
-
-def grouped(shards: list[Shard], band_shards: int) -> dict[int, list[Shard]]:
-    """The shards of each band. They must be in the order of the plan."""
-    return {band: list(own) for band, own in groupby(shards, lambda shard: shard.index // band_shards)}
 
 
 def by_shard(
@@ -36,7 +30,7 @@ def by_shard(
         return
     narrower = -(-band_shards // work.most_bands)
     parts_of = _deal_again(parts, shards, narrower, work, context)
-    for band, own in grouped(shards, narrower).items():
+    for band, own in by_band(shards, narrower).items():
         yield from by_shard(parts_of.pop(band, []), own, narrower, work, context)
 
 
@@ -52,7 +46,7 @@ def _deal_again(
             parts_of[band].append(part)
             context.spilled += part.length
 
-    pending = PendingRows(write, context.gauge.fits, len(grouped(shards, band_shards)))
+    pending = PendingRows(write, context.gauge.fits, len(by_band(shards, band_shards)))
     wanted = np.array([shard.index for shard in shards])
     for part in in_memory(Handover[Part](reversed(parts)), types.in_transit(work.layout.output).append(SHARD)):
         pending.add(_routed(part, wanted))

@@ -19,8 +19,8 @@ from shardmix.stages.mix.storing import ShardWriter, still_missing
 def mix(work: MixWork, context: JobContext) -> None:
     unwritten = {shard.index: shard for shard in still_missing(work.shards, context)}
     turns = {index: turn for turn, index in enumerate(unwritten)}  # the order in which the shards are to be finished
-    pieces, layout = work.reading.pieces, work.reading.layout
-    needed = np.flatnonzero(np.isin(pieces["shard"], list(unwritten)))
+    layout = work.reading.layout
+    needed = np.flatnonzero(np.isin(work.reading.packed.column("shard"), list(unwritten)))
     reading = replace(work.reading, packed=work.reading.packed.selected(needed))
 
     buffer = SpillBuffer(layout.output, turns, context.gauge, context.workspace.scratch)

@@ -83,10 +83,7 @@ class ShardWriter:
         """Shuffle the shard in memory if room can be made for that, and else through scratch."""
         buffer, output, threads = self._buffer, self._layout.output, self._context.threads
         row_group_rows = self._options.row_group_rows
-        row_group_bytes = (
-            buffer.size_of(shard.index) * min(1, row_group_rows / shard.rows) if row_group_rows else budget.ROW_GROUP
-        )
-        writing = budget.writer_needs(row_group_bytes, threads)
+        writing = budget.writer_needs(self._options.row_group_bytes(buffer.size_of(shard.index), shard.rows), threads)
         if buffer.make_room_for(shard.index, budget.ORDER_BYTES * shard.rows + writing):
             return order_in_memory(buffer, shard, output, row_group_rows, reserved=writing // 2)
         return order_in_windows(buffer, shard, output, row_group_rows, threads)

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from shardmix.model.jobs import JobContext
 from shardmix.model.pile_notes import PileNote, shards_in
-from shardmix.model.work import DealWork, GatherWork
+from shardmix.model.work import DealWork, GatherWork, by_band
 from shardmix.stages.mix import bands, paging, piles
 from shardmix.stages.mix.piles import PileWriter
 from shardmix.stages.mix.reading import read_share
@@ -43,7 +43,7 @@ def deal(work: DealWork, context: JobContext) -> None:
 
 def gather(work: GatherWork, context: JobContext) -> None:
     """Write the shards of each band from its parts in all piles, while the kernel reads those of the next shard."""
-    shards_of = bands.grouped(still_missing(work.shards, context), work.band_shards)
+    shards_of = by_band(still_missing(work.shards, context), work.band_shards)
     buffer = SpillBuffer(work.layout.output, {}, context.gauge, context.workspace.scratch)
     with ShardWriter(buffer, work.layout, work.options, context) as writer, ThreadPoolExecutor(1) as background:
         for band, following in zip_longest(shards_of, list(shards_of)[1:]):

@@ -68,7 +68,8 @@ def _held_by_publish(plan: DatasetPlan) -> int:
     for planned in plan.sections:
         section = planned.section
         size += int(np.count_nonzero(section.counts)) * _LISTED_BYTES + section.shards * _SHARD_BYTES
-        if not section.laps and not section.request.entities and streams.are_ranges(section.pieces).all():
+        is_in_ranges = (streams.are_ranges(block).all() for block in section.placed.blocks())
+        if not section.laps and not section.request.entities and all(is_in_ranges):
             size += len(section.placed) * _LISTED_BYTES
     if weights := plan.scans.weights:
         size += sum(map(len, weights.table or ())) * _WEIGHT_BYTES

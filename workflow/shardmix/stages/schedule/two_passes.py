@@ -1,8 +1,6 @@
 """Planning the jobs of `shuffle: global`. Deal jobs share out the sources' chunks, and gather jobs the bands."""
 
-import math
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
 
 from shardmix import units
@@ -10,7 +8,7 @@ from shardmix.errors import InputError
 from shardmix.memory import budget
 from shardmix.model.jobs import Job
 from shardmix.model.pile_notes import ChunkName, PileNote
-from shardmix.model.work import DealWork, GatherWork, PileList, Shard
+from shardmix.model.work import DealWork, GatherWork, PileList, Shard, by_band
 from shardmix.plan import packing
 from shardmix.stages.schedule import bands
 from shardmix.stages.schedule.bands import DealLoad
@@ -175,13 +173,18 @@ def _gather_jobs(dealing: Dealing, shape: PileShape, piles: list[Path]) -> list[
 def _shards_of_jobs(dealing: Dealing, shape: PileShape) -> list[list[Shard]]:
     """Each gather job gets a run of whole bands."""
     sizing, writing = dealing.planning.sizing, dealing.planning.costs.writing
-    shards = (each.shard for each in dealing.shards)
-    in_bands = [list(own) for _, own in groupby(shards, lambda shard: shard.index // shape.band_shards)]
+    in_bands = list(by_band((each.shard for each in dealing.shards), shape.band_shards).values())
     if sizing.iterations_per_job:
-        step = max(1, sizing.iterations_per_job // shape.band_shards)
-        runs = [range(start, min(start + step, shape.bands)) for start in range(0, shape.bands, step)]
+        runs = _cut(range(shape.bands), sizing.iterations_per_job // shape.band_shards)
     else:
         costs = [float(writing[[shard.index for shard in own]].sum()) for own in in_bands]
-        for_index = math.ceil(2 * shape.bands * shape.band_index / bands.MOST_INDEX_BYTES)
-        runs = packing.runs(costs, max(sizing.job_count(sum(costs), shape.bands), for_index))
-    return [[shard for band in run for shard in in_bands[band]] for run in runs]
+        runs = packing.runs(costs, sizing.job_count(sum(costs), shape.bands))
+    # A job may read the index of a band twice, the first time to read ahead.
+    most_bands = bands.MOST_INDEX_BYTES // (2 * shape.band_index)
+    return [[shard for band in part for shard in in_bands[band]] for run in runs for part in _cut(run, most_bands)]
+
+
+def _cut(run: range, most: int) -> list[range]:
+    """The run in parts of `most` bands, or of one if that is less."""
+    step = max(1, most)
+    return [run[start : start + step] for start in range(0, len(run), step)]
