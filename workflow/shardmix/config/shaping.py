@@ -4,9 +4,10 @@ That form is the settings that differ from their defaults, laid over the fixed o
 to the config changes no id for as long as it is left at its default.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from shardmix.config.model import Config
+if TYPE_CHECKING:
+    from shardmix.config.model import Config
 
 Settings = dict[str, Any]
 
@@ -46,7 +47,7 @@ _TOP: Settings = {
 }
 
 
-def shaping(config: Config) -> Settings:
+def shaping(config: "Config") -> Settings:
     """The settings that shape the output."""
     given = config.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=OPERATIONAL)
     for group in given["groups"].values():

@@ -3,7 +3,6 @@
 They accept a value in any of the ways people write it, such as `1e6`, `1/3`, `512MB`, or one text for a list.
 """
 
-import json
 import re
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
@@ -135,16 +134,6 @@ def arrow_type(name: str) -> "pa.DataType":
         )
     # Parquet has no views, and shardmix chooses how texts are held in memory.
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
-
-
-def flow(entries: dict[str, str]) -> str:
-    """Spell a mapping as YAML that can be pasted into a config."""
-
-    def word(text: str) -> str:
-        is_plain = text.isascii() and text.isidentifier() and text.lower() not in ("null", "true", "false")
-        return text if is_plain else json.dumps(text, ensure_ascii=False)
-
-    return "{" + ", ".join(f"{word(key)}: {word(value)}" for key, value in entries.items()) + "}"
 
 
 def _cast_type(name: str) -> str:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from shardmix.config.model import Config
 from shardmix.config.shaping import shaping, without_group_paths
 from shardmix.model.manifest import Identity
 from shardmix.storage import disk, records
 from shardmix.storage.workspace import Workspace
 
+if TYPE_CHECKING:
+    from shardmix.config.model import Config
+
 _NAME = "rollback.json"
 
 
-def inputs_digest(config: Config, contents: Iterable[tuple[Identity, str]], transforms: Iterable[str]) -> str:
+def inputs_digest(config: "Config", contents: Iterable[tuple[Identity, str]], transforms: Iterable[str]) -> str:
     """A hash of all that a run starts from: the settings, each file's content id, and the digests of the code."""
     settings = without_group_paths(shaping(config)) | {"order": [list(config.groups), list(config.all_splits)]}
     return disk.digest(settings, sorted(contents), sorted(transforms))

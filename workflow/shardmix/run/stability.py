@@ -19,7 +19,7 @@ import pyarrow as pa
 from shardmix.columns import cast
 from shardmix.config.loading import validate
 from shardmix.config.model import Config
-from shardmix.config.values import flow
+from shardmix.config.snippets import flow
 from shardmix.errors import InputError
 from shardmix.model.jobs import Stage
 from shardmix.model.manifest import Manifest

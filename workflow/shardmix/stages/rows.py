@@ -16,7 +16,7 @@ from shardmix import formats
 from shardmix.columns import cast, sql, types
 from shardmix.columns.convert import conform
 from shardmix.columns.sizes import row_bytes, runs_by_size
-from shardmix.config.values import flow
+from shardmix.config.snippets import flow
 from shardmix.errors import BadFileError, InputError, first_line
 from shardmix.memory.handover import Handover
 from shardmix.model.layout import PROVENANCE, Layout

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardmix import formats
 from shardmix.columns import cast
-from shardmix.config.values import flow
+from shardmix.config.snippets import flow
 from shardmix.errors import BadFileError, InputError, did_you_mean, first_line
 from shardmix.formats.protocol import HasRoom, Ingester, Summary
 from shardmix.formats.text import json_records, json_types, text_files

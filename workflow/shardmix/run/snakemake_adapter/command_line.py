@@ -15,6 +15,7 @@ from typing import Any
 from shardmix.errors import InputError
 from shardmix.memory.imports import without_collector
 from shardmix.run.bundle import HOME
+from shardmix.run.snakemake_adapter.importing import without_unused_libraries
 
 _SETTINGS = "Settings go after --config, as in --config seed=3 'execution={memory: 4GB}'."
 _FIXED = [
@@ -86,7 +87,7 @@ class CommandLine:
 
 def _parsed(arguments: list[str]) -> tuple[Any, Any]:
     """Snakemake's parser, and the options that it finds in the arguments and their profiles."""
-    with without_collector():
+    with without_collector(), without_unused_libraries():
         from snakemake import cli
 
     try:

@@ -12,7 +12,7 @@ from pyarrow import types as is_
 from shardmix.columns import cast, types
 from shardmix.columns.widen import ConflictError, widen
 from shardmix.config.model import Config
-from shardmix.config.values import flow
+from shardmix.config.snippets import flow
 from shardmix.stages.catalog.schema.source_columns import SourceColumns
 
 _MOST_COLUMNS = 50  # Among more columns that only some files have, a match by name would be chance.

@@ -13,7 +13,8 @@ import pyarrow as pa
 from shardmix import formats
 from shardmix.columns import cast
 from shardmix.config.model import Config
-from shardmix.config.values import arrow_type, flow
+from shardmix.config.snippets import flow
+from shardmix.config.values import arrow_type
 from shardmix.errors import InputError, did_you_mean
 from shardmix.model.sources import Source, View
 from shardmix.stages.catalog.schema import meanings
