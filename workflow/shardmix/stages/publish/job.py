@@ -9,6 +9,7 @@ from shardmix import __version__
 from shardmix.config.shaping import files_of
 from shardmix.errors import ShardmixError
 from shardmix.model import versions
+from shardmix.model.distributions import Distributions
 from shardmix.model.holdings import HOLDINGS
 from shardmix.model.jobs import JobContext
 from shardmix.model.manifest import MANIFEST, Manifest, ShardEntry, SourceEntry
@@ -22,7 +23,6 @@ from shardmix.report import drift, files, findings
 from shardmix.report.collected import Collected
 from shardmix.stages.catalog import digests, ledger
 from shardmix.stages.publish import assembly, cleanup, exports, kept, store
-from shardmix.stages.tally import totals
 from shardmix.storage import disk, fingerprints, locks, records
 from shardmix.storage.workspace import Workspace
 
@@ -128,9 +128,17 @@ def _report(work: PublishWork, statistics: Collected, context: JobContext) -> di
     drifts = drift.measure(manifest.schema, statistics.moments)
     manifest.warnings += findings.warnings(manifest, drifts)
     folder = context.workspace.versions / manifest.version
-    distributions = totals.add_up(work.tallies, manifest, context.workspace)
+    distributions = _distributions(work, context.workspace)
     jobs = _job_receipts(context.run_folder)
     return files.render(manifest, folder, work.source_map, statistics, distributions, drifts, jobs)
+
+
+def _distributions(work: PublishWork, workspace: Workspace) -> Distributions:
+    if not work.tallies:
+        return {}
+    from shardmix.stages.tally import totals  # Most runs have no tallies, and publish sooner without it.
+
+    return totals.add_up(work.tallies, work.manifest, workspace)
 
 
 def _job_receipts(run: Path) -> list[JobReceipt]:

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 
+from shardmix.config import loading
 from shardmix.errors import DamagedWorkError
 from shardmix.model.distributions import NO_CLASS_NAME, BinCounts, Distributions, Histogram, SplitDistributions, Total
 from shardmix.model.manifest import Manifest
@@ -18,10 +19,6 @@ from shardmix.storage.workspace import Workspace
 
 def add_up(keys: list[str], manifest: Manifest, workspace: Workspace) -> Distributions:
     """The distributions that the tallies with these keys make together."""
-    if not keys:
-        return {}
-    from shardmix.config import loading  # Most runs have no tallies, and publish sooner without it.
-
     folder, rules = workspace.cache(packs.TALLIES), axes.rules_of(loading.validate(manifest.config))
     cached, all_axes = packs.read(folder, TallyResult), axes.axes_of(rules)
     counts = [Counts(axis) for axis in all_axes]
