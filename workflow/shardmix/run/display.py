@@ -12,7 +12,7 @@ from shardmix.run.progress import Progress, progress
 
 # What each rule's progress counts. The rules that are not listed count files.
 _NOUNS = {"mix": "shards", "gather": "shards", "export": "shards", "deal": "chunks"} | dict.fromkeys(
-    ["transform", "dedupe", "tally", "compare"], "parts"
+    ["transform", "dedupe", "scan", "tally", "compare"], "parts"
 )
 _HIDDEN_RULES = ("plan", "publish", "keys")
 _LINE_SECONDS = 60  # the longest pause between lines
