@@ -144,6 +144,31 @@ def test_an_explicit_size_holds_for_new_shards():
     assert (third.written, inodes(second).items() < inodes(third).items()) == (1, True)
 
 
+def test_rows_that_wait_are_not_called_unused(groups):
+    kit.run(groups, **APPEND)
+    kit.numbered({"a": [27]}, start=80, first_file=2)
+    published = kit.run(groups, **APPEND)
+    assert ("Waiting rows: a 7" in published.summary, "unused" in published.summary) == (True, False)
+    assert published.manifest["splits"]["train"]["groups"]["a"]["unused"] == 7
+    kit.numbered({"a": [5]}, start=107, first_file=3)
+    unchanged = kit.run(groups, **APPEND)
+    assert unchanged.path == published.path
+    assert ("Waiting rows: a 12" in unchanged.summary, "unused" in unchanged.summary) == (True, False)
+
+
+def test_rows_that_stay_out_are_unused_beside_those_that_wait():
+    options = APPEND | {"cast": {"k": "int32"}, "where": "k = 1 OR id >= 10"}
+    kit.write("hive/k=1/a.parquet", {"id": range(20)})
+    kit.run({"a": "hive"}, **options)
+    kit.write("hive/k=1/b.parquet", {"id": range(20, 43)})
+    kit.run({"a": "hive"}, **options)
+    os.rename("hive/k=1", "hive/k=2")  # Other rows are now selected, which closes the published generations.
+    kit.write("hive/k=2/c.parquet", {"id": range(43, 68)})
+    summary = kit.run({"a": "hive"}, **options).summary
+    assert "; 3 unused" in summary
+    assert "Waiting rows: a 5" in summary
+
+
 def test_a_count_keeps_the_size_of_the_first_shards(groups):
     options = {"shards": {"count": 2}, "update": "append"}
     kit.run(groups, **options)

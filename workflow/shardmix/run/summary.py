@@ -1,23 +1,34 @@
 """The summary that the head prints at the end of a run: what was written, and where it is."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from shardmix import units
-from shardmix.model.manifest import ReweightEntry, SplitEntry
+from shardmix.model.manifest import Manifest
 from shardmix.model.state import State
 from shardmix.model.versions import PublishedVersion
 from shardmix.report.epochs import cap_note, epochs_text
 
 
-def _split_lines(name: str, split: SplitEntry, reweight: ReweightEntry | None) -> Iterator[str]:
+def _unused_rows(name: str, manifest: Manifest, waiting: Collection[str]) -> int:
+    """The rows of a split that are neither written nor waiting. `waiting` names the groups in which rows wait.
+
+    The manifest counts rows that wait as unused. In a group that has some, only those of closed generations stay out.
+    """
+    closed = manifest.closed[name].unused if name in manifest.closed else {}
+    groups = manifest.splits[name].groups
+    return sum(closed.get(group, 0) if group in waiting else counts.unused for group, counts in groups.items())
+
+
+def _split_lines(name: str, manifest: Manifest, waiting: Collection[str]) -> Iterator[str]:
+    split, reweight = manifest.splits[name], manifest.reweight
     size = units.size(sum(shard.bytes for shard in split.shards))
     line = f"  {name}: {units.count(split.rows, 'row')} in {units.count(len(split.shards), 'shard')}, {size}"
     if split.measure is not None:
         line += f"; measure {units.amount(split.measure)}"
     if repeats := sum(group.repeats for group in split.groups.values()):
         line += f"; {repeats:,} repeats"
-    if unused := sum(group.unused for group in split.groups.values()):
+    if unused := _unused_rows(name, manifest, waiting):
         line += f"; {unused:,} unused"
     yield line
     epochs = {group: epochs_text(counts) for group, counts in split.groups.items() if counts.available}
@@ -75,7 +86,7 @@ def lines(
         reused = len(version.shards) - written
         text = [f"Done in {units.duration(seconds)}: wrote {units.count(written, 'shard')}, reused {reused:,}."]
     text += _dedupe_lines(manifest.cut_flow)
-    text += [line for name, split in manifest.splits.items() for line in _split_lines(name, split, manifest.reweight)]
+    text += [line for name in manifest.splits for line in _split_lines(name, manifest, state.waiting)]
     text += _unsplit_lines(manifest.cut_flow)
     if state.waiting:
         text.append("Waiting rows: " + ", ".join(f"{group} {rows:,}" for group, rows in state.waiting.items()))
