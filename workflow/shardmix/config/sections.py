@@ -237,9 +237,10 @@ class Execution(ConfigSection):
     threads: CountOrAuto = "auto"
     """Threads of one job. Fewer are used where the memory would not hold them."""
     nodes: CountOrAuto = "auto"
-    """Packs each stage into this many batches of equal cost."""
+    """Packs each stage into this many batches of equal cost. Give this or `iterations_per_job`, not both."""
     iterations_per_job: CountOrAuto = "auto"
-    """Shards that one job writes. `auto` joins neighbours where that saves start-up or decoding."""
+    """Shards that one job writes. `auto` joins neighbours where that saves start-up or decoding. Give this or
+    `nodes`, not both."""
     scratch: Text | None = None
     """A folder for temporary data that all nodes share. By default it is inside `output`."""
     stuck_after: Duration = "12h"  # type: ignore[assignment]
