@@ -29,6 +29,11 @@ def test_a_wheel_built_from_the_sdist():
         shardmix, "run", "shardmix-demo/config.yaml", "--config", "seed=1", "--profile", "cluster", "-n"
     )
     assert "mix: iterations 0-7" in planned.stdout
+    section = (kit.ROOT / "config/README.md").read_text().partition("## Examples without a clone")[2]
+    commands = section.partition("```sh")[2].partition("```")[0]
+    kit.command("sh", "-ec", f'PATH="{python.parent}:$PATH"{commands}')
+    for copy, folder in {"examples": "config/examples", "cluster-examples": "cluster"}.items():
+        assert set(os.listdir(copy)) - {"__pycache__"} == set(os.listdir(kit.ROOT / folder)) - {"__pycache__"}
 
 
 def test_jobs_in_the_conda_environment(tmp_path):
