@@ -47,8 +47,8 @@ def small_row_groups() -> Path:
 
 
 def large() -> Path:
-    """24 GB: copies of the standard set, each with its own `uid`. They are not compressed, to need less scratch."""
-    source, counts = standard(), {"Res34P": 57, "Res2P": 13, "QCD": 18}
+    """25 GB: copies of the standard set, each with its own `uid`. They are not compressed, to need less scratch."""
+    source, counts = standard(), {"Res34P": 59, "Res2P": 14, "QCD": 19}
 
     def write(group: str, index: int, path: Path) -> None:
         table = pq.read_table(source / f"{group}_{index % GROUPS[group]:04d}.parquet")

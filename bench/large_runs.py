@@ -1,4 +1,4 @@
-"""Two trials that are run once: 24 GB with a deep check, and a job of four threads under the kernel's own limit."""
+"""Two trials that are run once: 25 GB with a deep check, and a job of four threads under the kernel's own limit."""
 
 import os
 import re
@@ -25,11 +25,11 @@ def _check_ids(source: Path) -> None:
 
 
 def large() -> None:
-    """It needs 70 GB of disk."""
+    """It needs 75 GB of disk."""
     source = data.large()
     rows: list[list[object]] = []
     for mode in MODES:
-        run = shardmix(source, 88, shuffle=mode)
+        run = shardmix(source, 92, shuffle=mode)
         _check_ids(source)
         deep = timed(BIN / "shardmix", "verify", OUTPUT, "--deep")
         rows.append([mode, f"{run.rows:,}", f"{run.seconds:.0f}", gb(run.job_peak), f"{deep.seconds:.0f}"])

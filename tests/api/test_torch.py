@@ -154,8 +154,8 @@ def test_it_reads_ahead_and_stops_when_it_is_dropped(monkeypatch):
 
     reads, read = queue.Queue(), ShardFile.read
     monkeypatch.setattr(ShardFile, "read", lambda *arguments: reads.put(1) or read(*arguments))
-    threads, batches = threading.active_count(), iter(dataset())
+    threads, batches = set(threading.enumerate()), iter(dataset())
     next(batches)
     assert [reads.get(timeout=30) for _ in range(3)] == [1] * 3
     del batches
-    assert (threading.active_count(), reads.qsize()) == (threads, 0)
+    assert (set(threading.enumerate()) - threads, reads.qsize()) == (set(), 0)

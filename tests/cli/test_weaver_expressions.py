@@ -18,9 +18,9 @@ from shardmix.cli.weaver.values import (
     InvalidExpressionError,
     UntranslatableError,
     as_type,
+    like_numpy,
     of_type,
     quoted,
-    settled,
     typed_sql,
 )
 from shardmix.columns import sql
@@ -88,7 +88,7 @@ def by_python(text):
 
 
 def by_sql(value):
-    value = settled(as_type(value, value.dtype))
+    value = like_numpy(as_type(value, value.dtype))
     text = f"CAST(({value.sql}) AS TEXT)" if value.is_integer else typed_sql(value)
     result = sql.evaluate(text, FRAME, "test")
     assert not result.has_nulls(), text

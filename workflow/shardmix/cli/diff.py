@@ -127,7 +127,7 @@ def _rows(manifest: Manifest) -> dict[str, int]:
 
 
 def _sources(then: Manifest, now: Manifest) -> Sources:
-    old, found = {entry.identity: entry for entry in then.sources}, Sources([], [], [], [], [])
+    old, found = then.sources_by_identity(), Sources([], [], [], [], [])
     for entry in now.sources:
         earlier = old.pop(entry.identity, None)
         change = SourceChange(entry.group, entry.path, earlier.rows if earlier else None, entry.rows)

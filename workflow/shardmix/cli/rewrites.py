@@ -66,7 +66,7 @@ class Causes:
     @cached_property
     def _of_generations(self) -> defaultdict[int, list[str]]:
         """Under `incremental`, what has become of the sources of each generation."""
-        present = {entry.identity: entry for entry in self.new.manifest.sources}
+        present = self.new.manifest.sources_by_identity()
         paths = defaultdict(list)
         for entry in self.old.manifest.sources:
             if (now := present.get(entry.identity)) is None:

@@ -122,7 +122,7 @@ def _pending(workspace: Workspace, state: State, manifest: Manifest | None) -> P
             found = discover(loading.validate(state.config), [], known_files(manifest))
     except (ShardmixError, OSError) as error:
         return Pending(error=str(error))
-    published = {entry.identity: entry for entry in manifest.sources} if manifest else {}
+    published = manifest.sources_by_identity() if manifest else {}
     skipped = {file.identity for file in manifest.skipped} if manifest else set()
     # A run may have found that a file with a new fingerprint still has its published content.
     checked = {(without_inodes(entry.fingerprint), entry.content_id) for entry in ledger.remembered(workspace)}

@@ -41,6 +41,11 @@ def is_extension(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.BaseExtensionType)
 
 
+def needs_categories(kind: pa.DataType) -> bool:
+    """Whether this is a dictionary whose categories matter to its type: it is ordered, or has narrow indices."""
+    return bool(is_.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32))
+
+
 def storage(kind: pa.DataType) -> pa.DataType:
     """Return the type in which an extension type is stored. Any other type is returned as it is."""
     return kind.storage_type if is_extension(kind) else kind

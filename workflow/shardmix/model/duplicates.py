@@ -73,10 +73,10 @@ class Partitions:
 
     ranking: Ranking
     count: int
-    settled: int  # how many units at the start of the ranking already have their verdicts
+    units_done: int  # how many units at the start of the ranking already have their verdicts
 
     def key(self, number: int) -> str:
-        return disk.digest(self.ranking.units[-1].verdict_key, self.settled, number, self.count)
+        return disk.digest(self.ranking.units[-1].verdict_key, self.units_done, number, self.count)
 
 
 @dataclass

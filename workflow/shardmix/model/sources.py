@@ -33,13 +33,6 @@ def hive_values(path: str) -> dict[str, str | None]:
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
-def needs_categories(kind: "pa.DataType") -> bool:
-    """Whether this is a dictionary whose categories matter to its type: it is ordered, or has narrow indices."""
-    import pyarrow as pa
-
-    return bool(pa.types.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32))
-
-
 @dataclass(frozen=True)
 class Footer:
     """What is known about a file without reading its rows."""

@@ -20,8 +20,8 @@ from shardmix.cli.weaver.values import (
     constant,
     for_ufunc,
     integer_sql,
+    like_numpy,
     of_type,
-    settled,
     typed_sql,
 )
 
@@ -81,7 +81,7 @@ def combine(sign: str, left: Value, right: Value) -> Value:
         elif sign != "*" and right.number == 0:
             right = _disguised(right, left)
         return _infix(left, sign, right)
-    for result in (_exactly(left, sign, right), _exactly(settled(left), sign, settled(right))):
+    for result in (_exactly(left, sign, right), _exactly(like_numpy(left), sign, like_numpy(right))):
         if max(-result.low, result.high) + 2**64 < _LARGEST:
             return result
     raise UntranslatableError("a product in it may have more than 38 digits")
@@ -96,7 +96,7 @@ def divide(left: Value, right: Value) -> Value:
 
 def remainder(left: Value, right: Value) -> Value:
     """`%`, which has the sign of the right side."""
-    left, right = map(settled, for_ufunc(np.remainder, left, right))
+    left, right = map(like_numpy, for_ufunc(np.remainder, left, right))
     rest = _infix(left, "%", right)
     if left.is_float:
         _require_positive_constant(right)
@@ -108,7 +108,7 @@ def remainder(left: Value, right: Value) -> Value:
 
 def floor_divide(left: Value, right: Value) -> Value:
     """`//`, which rounds down."""
-    left, right = map(settled, for_ufunc(np.floor_divide, left, right))
+    left, right = map(like_numpy, for_ufunc(np.floor_divide, left, right))
     if left.is_float:
         return _floor_divide_floats(left, right)
     multiple = left if left.low >= 0 and right.low >= 0 else _infix(left, "-", remainder(left, right))
@@ -168,7 +168,7 @@ def invert(value: Value) -> Value:
 def absolute(value: Value) -> Value:
     if value.dtype == BOOL:
         return value
-    value = settled(value)
+    value = like_numpy(value)
     sql, least = f"abs({value.sql})", integer_sql(value.low)
     wrapped = f"if({value.within(Binding.SUM)} = {least}, {least}, {sql})"  # Only the type's least integer wraps.
     return Value(sql, value.dtype, low=0, high=max(-value.low, value.high), wrapped=wrapped)

@@ -20,8 +20,8 @@ from shardmix.cli.weaver.values import (
     cast_sql,
     constant,
     for_ufunc,
+    like_numpy,
     of_type,
-    settled,
 )
 
 ITEM = "_item"  # No expression of weaver's can name a branch that starts with `_`.
@@ -87,7 +87,7 @@ def masked(items: Value, mask: Value) -> Value:
 
 def item_at(items: Value, index: int) -> Value:
     """`items[:, index]`."""
-    return of_type(f"{_whole_list(settled(items), items)}[{index + (index >= 0)}]", items.dtype)
+    return of_type(f"{_whole_list(like_numpy(items), items)}[{index + (index >= 0)}]", items.dtype)
 
 
 def length(items: Value) -> Value:
@@ -111,6 +111,6 @@ def total(items: Value) -> Value:
         return count_nonzero(items)
     if items.is_float:
         raise UntranslatableError("a sum of floats depends on the order in which they are added")
-    item, dtype = settled(items), np.dtype(f"{items.dtype.kind}8")
+    item, dtype = like_numpy(items), np.dtype(f"{items.dtype.kind}8")
     sql = f"array_sum({_whole_list(Value(cast_sql(item.sql, dtype), dtype), items)})"
     return Value(sql, dtype, Binding.ATOM, min(0, item.low) * _MAX_ITEMS, max(0, item.high) * _MAX_ITEMS)

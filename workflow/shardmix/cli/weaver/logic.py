@@ -14,9 +14,9 @@ from shardmix.cli.weaver.values import (
     as_type,
     constant,
     for_ufunc,
+    like_numpy,
     limits,
     of_type,
-    settled,
     typed_sql,
 )
 
@@ -29,8 +29,8 @@ def compare(sign: str, left: Value, right: Value) -> Value:
     if left.dtype == BOOL and sign not in ("=", "<>"):
         left, right = (as_type(value, np.dtype("int8")) for value in (left, right))
     if not (sign in ("=", "<>") and _is_unaffected_by_wrapping(left, right)):
-        left = settled(left)
-    right = settled(right)
+        left = like_numpy(left)
+    right = like_numpy(right)
     if left.is_float and any(value.is_constant and np.isnan(value.number) for value in (left, right)):
         raise UntranslatableError("it compares with NaN, to which nothing is equal")
     if left.is_float and sign == "<>":
@@ -86,7 +86,7 @@ def bitwise(function: np.ufunc, left: Value, right: Value) -> Value:
     sign = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "XOR"}[function.__name__]
     if left.dtype == BOOL:
         return compare("<>", left, right) if sign == "XOR" else (all_of if sign == "&" else any_of)([left, right])
-    left, right = settled(left), settled(right)
+    left, right = like_numpy(left), like_numpy(right)
     result = of_type(f"{left.within(Binding.ATOM)} {sign} {right.within(Binding.ATOM)}", left.dtype, Binding.BITS)
     masks = [value.high for value in (left, right) if value.low >= 0]
     return replace(result, low=0, high=min(masks)) if sign == "&" and masks else result
@@ -115,6 +115,6 @@ def is_nan(value: Value) -> Value:
 
 def extreme(sign: str, left: Value, right: Value) -> Value:
     """`np.maximum` for `>`, and `np.minimum` for `<`. Unlike SQL's `greatest`, they give NaN if either side is one."""
-    left, right = map(settled, for_ufunc(np.maximum, left, right))
+    left, right = map(like_numpy, for_ufunc(np.maximum, left, right))
     wins = compare(sign, left, right)
     return case(any_of([wins, is_nan(left)]) if left.is_float and not left.is_constant else wins, left, right)

@@ -147,7 +147,7 @@ def as_type(value: Value, dtype: Dtype) -> Value:
         return _literal(value.number, dtype)
     if value.dtype == dtype:
         return value
-    value = settled(value)
+    value = like_numpy(value)
     if value.is_integer and dtype.kind in "iu":
         return replace(value, dtype=dtype)  # Our integers are exact, whatever their width.
     return Value(cast_sql(value.sql, dtype), dtype, low=value.low, high=value.high)
@@ -163,7 +163,7 @@ def typed_sql(value: Value) -> str:
     return cast_sql(value.sql, value.dtype) if needs_cast else value.sql
 
 
-def settled(value: Value) -> Value:
+def like_numpy(value: Value) -> Value:
     """The value with SQL that gives just what NumPy does: false in place of null, and integers that have wrapped."""
     if value.null_for_false:
         return Value(f"coalesce({value.sql}, FALSE)", BOOL)

@@ -23,7 +23,7 @@ from shardmix.errors import BadFileError, first_line
 from shardmix.formats import messages
 from shardmix.formats.chunks import CHUNK_BYTES
 from shardmix.formats.parquet import int96
-from shardmix.model.sources import Footer, Source, needs_categories
+from shardmix.model.sources import Footer, Source
 from shardmix.storage import files, retries
 from shardmix.units import MB
 
@@ -222,7 +222,7 @@ def _categories(file: pq.ParquetFile, schema: pa.Schema, groups: list[int]) -> d
     found: dict[tuple[str, ...], dict[Any, None]] = {}
     for field in schema if "dictionary<" in str(schema.types) else ():
         for path, kind in types.leaves(field.type, (field.name,)):
-            if needs_categories(kind):
+            if types.needs_categories(kind):
                 found[path] = {}
     for name in {path[0] for path in found}:
         for group in groups:

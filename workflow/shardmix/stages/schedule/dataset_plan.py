@@ -148,7 +148,7 @@ def _with_totals(planner: SplitPlanner) -> dict[str, Request]:
     """The request of each split. Those that are not natural share the config's total, by what they have to offer."""
     config = planner.scans.config
     requests = {name: _request(config, name) for name in config.all_splits}
-    if not config.has_total or config.upsamples:  # Upsampling has settled the sizes in the scan.
+    if not config.has_total or config.upsamples:  # Upsampling has fixed the sizes in the scan.
         return requests
     names = [name for name, split in config.all_splits.items() if not split.natural]
     offered = [sum(planner.offered(name, [0]).values()) for name in names]

@@ -40,14 +40,14 @@ def scan_stages(indexes: Sequence[ScanIndex], sizing: JobSizing) -> Iterator[Sta
 def _dedupe_stages(index: DedupeIndex, sizing: JobSizing) -> Iterator[Stage]:
     """The stages for the verdicts that the index lacks, if there are any. Afterwards it has them all."""
     index.load()
-    if (settled := index.first_missing()) is None:
+    if (units_done := index.first_missing()) is None:
         return
-    plan = _Plan.of(index, settled, sizing)
+    plan = _Plan.of(index, units_done, sizing)
     refuse_without_space({index.folder: HASHED_ROW.itemsize * sum(unit.stop - unit.start for unit in plan.unhashed)})
     hash_jobs = plan.hash_jobs()
     if hash_jobs and (len(hash_jobs) > 1 or len(plan.shares()) > 1):
         yield Stage(hash_jobs)
-        plan, hash_jobs = _Plan.of(index, settled, sizing), []
+        plan, hash_jobs = _Plan.of(index, units_done, sizing), []
         if plan.unhashed:
             raise _damaged(index.folder)
     if len(plan.shares()) > 1:
@@ -75,7 +75,7 @@ class _Plan:
     held: int  # the bytes that a job holds while it matches
 
     @classmethod
-    def of(cls, index: DedupeIndex, settled: int, sizing: JobSizing) -> "_Plan":
+    def of(cls, index: DedupeIndex, units_done: int, sizing: JobSizing) -> "_Plan":
         cached = packs.read(index.folder, UnitHashes)
         unhashed = [unit for unit in index.before if unit.key not in cached]
         hashes = sum(sum(cached[unit.key].result.runs) for unit in index.before if unit.key in cached)
@@ -83,7 +83,7 @@ class _Plan:
         other = _OTHER_BYTES + _BYTES_PER_UNIT * len(index.before)
         room = min(_MOST_PARTITION_BYTES, max(_OTHER_BYTES, budget.usable(sizing.limit) - other))
         count = max(1 + BYTES_PER_HASH * hashes // room, sizing.job_count(_COST_PER_HASH * hashes, hashes))
-        partitions = Partitions(index.ranking, count, settled)
+        partitions = Partitions(index.ranking, count, units_done)
         return cls(index, sizing, unhashed, hashes, partitions, other + BYTES_PER_HASH * hashes // count)
 
     def shares(self) -> list[range]:
@@ -104,7 +104,7 @@ class _Plan:
         ]
 
     def judge_jobs(self) -> list[Job[Work]]:
-        first = self.partitions.settled
+        first = self.partitions.units_done
         costs = [_COST_PER_VERDICT_ROW * unit.rows for unit in self.index.ranking.units[first:]]
         held = _LABELLING_BYTES + _BYTES_PER_UNIT * (len(self.index.before) + self.partitions.count)
         return [
@@ -116,7 +116,7 @@ class _Plan:
 
     def single_job(self, hash_jobs: list[Job[Work]]) -> Job[Work]:
         """The job that takes all remaining steps. It replaces `hash_jobs`, of which there is at most one."""
-        work = self._work(range(self.partitions.count), range(self.partitions.settled, len(self.index.before)))
+        work = self._work(range(self.partitions.count), range(self.partitions.units_done, len(self.index.before)))
         work.to_hash = self.unhashed
         job = self._job(work, _COST_PER_HASH * self.hashes, max(self.held, _LABELLING_BYTES))
         for other in hash_jobs:

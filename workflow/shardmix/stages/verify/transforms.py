@@ -106,7 +106,7 @@ def run_again(
     if jobs := per_file.transform_jobs(transforms, sizing):
         yield Stage(jobs)
     sources = transforms.results(config.schema_rule, Catalog())
-    entries = {entry.identity: entry for entry in version.manifest.sources}
+    entries = version.manifest.sources_by_identity()
     if other := [source for source in sources if source.has_other_result_than(entries[source.identity])]:
         first = other[0]
         if _has_changed(first, entries[first.identity]):

@@ -13,7 +13,6 @@ from pyarrow import types as is_
 
 from shardmix.columns import types
 from shardmix.columns.types import FieldPath
-from shardmix.model.sources import needs_categories
 from shardmix.stages.catalog.schema.source_columns import SourceColumns
 
 Categories = dict[FieldPath, list[Any]]
@@ -42,7 +41,7 @@ def fit_categories(field: pa.Field, categories: Categories, listed: Categories, 
     The categories of each dictionary that is ordered or has narrow indices are added to `listed`.
     """
     kind = field.type
-    if needs_categories(kind):
+    if types.needs_categories(kind):
         values, index = categories.get(path), kind.index_type
         if values is not None:
             listed[path] = values

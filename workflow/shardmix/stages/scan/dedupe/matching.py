@@ -47,7 +47,7 @@ def store_copies(partitions: Partitions, number: int, hashes: Sequence[Cached[Un
     """Match one partition. `hashes` has those of each unit in the ranking."""
     runs = list(_runs(partitions, hashes))
     expected = sum(run.hashes.count for run in runs) // partitions.count
-    wanted_from = sum(unit.rows for unit in partitions.ranking.units[: partitions.settled])
+    wanted_from = sum(unit.rows for unit in partitions.ranking.units[: partitions.units_done])
     low, high = ((edge << 64) // partitions.count for edge in (number, number + 1))
     held, added, copies = [np.zeros(0, HASHED_ROW)], 0, 0
     for run in runs:
