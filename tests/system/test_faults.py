@@ -111,6 +111,8 @@ def check_ending(scenario: Scenario, drawn: Round, code: int) -> None:
         assert code == 0 or (code == 1 and "Error: " in said)
     if code == 0 or drawn.phase == moments.AFTER:
         assert current_shards() == scenario.expected
+    elif not Path("out/.work").exists():  # The run was killed before it wrote anything.
+        assert current_shards() is scenario.older is None
     elif "head" in (drawn.victim, drawn.phase) or drawn.form == DAMAGE_IN_RUN:
         # Here a run may fail and still publish, and the head's last work comes after that. A job that outlives its
         # head can publish at any time, hence the lock.
