@@ -41,7 +41,7 @@ def sizes() -> tuple[int, int] | None:
 
 
 def map_large_blocks() -> None:
-    """Give each large array back to the system as soon as it is freed. The head trades some speed for memory so."""
+    """Give each large array back to the system as soon as it is freed. That is slower, but keeps the head small."""
     if mallopt := _function("mallopt"):
         mallopt(_M_MMAP_THRESHOLD, 1 << 16)
 

@@ -33,7 +33,7 @@ def report(run: Run, history: History, plan: DatasetPlan, unchanged: Sequence[So
     if columns := differing_columns(history.version, plan.layout.output):
         names = ", ".join(f"'{name}'" for name in columns[:_MOST_NAMES]) + " and more" * (len(columns) > _MOST_NAMES)
         run.warnings.append(
-            f"The schema has changed in {names}. All shards have one schema, so this version has them all anew. "
+            f"The schema has changed in {names}. All shards have one schema, so this version reuses none of them. "
             "To keep types from changing, use cast. To keep new columns out, set columns and rebuild once."
         )
     vanished = published.difference(source.identity for source in plan.sources)

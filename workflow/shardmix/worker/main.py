@@ -71,7 +71,7 @@ def _run(stem: Path, threads: int, megabytes: int) -> None:
     libraries.configure(threads, stem.parent.name)
     with without_collector():
         spec = JobSpec.load(stem.with_suffix(".spec"))  # This imports NumPy and pyarrow.
-        function_for(spec.job.work)  # This imports what the job needs besides.
+        function_for(spec.job.work)  # This imports the job's own code, while the collector is still off.
     job = spec.job
     spec.workspace.refresh()
     fingerprints.compare_from(run, spec.viewpoint)

@@ -23,7 +23,7 @@ def without_unused_libraries() -> Iterator[None]:
     """Import Snakemake within this block. Afterwards every module can be imported as usual."""
     stand_ins: dict[str, Any] = {
         _EFFICIENCY_REPORT: SimpleNamespace(create_efficiency_report=_create_efficiency_report),
-        # Snakemake opens every Snakefile with smart_open, which goes without a scheme whose module is missing.
+        # Snakemake opens Snakefiles with smart_open. None makes an import fail, and smart_open then skips that scheme.
         **dict.fromkeys(f"smart_open.{scheme}" for scheme in ("s3", "gcs", "http", "webhdfs")),
     }
     names = stand_ins.keys() - sys.modules.keys()

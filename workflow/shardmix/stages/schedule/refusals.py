@@ -10,6 +10,7 @@ from shardmix import units
 from shardmix.errors import InputError, ShardmixError
 from shardmix.memory import budget
 from shardmix.plan import streams
+from shardmix.plan.section import Section
 from shardmix.stages.schedule.costs import Costs
 from shardmix.stages.schedule.dataset_plan import DatasetPlan
 from shardmix.stages.schedule.site import JobSizing
@@ -68,12 +69,18 @@ def _held_by_publish(plan: DatasetPlan) -> int:
     for planned in plan.sections:
         section = planned.section
         size += int(np.count_nonzero(section.counts)) * _LISTED_BYTES + section.shards * _SHARD_BYTES
-        is_in_ranges = (streams.are_ranges(block).all() for block in section.placed.blocks())
-        if not section.laps and not section.request.entities and all(is_in_ranges):
+        if _has_plain_ranges(section):
             size += len(section.placed) * _LISTED_BYTES
     if weights := plan.scans.weights:
         size += sum(map(len, weights.table or ())) * _WEIGHT_BYTES
     return size
+
+
+def _has_plain_ranges(section: Section) -> bool:
+    """Whether each shard takes plain ranges of the sources' rows. The plan file then lists them."""
+    if section.laps or section.request.entities:
+        return False
+    return all(streams.are_ranges(block).all() for block in section.placed.blocks())
 
 
 def refuse_without_space(needs: dict[Path, float], remark: str = "") -> None:

@@ -185,6 +185,6 @@ def _shards_of_jobs(dealing: Dealing, shape: PileShape) -> list[list[Shard]]:
 
 
 def _cut(run: range, most: int) -> list[range]:
-    """The run in parts of `most` bands, or of one if that is less."""
+    """Cut the run into parts of at most `most` bands. Each has at least one band, even if `most` is 0."""
     step = max(1, most)
     return [run[start : start + step] for start in range(0, len(run), step)]
